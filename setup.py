@@ -1,0 +1,59 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "trainer/__init__.py").read_text())[0]
+TENSORFLOW = ">=2.22,<2.23"  # The edits that make Horovod build are checked against this series.
+READERS = {"xlsx": ["openpyxl>=3.1,<4"], "parquet": ["pyarrow>=15"]}
+
+setup(
+    name="trainer",
+    version=VERSION,
+    description="Fine-tune BERT on one laptop or a Kubernetes GPU cluster, under Horovod",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=find_packages(include=["trainer", "trainer.*"]),
+    package_data={"": ["*.jsonl", "*.html", "*.css", "py.typed"]},
+    entry_points={"console_scripts": ["trainer = trainer.cli.main:main"]},
+    install_requires=[
+        f"tensorflow{TENSORFLOW}",
+        "boto3>=1.36,<2",
+        "filelock>=3.13,<5",
+        "huggingface_hub>=1,<3",
+        "jinja2>=3.1,<4",
+        "kubernetes>=31",
+        "numpy>=2,<3",
+        "psutil>=5.9",
+        "pyyaml>=6,<7",
+        "safetensors>=0.5,<1",
+        "tokenizers>=0.21,<1",
+        "tqdm>=4.66,<5",
+        # Horovod's launcher needs these; `trainer install-horovod` builds Horovod itself.
+        "cloudpickle>=3,<4",
+        "packaging>=23",
+    ],
+    extras_require={
+        "gpu": [f"tensorflow[and-cuda]{TENSORFLOW}"],
+        **READERS,
+        "dev": [
+            *(package for packages in READERS.values() for package in packages),
+            "build",
+            "hypothesis",
+            "import-linter",
+            "matplotlib",
+            "mypy",
+            "pytest",
+            "pytest-timeout",
+            "ruff",
+            "scikit-learn",
+            "tensorboard",
+            "torch",
+            "transformers",
+            "types-PyYAML",
+            "types-tqdm",
+        ],
+    },
+)

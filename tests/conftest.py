@@ -1,0 +1,33 @@
+"""Every test process, and all that it starts, is kept away from real clouds and clusters."""
+
+import atexit
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+pytest_plugins = [
+    f"tests.{path.stem}" for path in sorted(Path(__file__).parent.glob("*_fixtures.py"))
+]
+
+_HOME = Path(tempfile.mkdtemp(prefix="trainer-tests-"))
+atexit.register(shutil.rmtree, _HOME, ignore_errors=True)
+(_HOME / "kubeconfig").touch()
+
+for _name in [name for name in os.environ if name.startswith(("AWS_", "KUBERNETES_"))]:
+    del os.environ[_name]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="test-access-key",
+    AWS_SECRET_ACCESS_KEY="test-secret-key",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    AWS_CONFIG_FILE=str(_HOME / "aws-config"),
+    AWS_SHARED_CREDENTIALS_FILE=str(_HOME / "aws-credentials"),
+    KUBECONFIG=str(_HOME / "kubeconfig"),
+    TRAINER_CACHE=str(_HOME / "cache"),
+    CUDA_VISIBLE_DEVICES="",
+    TF_CPP_MIN_LOG_LEVEL="3",
+    PATH=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+)

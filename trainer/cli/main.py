@@ -1,0 +1,70 @@
+"""Pick the command, and turn its failure into one message and an exit status."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+import time
+from collections.abc import Sequence
+from typing import NoReturn
+
+from trainer import __version__, console, launcher, settings
+from trainer.errors import FlagError, TrainerError
+
+# Each command is the module of that name in this package, with `run(argv) -> int | None`.
+COMMANDS = {
+    "train": "train a model, or resume a run (the default command)",
+    "evaluate": "score a model on labelled data",
+    "predict": "write one JSON line for each input row",
+    "embed": "write a sentence vector for each input row",
+    "audit": "check data for leaks, rare labels and truncation",
+    "compare": "show the settings and scores of runs side by side",
+    "doctor": "check that this machine can train",
+    "install-horovod": "build Horovod for the installed TensorFlow",
+    "submit": "start a job on a Kubernetes cluster",
+    "status": "show submitted jobs",
+    "logs": "print a submitted job's log",
+    "cancel": "stop a submitted job",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> NoReturn:
+    try:
+        status = _dispatch(list(sys.argv[1:] if argv is None else argv)) or 0
+    except TrainerError as error:
+        status = _report(error)
+    except KeyboardInterrupt:
+        console.say("Interrupted.")
+        status = 1
+    except BrokenPipeError:
+        status = 1
+    sys.exit(status)
+
+
+def overview() -> str:
+    lines = (f"  {name:<17}{summary}" for name, summary in COMMANDS.items())
+    return "\n".join(["commands (see `trainer COMMAND --help`):", *lines])
+
+
+def _dispatch(argv: list[str]) -> int | None:
+    if argv == ["--version"]:
+        print(f"trainer {__version__}")
+        return 0
+    command = argv.pop(0) if argv and not argv[0].startswith("-") else "train"
+    if command not in COMMANDS:
+        hint = settings.suggestion(command, COMMANDS)
+        raise FlagError(f"unknown command {command!r}.{hint} See `trainer --help`.")
+    module = importlib.import_module(f"trainer.cli.{command.replace('-', '_')}")
+    status: int | None = module.run(argv)
+    return status
+
+
+def _report(error: TrainerError) -> int:
+    if (launcher.launched_size() or 1) > 1 and not isinstance(error, FlagError):
+        from trainer.machine import ranks
+
+        return ranks.fail(error)
+    console.say(f"error: {error}")
+    if launcher.rank() > 0:
+        time.sleep(1)  # The first rank to exit gets all killed, so let rank 0 print first.
+    return error.exit_code

@@ -1,0 +1,48 @@
+"""Messages for people. All go to standard error, and under a launcher only rank 0 speaks."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from trainer import launcher
+
+
+def _to_stderr(line: str) -> None:
+    sys.stderr.write(line + "\n")  # One write, so that lines of several ranks do not interleave.
+    sys.stderr.flush()
+
+
+_writers: list[Callable[[str], None]] = [_to_stderr]
+
+
+def say(message: str, *, any_rank: bool = False) -> None:
+    """Print a message on rank 0, or on whichever rank this is if only that rank can know it."""
+    if any_rank or launcher.rank() == 0:
+        _writers[-1](message)
+
+
+def warn(message: str, *, any_rank: bool = False) -> None:
+    say(f"warning: {message}", any_rank=any_rank)
+
+
+@contextmanager
+def redirected(write: Callable[[str], None]) -> Iterator[None]:
+    """Send messages through `write`, so that they appear above a progress bar and not inside it."""
+    _writers.append(write)
+    try:
+        yield
+    finally:
+        _writers.remove(write)
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+
+
+def count(number: int, noun: str) -> str:
+    """`1 row`, `7,146 rows`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""This machine: its devices, its health and its Horovod build."""

@@ -1,0 +1,46 @@
+"""Where and how precisely to compute."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from trainer.settings import setting
+
+
+@dataclass(frozen=True)
+class MachineSettings:
+    TITLE = "Machine"
+
+    device: str = setting(
+        "auto",
+        "auto is the GPU wherever there is an NVIDIA card, and never falls back",
+        choices=("auto", "cpu", "gpu"),
+        free=True,
+    )
+    precision: str = setting(
+        "fp32",
+        "of the matrix products; weights and optimiser state stay fp32",
+        choices=("fp32", "bf16", "fp16"),
+    )
+    token_cap: int = setting(
+        8192,
+        "most tokens that a rank computes at once; lower it to use less memory, with the same result",
+        at_least=1,
+        free=True,
+    )
+    threads: int | None = setting(
+        None, "threads for each rank (default: its share of the cores)", at_least=1, free=True
+    )
+    xla: bool | None = setting(
+        None, "compile the work between matrix products (default: where it is faster)", free=True
+    )
+    deterministic: bool = setting(
+        False, "repeat bit for bit on GPUs too, more slowly and without TF32", free=True
+    )
+    stall_timeout: float = setting(
+        600.0,
+        "end the job when one step, or a wait for another rank, takes longer than this",
+        metavar="SECONDS",
+        above=0,
+        free=True,
+    )

@@ -1,0 +1,1 @@
+"""Training: the graph of one update, the loop, checkpoints and the run folder."""

@@ -1,0 +1,112 @@
+"""The settings of `trainer train`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from trainer.data.settings import DataSettings, ReadSettings
+from trainer.errors import UsageError
+from trainer.machine.settings import MachineSettings
+from trainer.settings import setting
+from trainer.tasks import TASKS
+
+DEFAULT_MODEL = "google-bert/bert-base-uncased"
+_HEADS = tuple(dict.fromkeys(head for task in TASKS.values() for head in task.heads))
+_METRICS = tuple(dict.fromkeys(metric for task in TASKS.values() for metric in task.metrics))
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    TITLE = "Model"
+
+    model: str = setting(
+        DEFAULT_MODEL,
+        "a hub name, a Hugging Face folder, a Google checkpoint folder or a model trained here",
+        metavar="NAME_OR_DIR",
+        path=True,
+    )
+    lowercase: bool | None = setting(
+        None, "lower-case the text (default: as the model was trained)"
+    )
+    layers: int | None = setting(None, "keep only the first N layers", at_least=1)
+    freeze_layers: int | None = setting(
+        None, "leave the embeddings and the first N layers untrained", at_least=0
+    )
+    head: str | None = setting(
+        None, "cls (the default) is BERT's pooler; mean averages the tokens", choices=_HEADS
+    )
+    dropout: float | None = setting(
+        None, "dropout rate (default: the model's)", at_least=0, below=1
+    )
+
+
+@dataclass(frozen=True)
+class OptimiserSettings:
+    TITLE = "Optimiser"
+
+    batch_size: int = setting(32, "examples in one update, over all ranks", at_least=1)
+    epochs: float = setting(3.0, "passes over the training data", above=0)
+    max_steps: int | None = setting(None, "updates to make; replaces --epochs", at_least=1)
+    learning_rate: float = setting(5e-5, "the peak, reached after the warm-up", above=0)
+    warmup: float = setting(0.1, "share of the steps spent warming up", at_least=0, below=1)
+    weight_decay: float = setting(0.01, "decoupled; not on biases or layer norms", at_least=0)
+    clip_norm: float = setting(1.0, "the largest global gradient norm; 0 never clips", at_least=0)
+    bias_correction: bool = setting(False, "correct Adam's bias as PyTorch does; BERT does not")
+    compress_gradients: bool = setting(
+        False, "send gradients as fp16: half the bytes, but results then depend on the rank count"
+    )
+    seed: int = setting(42, "decides batches, dropout and new weights", at_least=0, below=2**31)
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    TITLE = "Run"
+
+    output: str | None = setting(
+        None,
+        "the run folder, local or s3:// (default: under runs/, named after data and settings)",
+        metavar="DIR",
+        free=True,
+    )
+    overwrite: bool = setting(False, "discard the run in --output and start afresh", free=True)
+    log_every: int = setting(10, "steps between lines of metrics.jsonl", at_least=1, free=True)
+    eval_every: int | None = setting(
+        None, "steps between evaluations on dev (default: an epoch)", at_least=1
+    )
+    best_metric: str | None = setting(
+        None,
+        "the dev metric that picks the best model (default: the task's first)",
+        choices=_METRICS,
+    )
+    patience: int | None = setting(
+        None, "stop early after N evaluations in a row without a new best", at_least=1
+    )
+    checkpoint_every: int | None = setting(None, "steps between checkpoints", at_least=1, free=True)
+    checkpoint_minutes: float = setting(5.0, "minutes between checkpoints", above=0, free=True)
+    keep_checkpoints: int = setting(2, "how many checkpoints to keep", at_least=2, free=True)
+    profile: bool = setting(False, "write a trace of one step to profile.json", free=True)
+
+
+@dataclass(frozen=True)
+class TrainSettings:
+    config: str | None = setting(
+        None, "a YAML job file of these settings; flags win", metavar="FILE", path=True, free=True
+    )
+    task: str = setting("multilabel", "what to learn", choices=tuple(TASKS))
+    data: DataSettings = field(default_factory=DataSettings)
+    read: ReadSettings = field(default_factory=ReadSettings)
+    model: ModelSettings = field(default_factory=ModelSettings)
+    optimiser: OptimiserSettings = field(default_factory=OptimiserSettings)
+    machine: MachineSettings = field(default_factory=MachineSettings)
+    run: RunSettings = field(default_factory=RunSettings)
+
+    def __post_init__(self) -> None:
+        task = TASKS[self.task]
+        for flag, value, allowed in (
+            ("--head", self.model.head, task.heads),
+            ("--best-metric", self.run.best_metric, task.metrics),
+        ):
+            if value is not None and value not in allowed:
+                raise UsageError(
+                    f"--task {self.task} has no {flag} {value}. Choose from: {', '.join(allowed)}"
+                )
