@@ -1,0 +1,104 @@
+"""Local paths and `s3://bucket/key` behind one interface. Every function is thread-safe."""
+
+from __future__ import annotations
+
+import io
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from trainer.storage import disk, search
+from trainer.storage.errors import NotFound, Unavailable
+from trainer.storage.disk import is_temporary
+from trainer.storage.paths import is_remote, join
+from trainer.storage.search import expand
+from trainer.storage.stores import store_for
+
+__all__ = [
+    "NotFound",
+    "Unavailable",
+    "check_writable",
+    "delete",
+    "exists",
+    "expand",
+    "fetch",
+    "is_remote",
+    "is_temporary",
+    "join",
+    "list_files",
+    "read_bytes",
+    "upload",
+    "write_bytes",
+    "writing",
+]
+
+
+def exists(path: str) -> bool:
+    """Whether `path` is a file, or a folder with something in it. Denied access is an error."""
+    return store_for(path).exists(path)
+
+
+def read_bytes(path: str) -> bytes:
+    data = store_for(path).read(path)
+    if data is None:
+        raise search.not_found(path)
+    return data
+
+
+def write_bytes(path: str, data: bytes) -> None:
+    """Store `data` durably. A reader sees the old file or the new one, never a part."""
+    _write(io.BytesIO(data), path)
+
+
+def upload(local: Path, path: str) -> None:
+    """Like `write_bytes`, from a file of any size."""
+    try:
+        source = local.open("rb")
+    except OSError as error:
+        raise disk.failure("read", str(local), error) from error
+    with source:
+        _write(source, path)
+
+
+@contextmanager
+def writing(path: str) -> Iterator[BinaryIO]:
+    """Yield a seekable file that appears at `path` when the block ends without an error."""
+    if not is_remote(path) and not disk.is_stream(path):
+        with disk.replacing(path) as file:
+            yield file
+        return
+    with disk.filling(tempfile.gettempdir()), tempfile.TemporaryFile() as spool:
+        yield spool
+        spool.seek(0)
+        _write(spool, path)
+
+
+def list_files(folder: str) -> list[str]:
+    """The sorted relative names of all files below `folder`; none if it is missing."""
+    return sorted(store_for(folder).walk(folder))
+
+
+def delete(path: str) -> None:
+    """Remove one file if it is there, and on a disk the folder that this leaves empty."""
+    store_for(path).delete(path)
+
+
+def fetch(path: str) -> Path:
+    """A local path as it is; for an S3 file or folder, this machine's cached copy."""
+    if not is_remote(path):
+        return disk.resolve(path)
+    from trainer.storage import download
+
+    return download.fetch(path)
+
+
+def check_writable(folder: str) -> None:
+    """Prove that files can be written, read and deleted in `folder`, leaving nothing behind."""
+    store_for(folder).probe(join(folder, f".write-check.{secrets.token_hex(8)}.tmp"))
+
+
+def _write(source: BinaryIO, path: str) -> None:
+    store_for(path).write(source, path)

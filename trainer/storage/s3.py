@@ -1,0 +1,121 @@
+"""Files in S3. A folder is a prefix that ends in a slash, so `run1` never matches `run10`."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from botocore.exceptions import ClientError
+
+from trainer.storage import paths, s3_errors, s3_upload
+from trainer.storage.s3_client import call
+
+write = s3_upload.write
+
+
+class Entry(NamedTuple):
+    path: str
+    size: int
+    etag: str
+
+
+def entry(path: str) -> Entry | None:
+    """The file at `path`, if there is one."""
+    bucket, key = paths.split(path)
+    if not key or key.endswith("/"):
+        return None
+
+    def look(client: Any) -> Entry | None:
+        try:
+            found = client.head_object(Bucket=bucket, Key=key)
+        except ClientError as error:
+            if s3_errors.status(error) not in (400, 403, 404):
+                raise
+            # An answer to HEAD has no body to give the reason, so ask again with GET.
+            found = _get(client, bucket, key)
+            if found is None:
+                return None
+            found["Body"].close()
+        if found.get("ContentType", "").endswith("directory") and not found["ContentLength"]:
+            return None  # Stores with real folders answer for those too.
+        return Entry(path, found["ContentLength"], found.get("ETag", ""))
+
+    return call("read", path, look)
+
+
+def entries(folder: str) -> Iterator[Entry]:
+    """The files at any depth in `folder`."""
+    bucket, _ = paths.split(folder)
+    for page in _pages(folder):
+        for item in page.get("Contents", ()):
+            if not item["Key"].endswith("/"):  # Consoles mark a folder with such a key.
+                yield Entry(f"{paths.SCHEME}{bucket}/{item['Key']}", item["Size"], item["ETag"])
+
+
+def is_file(path: str) -> bool:
+    return entry(path) is not None
+
+
+def exists(path: str) -> bool:
+    return is_file(path) or next(entries(path), None) is not None
+
+
+def read(path: str) -> bytes | None:
+    bucket, key = paths.split(path)
+
+    def get(client: Any) -> bytes | None:
+        found = _get(client, bucket, key)
+        return found["Body"].read() if found else None
+
+    return call("read", path, get) if key and not key.endswith("/") else None
+
+
+def children(folder: str) -> Iterator[str]:
+    start = len(_prefix(folder))
+    for page in _pages(folder, Delimiter="/"):
+        keys = [item["Key"] for item in page.get("Contents", ())]
+        keys += [item["Prefix"] for item in page.get("CommonPrefixes", ())]
+        yield from (key[start:] for key in keys if key[start:].strip("/"))
+
+
+def walk(folder: str) -> Iterator[str]:
+    start = len(paths.join(folder, ""))
+    return (found.path[start:] for found in entries(folder))
+
+
+def delete(path: str) -> None:
+    bucket, key = paths.split(path)
+    call("delete", path, lambda client: client.delete_object(Bucket=bucket, Key=key))
+
+
+def probe(path: str) -> None:
+    write(io.BytesIO(b"x"), path)
+    try:
+        read(path)
+        next(_pages(path.rpartition("/")[0], MaxKeys=1))
+    finally:
+        delete(path)
+
+
+def _get(client: Any, bucket: str, key: str) -> dict[str, Any] | None:
+    try:
+        return client.get_object(Bucket=bucket, Key=key)
+    except ClientError as error:
+        if s3_errors.code(error) == "NoSuchKey":
+            return None
+        raise
+
+
+def _pages(folder: str, **options: Any) -> Iterator[dict[str, Any]]:
+    options |= {"Bucket": paths.split(folder)[0], "Prefix": _prefix(folder)}
+    while True:
+        page = call("list", folder, lambda client: client.list_objects_v2(**options))
+        yield page
+        if not page.get("IsTruncated"):
+            return
+        options["ContinuationToken"] = page["NextContinuationToken"]
+
+
+def _prefix(folder: str) -> str:
+    return paths.join(paths.split(folder)[1], "")
