@@ -52,6 +52,8 @@ def edits(with_mpi: bool) -> list[Edit]:
         # then choose MPI even on a machine that has no mpirun.
         Edit(checks, r"def mpi_built\(.*\n", rf"\g<0>    return {mpi_usable}\n"),
         Edit(checks, r"def gloo_built\(.*\n", r"\g<0>    return True\n"),
+        # A rank that fails has said why; the launcher need not add a traceback of its own.
+        Edit("horovod/runner/gloo_run.py", r"RuntimeError(?=\('Horovod detected)", "SystemExit"),
     ]
 
 
