@@ -37,6 +37,7 @@ setup(
     ],
     extras_require={
         "gpu": [f"tensorflow[and-cuda]{TENSORFLOW}"],
+        "pytorch": ["torch>=2.6"],  # Only to read pytorch_model.bin.
         **READERS,
         "dev": [
             *(package for packages in READERS.values() for package in packages),

@@ -1,0 +1,67 @@
+"""Turn what `--model` names into a folder on this machine."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from trainer import storage
+from trainer.errors import TrainerError, UsageError
+
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_SMALL_FILES = ["config.json", "vocab.txt", "tokenizer.json", "tokenizer_config.json"]
+_WEIGHT_FILES = (["model*.safetensors*"], ["pytorch_model*.bin*"])
+
+
+def is_hub_name(name: str) -> bool:
+    """`owner/model`, unless there is such a path here or `owner` is a local folder."""
+    return bool(_HUB_NAME.fullmatch(name)) and not Path(name.partition("/")[0]).exists()
+
+
+def folder(name: str, *, weights: bool) -> Path:
+    """The model's files. From the hub, the weights are fetched only when asked for."""
+    if not is_hub_name(name):
+        # A run folder stands for its model, and its checkpoints are not worth a download.
+        inner = storage.join(name, "model")
+        found = storage.fetch(inner if storage.exists(storage.join(inner, "config.json")) else name)
+        if not found.is_dir():
+            raise UsageError(f"--model {name} is a file. Give the folder that holds it.")
+        return found
+    found = _download(name, _SMALL_FILES)
+    for patterns in _WEIGHT_FILES if weights else ():
+        found = _download(name, patterns)
+        if any(found.glob(patterns[0])):
+            break
+    return found
+
+
+def _download(name: str, patterns: list[str]) -> Path:
+    from huggingface_hub import errors, snapshot_download, utils
+
+    utils.logging.set_verbosity_error()
+    try:
+        # What is cached is used without asking the hub, so a restart sees the same revision.
+        cached = Path(snapshot_download(name, allow_patterns=patterns, local_files_only=True))
+        if any(cached.glob(patterns[0])):
+            return cached
+    except (OSError, ValueError):
+        pass
+    try:
+        return Path(snapshot_download(name, allow_patterns=patterns))
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        raise _unknown(name) from None
+    except Exception as error:  # The hub client lets its HTTP library's own errors through.
+        response = getattr(error.__cause__ or error, "response", None)
+        if getattr(response, "status_code", None) in (401, 403, 404):
+            raise _unknown(name) from None
+        raise TrainerError(
+            f"could not download {name} from the Hugging Face hub ({type(error).__name__}). "
+            "Check the network, set HF_ENDPOINT to a mirror, or give --model a folder."
+        ) from None
+
+
+def _unknown(name: str) -> UsageError:
+    return UsageError(
+        f"--model {name} is neither a folder here nor a model that the Hugging Face hub serves. "
+        "Check the spelling; for a private model, set HF_TOKEN."
+    )
