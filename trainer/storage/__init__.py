@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import secrets
 import tempfile
 from collections.abc import Iterator
@@ -11,8 +12,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from trainer.storage import disk, search
-from trainer.storage.errors import NotFound, Unavailable
 from trainer.storage.disk import is_temporary
+from trainer.storage.errors import NotFound, Unavailable
 from trainer.storage.paths import is_remote, join
 from trainer.storage.search import expand
 from trainer.storage.stores import store_for
@@ -71,7 +72,8 @@ def writing(path: str) -> Iterator[BinaryIO]:
             yield file
         return
     with disk.filling(tempfile.gettempdir()), tempfile.TemporaryFile() as spool:
-        yield spool
+        with open(os.dup(spool.fileno()), "r+b") as file:  # The block may close what it is given.
+            yield file
         spool.seek(0)
         _write(spool, path)
 

@@ -10,6 +10,7 @@ import hashlib
 import os
 import shutil
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from filelock import FileLock
 from trainer.cache import cache_folder
 from trainer.errors import UsageError
 from trainer.storage import disk, paths, s3, search
+from trainer.storage.errors import Replaced
 from trainer.storage.parallel import in_parallel
 from trainer.storage.progress import Progress
 from trainer.storage.s3_client import call
@@ -27,6 +29,13 @@ _KEEP_SECONDS = 24 * 3600  # A replaced version may still be in use by another j
 
 
 def fetch(path: str) -> Path:
+    for _ in range(2):
+        with suppress(Replaced):
+            return _fetch_current(path)
+    return _fetch_current(path)
+
+
+def _fetch_current(path: str) -> Path:
     name = path.rstrip("/").rpartition("/")[2]
     files = _files(path, name)
     home = cache_folder("s3") / _digest(path.rstrip("/"))

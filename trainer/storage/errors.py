@@ -11,3 +11,7 @@ class NotFound(UsageError):
 
 class Unavailable(TrainerError):
     """A passing fault outlasted the retries. The same call may work later."""
+
+
+class Replaced(Unavailable):
+    """Someone wrote a file anew while it was being read."""

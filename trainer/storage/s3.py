@@ -37,8 +37,8 @@ def entry(path: str) -> Entry | None:
             if found is None:
                 return None
             found["Body"].close()
-        if found.get("ContentType", "").endswith("directory") and not found["ContentLength"]:
-            return None  # Stores with real folders answer for those too.
+        if _is_folder(found):
+            return None
         return Entry(path, found["ContentLength"], found.get("ETag", ""))
 
     return call("read", path, look)
@@ -90,21 +90,46 @@ def delete(path: str) -> None:
 
 
 def probe(path: str) -> None:
+    # List first: some stores answer a write to a misspelt bucket by creating it.
+    next(_pages(path.rpartition("/")[0], MaxKeys=1))
     write(io.BytesIO(b"x"), path)
     try:
         read(path)
-        next(_pages(path.rpartition("/")[0], MaxKeys=1))
     finally:
         delete(path)
 
 
 def _get(client: Any, bucket: str, key: str) -> dict[str, Any] | None:
     try:
-        return client.get_object(Bucket=bucket, Key=key)
+        found = client.get_object(Bucket=bucket, Key=key)
     except ClientError as error:
         if s3_errors.code(error) == "NoSuchKey":
             return None
+        if s3_errors.code(error) == "AccessDenied" and _listed_as_missing(client, bucket, key):
+            return None
         raise
+    if _is_folder(found):
+        found["Body"].close()
+        return None
+    return found
+
+
+def _is_folder(found: dict[str, Any]) -> bool:
+    """Stores with real folders, as SeaweedFS, serve a folder as if it were an empty file."""
+    unlike_a_file = found.get("ContentType", "").endswith("directory") or found.get("ETag") == '""'
+    return unlike_a_file and found.get("ContentLength") == 0
+
+
+def _listed_as_missing(client: Any, bucket: str, key: str) -> bool:
+    """A policy that allows listing under one prefix only may still deny every missing key."""
+    try:
+        page = client.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1)
+    except ClientError as error:
+        if s3_errors.is_passing(error):
+            raise
+        return False
+    keys = [item["Key"] for item in page.get("Contents", ())]
+    return key not in keys if keys else not page.get("IsTruncated")
 
 
 def _pages(folder: str, **options: Any) -> Iterator[dict[str, Any]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import random
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -60,6 +61,13 @@ def _client() -> Any:
 @functools.lru_cache(maxsize=4)
 def _make_client(settings: tuple[tuple[str, str], ...], process: int) -> Any:
     """The arguments only key the cache: boto3 reads the environment itself."""
+    for name in s3_errors.SECRETS:
+        # Left alone, such a key fails as a broken connection would, and is retried for ever.
+        if not re.fullmatch(r"[ -~]*", os.environ.get(name, "")):
+            raise UsageError(
+                f"{name} holds a line break or another character that no key has. Set it again; "
+                "for a Kubernetes Secret, encode it with `printf %s KEY | base64`, not `echo`."
+            )
     config = Config(
         connect_timeout=5,
         read_timeout=15,

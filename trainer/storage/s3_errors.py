@@ -10,7 +10,7 @@ from botocore.parsers import ResponseParserError
 
 from trainer.errors import TrainerError, UsageError
 from trainer.storage import paths
-from trainer.storage.errors import Unavailable
+from trainer.storage.errors import Replaced, Unavailable
 
 _BROKEN = (
     boto.ConnectionError,
@@ -22,6 +22,7 @@ _BROKEN = (
     urllib3.exceptions.HTTPError,
 )
 FAILURES = (boto.BotoCoreError, boto.ClientError, *_BROKEN)
+SECRETS = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_ACCESS_KEY_ID")
 
 _PASSING = {
     "BadDigest",
@@ -29,7 +30,6 @@ _PASSING = {
     "InternalError",
     "NoSuchUpload",
     "OperationAborted",
-    "PreconditionFailed",
     "RequestTimeout",
     "SlowDown",
     "Throttling",
@@ -68,7 +68,7 @@ def status(error: Exception) -> int:
 
 def is_passing(error: Exception) -> bool:
     if isinstance(error, _BROKEN):
-        return not _is_untrusted(error)
+        return not (_is_untrusted(error) or _speaks_no_tls(error))
     return code(error) in _PASSING or status(error) in (408, 429, 500, 502, 503, 504)
 
 
@@ -80,6 +80,8 @@ def explain(error: Exception, action: str, path: str, endpoint: str | None) -> T
             f"{start} {store} is unavailable ({describe(error)}). "
             "Check the network and AWS_ENDPOINT_URL, then run the same command again."
         )
+    if status(error) == 412:
+        return Replaced(f"{start} it was replaced during the download. Run the command again.")
     if code(error) in _EXPIRED:
         return TrainerError(f"{start} the credentials have expired. Renew them and run again.")
     if code(error) == "RequestTimeTooSkewed":
@@ -104,7 +106,7 @@ def describe(error: Exception) -> str:
         text = "the connection broke"
     else:
         text = str(error)
-    for name in ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_ACCESS_KEY_ID"):
+    for name in SECRETS:
         for secret in os.environ.get(name, "").split():
             text = text.replace(secret, "***") if len(secret) >= 4 else text
     return " ".join(paths.without_secrets(text).split())[:300].rstrip(".")
@@ -120,6 +122,8 @@ def _wrong_setting(error: Exception, action: str, bucket: str, store: str) -> st
         return f"{describe(error)}. Correct AWS_PROFILE or the AWS configuration file."
     if _is_untrusted(error):
         return f"the certificate of {store} is not trusted. Point AWS_CA_BUNDLE at its authority's."
+    if _speaks_no_tls(error):
+        return f"{store} does not speak TLS. Check the port, or start AWS_ENDPOINT_URL with http://"
     if code(error) in _WRONG_KEYS:
         return (
             f"{store} rejected the credentials ({code(error)}). Check AWS_ACCESS_KEY_ID, "
@@ -139,3 +143,8 @@ def _wrong_setting(error: Exception, action: str, bucket: str, store: str) -> st
 
 def _is_untrusted(error: Exception) -> bool:
     return isinstance(error, boto.SSLError) and "CERTIFICATE_VERIFY_FAILED" in str(error)
+
+
+def _speaks_no_tls(error: Exception) -> bool:
+    signs = ("WRONG_VERSION_NUMBER", "record layer failure")  # It depends on OpenSSL's version.
+    return isinstance(error, boto.SSLError) and any(sign in str(error) for sign in signs)

@@ -6,12 +6,15 @@ import base64
 import hashlib
 import io
 import mimetypes
+import secrets
 import threading
 from contextlib import suppress
 from typing import Any, BinaryIO
 
+from botocore.exceptions import ClientError
+
 from trainer.errors import TrainerError, UsageError
-from trainer.storage import paths
+from trainer.storage import paths, s3_errors
 from trainer.storage.parallel import in_parallel
 from trainer.storage.s3_client import call
 
@@ -35,7 +38,9 @@ def write(source: BinaryIO, path: str) -> None:
 
 def _write_parts(source: BinaryIO, size: int, path: str, where: dict[str, str]) -> None:
     part_size = max(PART_SIZE, -(-size // _MOST_PARTS))
-    begun = call("write", path, lambda c: c.create_multipart_upload(**where, **_kind(path)))
+    mark = {"upload": secrets.token_hex(8)}
+    described = where | _kind(path) | {"Metadata": mark}
+    begun = call("write", path, lambda client: client.create_multipart_upload(**described))
     upload = where | {"UploadId": begun["UploadId"]}
     reading = threading.Lock()
 
@@ -47,16 +52,27 @@ def _write_parts(source: BinaryIO, size: int, path: str, where: dict[str, str]) 
         sent = call("write", path, lambda c: c.upload_part(**upload, PartNumber=number, **body))
         return {"PartNumber": number, "ETag": sent["ETag"]}
 
+    def complete(client: Any) -> None:
+        try:
+            client.complete_multipart_upload(**upload, MultipartUpload={"Parts": parts})
+        except ClientError as error:
+            # An earlier attempt may have worked, and only its answer been lost.
+            if s3_errors.code(error) != "NoSuchUpload" or not _has_mark(client, where, mark):
+                raise
+
     try:
         parts = in_parallel(send, range(1, -(-size // part_size) + 1))
-        listing = {"Parts": parts}
-        call(
-            "write", path, lambda c: c.complete_multipart_upload(**upload, MultipartUpload=listing)
-        )
+        call("write", path, complete)
     except BaseException:
         with suppress(TrainerError):  # Parts that are left behind are billed, yet never listed.
             call("write", path, lambda c: c.abort_multipart_upload(**upload), attempts=2)
         raise
+
+
+def _has_mark(client: Any, where: dict[str, str], mark: dict[str, str]) -> bool:
+    with suppress(ClientError):
+        return mark["upload"] in client.head_object(**where)["Metadata"].values()
+    return False
 
 
 def _checked(data: bytes) -> dict[str, Any]:
