@@ -45,7 +45,7 @@ class S3Server:
     def start(self):
         self.folder = Path(tempfile.mkdtemp(prefix="s3-"))
         ports = _free_ports([f"{name}.port{kind}" for name in _SERVICES for kind in ("", ".grpc")])
-        self.port = ports["s3.port"]
+        self._ports, self.port = ports, ports["s3.port"]
         self.endpoint = f"http://{self.host}:{self.port}"
         identities = [
             {"name": name, "credentials": [{"accessKey": key, "secretKey": secret}], "actions": may}
@@ -97,6 +97,9 @@ class S3Server:
         self.process.kill()
         self.process.wait()
         shutil.rmtree(self.folder, ignore_errors=True)
+        for name in _SERVICES:  # No flag moves these sockets into the folder.
+            socket_file = f"/tmp/seaweedfs-{name}-grpc-{self._ports[f'{name}.port.grpc']}.sock"
+            Path(socket_file).unlink(missing_ok=True)
 
     def environment(self, user="admin"):
         """The variables that point a process at this server."""
@@ -128,7 +131,9 @@ class S3Server:
             try:
                 if not self._admin.list_buckets().get("Buckets"):
                     self._admin.create_bucket(Bucket="ready")
-                self._admin.put_object(Bucket="ready", Key="ready", Body=bytes(4096))
+                # After its first write, SeaweedFS 4.18 holds all others until it is 15 s old.
+                for key in ("first", "second"):
+                    self._admin.put_object(Bucket="ready", Key=key, Body=bytes(4096))
                 return
             except (BotoCoreError, ClientError):
                 time.sleep(0.1)
