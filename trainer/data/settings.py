@@ -13,6 +13,8 @@ class LabelKind(Enum):
 
     SET = "any number of labels"
     ONE = "exactly one label"
+    NUMBER = "a number"
+    NONE = "no label"
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,25 @@ class ReadSettings:
     label_column: tuple[str, ...] = setting(
         (), "the labels' column; repeat it for one 0/1 column for each label", metavar="COLUMN"
     )
+    group_column: str | None = setting(
+        None, "the column that names a row's document, author or other group", metavar="COLUMN"
+    )
+    id_column: str | None = setting(
+        None, "the column that `predict` copies to its output as id", metavar="COLUMN"
+    )
+    label_separator: str | None = setting(
+        None, "what stands between the labels in one cell: characters, space or none"
+    )
+    delimiter: str | None = setting(
+        None, "what stands between columns: a character, tab, or none for one text a line"
+    )
+    header: bool | None = setting(None, "whether a table starts with its column names")
+    quotes: bool | None = setting(None, 'whether a cell may be wrapped in "…", as in CSV')
+    sheet: str | None = setting(None, "the sheet of an xlsx workbook", metavar="NAME")
+    encoding: str | None = setting(
+        None, "the files' encoding, where it is not detected (big5, cp1251, …)", metavar="NAME"
+    )
+    skip_bad_rows: bool = setting(False, "list rows that cannot be read, and go on without them")
 
 
 @dataclass(frozen=True)
@@ -41,3 +62,9 @@ class DataSettings:
     test: str | None = setting(None, "rows scored once, at the end", metavar="FILE", path=True)
     labels: str | None = setting(None, "the label names, one a line", metavar="FILE", path=True)
     max_length: int = setting(128, "tokens kept of each text, [CLS] and [SEP] included", at_least=3)
+    window_overlap: int | None = setting(
+        None, "read long texts whole, in windows that share this many tokens", at_least=0
+    )
+    dev_fraction: float = setting(
+        0.1, "the share of --train held out when there is no --dev; 0 for none", at_least=0, below=1
+    )

@@ -1,0 +1,148 @@
+"""`trainer audit`."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from trainer import console, launcher, settings
+from trainer.cli import flags
+from trainer.data.settings import DataSettings, ReadSettings
+from trainer.data.vocabulary import Vocabulary
+from trainer.errors import TrainerError, UsageError
+from trainer.settings import setting
+from trainer.tasks import TASKS
+from trainer.training.settings import TrainSettings
+
+if TYPE_CHECKING:
+    from trainer.data.audit import Audit
+
+ABOUT = """Check data without training: rows of dev or test that are also in train, conflicting
+duplicates, rare labels, unknown tokens and truncation. Warnings alone exit 0.
+The other flags of `trainer train` are accepted too, and have no effect."""
+EXAMPLES = (
+    "trainer audit --task classify --train train.csv --dev dev.csv",
+    "trainer audit --config job.yaml --json",
+)
+_MOST_LABELS = 60  # in the table; --json has all
+
+
+def _as_in_train(name: str) -> Any:
+    declared = settings.declared(TrainSettings)[name]
+    return setting(
+        declared.default, declared.help, metavar=declared.metavar, choices=declared.choices
+    )
+
+
+@dataclass(frozen=True)
+class Settings:
+    config: str | None = _as_in_train("config")
+    task: str = _as_in_train("task")
+    model: str = _as_in_train("model")
+    lowercase: bool | None = _as_in_train("lowercase")
+    seed: int = _as_in_train("seed")
+    json: bool = setting(False, "print the findings as JSON")
+    data: DataSettings = field(default_factory=DataSettings)
+    read: ReadSettings = field(default_factory=ReadSettings)
+
+
+@dataclass(frozen=True)
+class _Accepted:
+    """So that any training command or job file can be audited as it is."""
+
+    json: bool = setting(False, "")
+    training: TrainSettings = field(default_factory=TrainSettings)
+
+
+def run(argv: Sequence[str]) -> None:
+    shown = Settings if {"-h", "--help"} & set(argv) else _Accepted
+    given = flags.Parser("audit", shown, ABOUT, EXAMPLES).given(argv)
+    chosen = settings.build(Settings, given)
+    if chosen.data.train is None:
+        raise UsageError("--train is required: the rows to check")
+    found = _audit(chosen, model_is_given="model" in given)
+    if launcher.rank() > 0:
+        return
+    print(json.dumps(found.to_json(), indent=2) if chosen.json else _text(found), flush=True)
+    for warning in found.warnings():
+        console.warn(warning)
+    if not found.warnings():
+        console.say("No warnings.")
+
+
+def _audit(chosen: Settings, model_is_given: bool) -> Audit:
+    from trainer import storage
+    from trainer.data import audit, corpus
+    from trainer.model import pretrained
+
+    for path in filter(None, (chosen.data.train, chosen.data.dev, chosen.data.test)):
+        storage.expand(path)  # A wrong path fails before the model's files are fetched.
+    try:
+        model = pretrained.describe(chosen.model, chosen.lowercase)
+    except TrainerError:
+        if model_is_given:
+            raise
+        model = None
+        console.warn(
+            f"cannot fetch {chosen.model}, so lengths and [UNK] go unchecked. Give --model."
+        )
+    if model and chosen.data.max_length > model.config.max_position_embeddings:
+        raise UsageError(
+            f"--max-length {chosen.data.max_length} is beyond the "
+            f"{model.config.max_position_embeddings} positions of {chosen.model}. "
+            "Lower it; --window-overlap reads longer texts."
+        )
+    vocabulary = model.vocabulary if model else Vocabulary(("[UNK]", "[CLS]", "[SEP]"), False)
+    kind = TASKS[chosen.task].labels
+    found = audit.audit(corpus.load(chosen.data, chosen.read, kind, vocabulary, chosen.seed))
+    return found if model else dataclasses.replace(found, lengths={})
+
+
+def _text(found: Audit) -> str:
+    splits = list(found.examples)
+    rows: list[list[Any]] = [["", *splits]]
+    for title, values in _figures(found):
+        if values:
+            rows.append([title, *(values.get(name, "") for name in splits)])
+    labels = list(dict.fromkeys(label for counts in found.positives.values() for label in counts))
+    if labels:
+        rows += [[], ["rows with the label", *splits]]
+    for label in labels[:_MOST_LABELS]:
+        shown = label if label.isprintable() else repr(label)
+        rows.append([shown[:40], *(found.positives[name].get(label, 0) for name in splits)])
+    if len(labels) > _MOST_LABELS:
+        rows.append([f"and {len(labels) - _MOST_LABELS:,} more (see --json)"])
+    width = max(_width(row[0]) for row in rows if row)
+    return "\n".join(_line(row, width) for row in rows)
+
+
+def _figures(found: Audit) -> Iterator[tuple[str, dict[str, Any]]]:
+    def each(parts: dict[str, Any], name: str) -> dict[str, Any]:
+        return {split: getattr(part, name) for split, part in parts.items()}
+
+    yield "rows", found.examples
+    yield "bad rows skipped", {name: s["count"] for name, s in found.skipped.items() if s["count"]}
+    yield "also in train", each(found.leaks, "exact")
+    yield "  ignoring width, case, spaces", each(found.leaks, "folded")
+    yield "duplicates", each(found.repeats, "duplicates")
+    yield "texts with conflicting labels", each(found.repeats, "conflicts")
+    yield "tokens in the median row", each(found.lengths, "median")
+    yield "  95th percentile", each(found.lengths, "p95")
+    yield "  99th percentile", each(found.lengths, "p99")
+    yield "  longest", each(found.lengths, "longest")
+    yield "rows truncated", each(found.lengths, "truncated")
+    yield "[UNK] tokens", {name: f"{its.unknown_share:.2%}" for name, its in found.lengths.items()}
+
+
+def _line(row: list[Any], width: int) -> str:
+    title, *cells = row or [""]
+    figures = (f"{cell:>12,}" if isinstance(cell, int) else f"{cell:>12}" for cell in cells)
+    return (title + " " * (width - _width(title)) + "".join(figures)).rstrip()
+
+
+def _width(text: str) -> int:
+    return sum(1 + (unicodedata.east_asian_width(character) in "WF") for character in text)

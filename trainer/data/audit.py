@@ -1,0 +1,260 @@
+"""What in the data would make a score flattering, or a label impossible to learn."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from trainer.console import count
+from trainer.data import hashes
+from trainer.data.corpus import Corpus
+from trainer.data.labels import listed
+from trainer.data.settings import LabelKind
+from trainer.data.split import Split
+
+FEW_POSITIVES = 10
+MUCH_UNKNOWN = 0.05
+_EXAMPLES = 5
+
+
+@dataclass(frozen=True)
+class Leak:
+    """Rows of dev or test whose text is also in train."""
+
+    exact: int
+    folded: int  # the exact ones included
+    examples: list[dict[str, str]]  # `where`, `train` and `text`
+
+
+@dataclass(frozen=True)
+class Repeats:
+    duplicates: int  # rows whose folded text an earlier row of the split has
+    conflicts: int  # texts that are labelled in more than one way
+    examples: list[dict[str, str]]  # `where`, `other` and `text` of some conflicts
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """In tokens, [CLS] and [SEP] included, before anything is cut."""
+
+    median: int
+    p95: int
+    p99: int
+    longest: int
+    truncated: int  # rows
+    empty: int  # rows
+    unknown_share: float  # of the tokens that the model sees, [CLS] and [SEP] left out
+
+
+@dataclass(frozen=True)
+class Audit:
+    """Each dict but `label_counts` is keyed by split."""
+
+    examples: dict[str, int]
+    dev_is_held_out: bool
+    leaks: dict[str, Leak]
+    repeats: dict[str, Repeats]
+    label_counts: dict[str, int]  # in the --train data, before any split
+    positives: dict[str, dict[str, int]]
+    unknown_labels: dict[str, list[str]]  # those that the model will lack
+    similar_labels: list[list[str]]
+    joined_labels: list[str]  # those that look like several labels in one
+    numeric_labels: bool  # the labels look like measurements, not classes
+    max_length: int
+    lengths: dict[str, Lengths]
+    skipped: dict[str, dict[str, Any]]  # `count`, and the first `rows`
+
+    def warnings(self) -> list[str]:
+        return [*self._of_leaks(), *self._of_labels(), *self._of_repeats(), *self._of_lengths()]
+
+    def to_json(self) -> dict[str, Any]:
+        leaked = {name: leak.exact for name, leak in self.leaks.items()}
+        first = {"examples": self.examples, "leaked": leaked, "label_counts": self.label_counts}
+        return first | asdict(self) | {"warnings": self.warnings()}
+
+    def _of_leaks(self) -> Iterator[str]:
+        for name, leak in self.leaks.items():
+            if not leak.folded:
+                continue
+            near = f", {leak.folded:,} ignoring width, case and spaces" * (leak.folded > leak.exact)
+            yield (
+                f"{leak.exact:,} of {self.examples[name]:,} {name} rows are also in train{near} "
+                f"({leak.folded / self.examples[name]:.1%}). A score on all of {name} flatters the "
+                f"model. For one, {leak.examples[0]['where']} is {leak.examples[0]['train']}."
+            )
+
+    def _of_labels(self) -> Iterator[str]:
+        train = self.positives["train"]
+        if absent := [label for label, n in train.items() if not n]:
+            yield f"no training row has {listed(absent)}: the model cannot learn that."
+        if few := [f"{label} ({n})" for label, n in train.items() if 0 < n < FEW_POSITIVES]:
+            yield (
+                f"under {FEW_POSITIVES} training rows for {count(len(few), 'label')}, too few to "
+                f"learn well: {listed(few)}."
+            )
+        for name, unknown in self.unknown_labels.items():
+            if unknown:
+                yield f"labels in {name} but not in train count as missed: {listed(unknown)}."
+            scarce = [
+                f"{label} ({self.positives[name][label]})"
+                for label in train
+                if self.positives[name][label] < FEW_POSITIVES // 2
+            ]
+            if scarce:
+                yield (
+                    f"under {FEW_POSITIVES // 2} {name} rows for {count(len(scarce), 'label')}, "
+                    f"too few to score: {listed(scarce)}."
+                )
+        if self.similar_labels:
+            spellings = (" and ".join(map(repr, alike)) for alike in self.similar_labels)
+            yield (
+                "labels that differ only in case, width, spaces or a last full stop count as "
+                f"different labels: {listed(spellings, 5)}."
+            )
+        if joined := listed(map(repr, self.joined_labels), 3):
+            yield (
+                f"labels that look like several in one: {joined}. "
+                "If they are, use --task multilabel, with --label-separator if need be."
+            )
+        if self.numeric_labels:
+            yield f"the {len(train):,} labels look like measurements. Did you mean --task regress?"
+
+    def _of_repeats(self) -> Iterator[str]:
+        for name, repeats in self.repeats.items():
+            if repeats.conflicts:
+                example = repeats.examples[0]
+                yield (
+                    f"{name} has {count(repeats.conflicts, 'text')} with different labels in "
+                    f"different rows. For one, see {example['where']} and {example['other']}."
+                )
+
+    def _of_lengths(self) -> Iterator[str]:
+        cut = [
+            f"{lengths.truncated:,} of {self.examples[name]:,} in {name}"
+            for name, lengths in self.lengths.items()
+            if lengths.truncated
+        ]
+        if cut:
+            longest = max(lengths.longest for lengths in self.lengths.values())
+            yield (
+                f"rows beyond --max-length {self.max_length} are truncated: {', '.join(cut)}. "
+                f"The longest has {longest:,} tokens. Raise it, or see --window-overlap."
+            )
+        for name, lengths in self.lengths.items():
+            if lengths.empty:
+                yield f"{name} has {count(lengths.empty, 'row')} with an empty text."
+        shares = {name: lengths.unknown_share for name, lengths in self.lengths.items()}
+        if shares and max(shares.values()) >= MUCH_UNKNOWN:
+            name = max(shares, key=lambda name: shares[name])
+            yield (
+                f"{shares[name]:.0%} of the tokens in {name} are [UNK], unknown to the model. "
+                "Choose a --model for the language of the texts."
+            )
+
+
+def audit(corpus: Corpus) -> Audit:
+    splits = corpus.splits
+    scored = {name: split for name, split in splits.items() if name != "train"}
+    positives = {
+        name: dict(zip(split.labels, split.label_counts.tolist(), strict=True))
+        for name, split in splits.items()
+    }
+    parts = ["train", "dev"] if corpus.dev_is_held_out else ["train"]
+    totals = {label: sum(positives[name][label] for name in parts) for label in corpus.labels}
+    spellings = dict.fromkeys(label for split in splits.values() for label in split.labels)
+    read = {name: split.stored for name, split in splits.items() if name not in parts[1:]}
+    return Audit(
+        examples={name: len(split) for name, split in splits.items()},
+        dev_is_held_out=corpus.dev_is_held_out,
+        leaks={name: _leak(split, corpus.train) for name, split in scored.items()},
+        repeats={name: _repeats(split) for name, split in splits.items()},
+        label_counts=totals,
+        positives=positives,
+        unknown_labels={name: list(split.extra_labels) for name, split in scored.items()},
+        similar_labels=_similar(spellings),
+        joined_labels=[] if corpus.settings.labels else _joined(spellings),
+        numeric_labels=_are_measurements(corpus.labels),
+        max_length=corpus.settings.max_length,
+        lengths={name: _lengths(split, corpus.vocabulary.pieces) for name, split in splits.items()},
+        skipped={
+            name: {
+                "count": stored.findings.bad_count,
+                "rows": stored.findings.bad_rows(stored.paths),
+            }
+            for name, stored in read.items()
+        },
+    )
+
+
+def _leak(split: Split, train: Split) -> Leak:
+    train_hashes, own_hashes = train.folded_hashes, split.folded_hashes
+    rows = np.flatnonzero(np.isin(own_hashes, train_hashes))
+    examples = [
+        _example(split, row)
+        | {"train": train.where(int(np.argmax(train_hashes == own_hashes[row])))}
+        for row in rows[:_EXAMPLES]
+    ]
+    return Leak(int(np.isin(split.text_hashes, train.text_hashes).sum()), len(rows), examples)
+
+
+def _repeats(split: Split) -> Repeats:
+    texts = split.folded_hashes
+    order = np.argsort(texts, kind="stable")
+    again = np.flatnonzero(texts[order[1:]] == texts[order[:-1]])
+    earlier, later = order[again], order[again + 1]
+    differ = _signatures(split, earlier) != _signatures(split, later)
+    earlier, later = earlier[differ], later[differ]
+    first = np.unique(texts[earlier], return_index=True)[1]
+    examples = [
+        _example(split, earlier[at]) | {"other": split.where(later[at])}
+        for at in first[np.argsort(earlier[first])[:_EXAMPLES]]
+    ]
+    return Repeats(len(again), len(first), examples)
+
+
+def _signatures(split: Split, rows: np.ndarray) -> np.ndarray:
+    """[rows] a number that is equal for rows with the same labels."""
+    if split.kind is LabelKind.NUMBER:
+        return split.targets(rows)[:, 0]
+    of_label = np.array([hashes.exact(label) for label in split.labels], np.uint64)
+    signatures = np.zeros(len(rows), np.uint64)
+    holders, labels = split.positives(rows)
+    np.add.at(signatures, holders, of_label[labels])
+    return signatures
+
+
+def _lengths(split: Split, pieces: tuple[str, ...]) -> Lengths:
+    lengths = split.full_lengths
+    median, p95, p99, longest = np.percentile(lengths, [50, 95, 99, 100], method="higher").tolist()
+    counts = split.token_counts(len(pieces))
+    seen = counts.sum() - counts[[pieces.index("[CLS]"), pieces.index("[SEP]")]].sum()
+    unknown = float(counts[pieces.index("[UNK]")] / max(seen, 1))
+    empty = int((lengths == 2 + split.paired).sum())
+    return Lengths(median, p95, p99, longest, int(split.truncated.sum()), empty, unknown)
+
+
+def _example(split: Split, row: int) -> dict[str, str]:
+    return {"where": split.where(row), "text": split.text(row)[:200]}
+
+
+def _similar(labels: Iterable[str]) -> list[list[str]]:
+    alike = defaultdict(list)
+    for label in labels:
+        alike[hashes.fold(label).rstrip(".。")].append(label)
+    return [spellings for spellings in alike.values() if len(spellings) > 1]
+
+
+def _joined(labels: Iterable[str]) -> list[str]:
+    known = dict.fromkeys(labels)
+    parts = {label: re.split(r"[\s,;|/+&，；、]+", label) for label in known}
+    return [label for label, its in parts.items() if len(its) > 1 and all(p in known for p in its)]
+
+
+def _are_measurements(labels: tuple[str, ...]) -> bool:
+    numbers = all(re.fullmatch(r"-?\d*\.?\d+(e[-+]?\d+)?", label) for label in labels)
+    return numbers and sum("." in label for label in labels) > 10

@@ -1,0 +1,235 @@
+"""Which column holds what: by flag, else by its usual name, else by its cells."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from trainer.data import labels, names
+from trainer.data.readers.records import Key, Table
+from trainer.data.settings import LabelKind, ReadSettings
+from trainer.errors import UsageError
+from trainer.settings import suggestion
+
+_LABEL_NAMES = {
+    LabelKind.SET: (("labels",), ("label",), names.CLASSES, names.NUMBERS),
+    LabelKind.ONE: (("label",), ("labels",), names.CLASSES, names.NUMBERS),
+    LabelKind.NUMBER: (("label",), ("labels",), names.NUMBERS),
+}
+
+
+@dataclass(frozen=True)
+class Columns:
+    text: Key
+    pair: Key | None
+    label: Key | None
+    indicators: dict[Key, str]  # instead of `label`: a 0/1 column for each label
+    group: Key | None
+    id: Key | None
+
+    def describe(self, table: Table) -> str:
+        if table.plain and not table.columns[0]:
+            return "one text a line"
+        roles = {"text": self.text, "pair": self.pair, "labels": self.label}
+        roles |= {"group": self.group, "id": self.id}
+        parts = [
+            f"{role} from {_title(table, key)}"
+            for role, key in roles.items()
+            if key in table.columns
+        ]
+        if self.indicators:
+            parts.append(f"labels from the 0/1 columns {labels.listed(self.indicators.values())}")
+        return ", ".join(parts)
+
+
+def choose(
+    name: str, table: Table, read: ReadSettings, kind: LabelKind, known: Collection[str]
+) -> Columns:
+    """`known` holds the label names, where they are settled already."""
+    if table.plain and kind is not LabelKind.NONE:
+        raise UsageError(
+            f"{name} has one column, so no labels. If it has more, name what stands between them "
+            "with --delimiter."
+        )
+    free = _Unassigned(name, table)
+    text = free.flagged("--text-column", read.text_column)
+    pair = free.flagged("--pair-column", read.pair_column)
+    group = free.flagged("--group-column", read.group_column, share=True)
+    identifier = free.flagged("--id-column", read.id_column, share=True)
+    given = () if kind is LabelKind.NONE else read.label_column
+    chosen = [key for word in given if (key := free.flagged("--label-column", word)) is not None]
+    if text is None and pair is None:
+        text, pair = free.usual_pair()
+    if text is None:
+        text = free.named(names.TEXT, "the text", "--text-column")
+    if pair is None:
+        pair = free.named([(names.PAIR,)], "the second text", "--pair-column")
+    if group is None:
+        group = free.optional(names.GROUP)
+    if identifier is None:
+        identifier = free.optional(names.ID)
+    if kind is not LabelKind.NONE and not chosen:
+        chosen = free.named_labels(kind, known)
+    if text is None:
+        text = free.wordiest()
+    if kind is not LabelKind.NONE and not chosen:
+        chosen = free.likely_labels(kind)
+    if len(chosen) > 1 and kind is LabelKind.NUMBER:
+        raise UsageError("this task learns one number: give --label-column once")
+    titles = {key: labels.tidy(table.columns[key]) or str(key) for key in chosen}
+    if len(set(titles.values())) < len(titles):
+        raise UsageError(f"{name} has two label columns of the same name. Rename one.")
+    if len(chosen) > 1 or (chosen and titles[chosen[0]] in known and free.is_binary(chosen[0])):
+        return Columns(text, pair, None, titles, group, identifier)
+    return Columns(text, pair, chosen[0] if chosen else None, {}, group, identifier)
+
+
+class _Unassigned:
+    """The columns that have no role yet."""
+
+    def __init__(self, name: str, table: Table) -> None:
+        self._name, self._table = name, table
+        self._keys = {key: names.plain(title) for key, title in table.columns.items()}
+        self._keyed = isinstance(table.sample[0].values, dict)
+
+    def flagged(self, flag: str, word: str | None, share: bool = False) -> Key | None:
+        """With `share`, the column may have another role besides."""
+        if word is None:
+            return None
+        columns = self._table.columns
+        found = [key for key, title in columns.items() if title == word]
+        found = found or [key for key in columns if names.plain(columns[key]) == names.plain(word)]
+        if not found and word.isdecimal():
+            found = list(columns)[int(word) : int(word) + 1]
+        if len(found) > 1:
+            raise self._unclear(f"has several columns named {word!r}", f"{flag} and a number")
+        if not found:
+            hint = suggestion(word, filter(None, columns.values()))
+            raise UsageError(
+                f"{self._name} has no column {word!r} ({flag}).{hint} {self._overview()}"
+            )
+        if found[0] not in self._keys and not share:
+            raise UsageError(
+                f"{flag} names {_title(self._table, found[0])}, which is taken already"
+            )
+        return found[0] if share and flag == "--group-column" else self._take(found[0])
+
+    def usual_pair(self) -> tuple[Key | None, Key | None]:
+        if not self._called(names.TEXT[0]):
+            for first, second in names.PAIRS:
+                if (text := self._called([first])) and (pair := self._called([second])):
+                    return self._take(text[0]), self._take(pair[0])
+        return None, None
+
+    def named(self, tiers: Sequence[Sequence[str]], role: str, flag: str) -> Key | None:
+        for tier in tiers:
+            found = self._called(tier)
+            if len(found) > 1:
+                raise self._unclear(f"may have {role} in {self._either(found)}", flag)
+            if found:
+                return self._take(found[0])
+        return None
+
+    def optional(self, usual: Sequence[str]) -> Key | None:
+        """Records with keys may leave it out, even all those of the sample."""
+        found = [key for name in usual for key in self._called([name])]
+        if found:
+            return self._take(found[0])
+        return usual[0] if self._keyed and usual[0] not in self._table.columns else None
+
+    def named_labels(self, kind: LabelKind, known: Collection[str]) -> list[Key]:
+        tiers = _LABEL_NAMES[kind]
+        if not self._called(["label", "labels"]) and kind is not LabelKind.NUMBER:
+            binary = [key for key in self._keys if self._keys[key] and self.is_binary(key)]
+            if listed := [key for key in binary if labels.tidy(self._table.columns[key]) in known]:
+                return [self._take(key) for key in listed]
+            usual = self._called(names.CLASSES + names.NUMBERS)
+            if kind is LabelKind.SET and len(binary) > 1 and set(usual) <= set(binary):
+                return [self._take(key) for key in binary]
+        found = self.named(tiers, "the labels", "--label-column")
+        return [] if found is None else [found]
+
+    def wordiest(self) -> Key:
+        """The column with by far the most words, where repeated cells count for little."""
+        scores = {
+            key: sum(map(names.words, {cell for cell in self._cells(key) if isinstance(cell, str)}))
+            for key in self._keys
+        }
+        ranked = sorted(scores, key=lambda key: -scores[key])
+        if len(self._table.columns) == 1 and ranked:
+            return self._take(ranked[0])
+        if not ranked or not scores[ranked[0]]:
+            raise self._unclear("has no column that looks like text", "--text-column")
+        rivals = [key for key in ranked if scores[key] * 2 > scores[ranked[0]]]
+        if len(rivals) > 1:
+            flags = "--text-column (and --pair-column, to use two)"
+            raise self._unclear(f"may have the text in {self._either(rivals)}", flags)
+        return self._take(ranked[0])
+
+    def likely_labels(self, kind: LabelKind) -> list[Key]:
+        cells = {key: [str(cell) for cell in self._cells(key)] for key in self._keys}
+        found = [key for key in cells if cells[key] and not _counts_rows(cells[key])]
+        if kind is LabelKind.NUMBER:
+            found = [key for key in found if _mostly(list(map(names.is_numeric, cells[key])))]
+        else:
+            binary = [key for key in found if self._keys[key] and self.is_binary(key)]
+            if len(binary) > 1 and all(
+                sum(labels.switch(_cell(record.values, key)) is True for key in binary) == 1
+                for record in self._table.sample
+            ):
+                return binary
+            if len(found) > 1 or len(self._table.sample) > 50:  # Labels repeat; ids do not.
+                found = [key for key in found if len(set(cells[key])) < 0.9 * len(cells[key])]
+        if len(found) > 1:
+            raise self._unclear(f"may have the labels in {self._either(found)}", "--label-column")
+        if not found:
+            raise self._unclear("has no column that looks like labels", "--label-column")
+        return found
+
+    def is_binary(self, key: Key) -> bool:
+        cells = self._cells(key)
+        return _mostly([labels.switch(cell) is not None for cell in cells])
+
+    def _cells(self, key: Key) -> list[Any]:
+        cells = (_cell(record.values, key) for record in self._table.sample)
+        return [cell for cell in cells if not names.is_blank(cell)]
+
+    def _called(self, usual: Sequence[str]) -> list[Key]:
+        return [key for key, name in self._keys.items() if name in usual]
+
+    def _take(self, key: Key) -> Key:
+        self._keys.pop(key, None)
+        return key
+
+    def _either(self, keys: Sequence[Key]) -> str:
+        return " or ".join(_title(self._table, key) for key in keys[:6])
+
+    def _unclear(self, problem: str, flag: str) -> UsageError:
+        return UsageError(f"{self._name} {problem}. Choose with {flag}. {self._overview()}")
+
+    def _overview(self) -> str:
+        first = self._table.sample[0].values
+        shown = [
+            f"{number} {title:.40}" if title else f"{number} ({_cell(first, key)!s:.20}…)"
+            for number, (key, title) in enumerate(self._table.columns.items())
+        ]
+        return f"Read as {self._table.form}, its columns are: {labels.listed(shown, 30)}."
+
+
+def _cell(values: Any, key: Key) -> Any:
+    return values.get(key) if isinstance(values, dict) else values[key]
+
+
+def _title(table: Table, key: Key) -> str:
+    return repr(table.columns[key]) if table.columns[key] else f"column {key}"
+
+
+def _mostly(answers: list[bool]) -> bool:
+    """A few bad cells must not change what a column is taken for: they are reported later."""
+    return bool(answers) and sum(answers) >= 0.8 * len(answers)
+
+
+def _counts_rows(cells: list[str]) -> bool:
+    counting = ([str(start + n) for n in range(len(cells))] for start in (0, 1))
+    return len(cells) > 3 and cells in counting

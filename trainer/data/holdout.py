@@ -1,0 +1,112 @@
+"""Split dev rows off the training rows, in a way that cannot flatter the score."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from trainer.data import hashes
+from trainer.data.split import Split
+
+_UNDECIDED, _TRAIN, _DEV = 0, 1, 2
+_RARE = 1000  # A label in more units than this is spread well enough by chance.
+_OVERSHOOT = 1.25  # Dev may grow by so much beyond its share, since units are not cut.
+
+
+def dev_rows(split: Split, fraction: float, seed: int) -> np.ndarray:
+    """[rows] True for dev. All False where there is too little to split.
+
+    A unit goes to one side whole: a group, with every group that shares a text with it. Where
+    shared texts chain nearly all groups together, only the groups are kept whole, and the audit
+    reports the leak.
+    """
+    wanted = round(fraction * len(split))
+    units = _joined(split.groups, np.unique(split.folded_hashes, return_inverse=True)[1])
+    dev = _choose(split, units, wanted, seed)
+    if dev.sum() * 2 < wanted and split.groups[-1] != len(split) - 1:
+        by_group = _choose(split, split.groups, wanted, seed)
+        return by_group if by_group.sum() > dev.sum() else dev
+    return dev
+
+
+def _joined(groups: np.ndarray, texts: np.ndarray) -> np.ndarray:
+    """[rows] the connected components of rows that share a group or a text, numbered from 0."""
+    some_group = np.empty(texts.max() + 1, np.int64)
+    some_group[texts] = groups
+    linked = some_group[texts] != groups
+    ends = np.stack([groups[linked], some_group[texts[linked]]])
+    root = np.arange(groups.max() + 1)
+    while (ends := root[ends])[0].tobytes() != ends[1].tobytes():
+        np.minimum.at(root, ends.max(axis=0), ends.min(axis=0))
+        while not np.array_equal(above := root[root], root):
+            root = above
+    return (np.cumsum(root == np.arange(len(root))) - 1)[root[groups]]
+
+
+def _choose(split: Split, units: np.ndarray, wanted: int, seed: int) -> np.ndarray:
+    units = _shuffled(units, split.folded_hashes, seed)
+    sizes = np.bincount(units)
+    room = int(wanted * _OVERSHOOT)
+    side = np.where(sizes > room, _TRAIN, _UNDECIDED).astype(np.int8)
+    for holders, positives in _rare_labels(split, units):
+        share = max(1, round(positives.sum() * wanted / len(split)))
+        room -= _spread(holders, positives, share, side, sizes, room)
+    missing = wanted - sizes[side == _DEV].sum()
+    free = np.flatnonzero(side == _UNDECIDED)
+    while len(free := free[sizes[free] < 2 * missing]):  # Those that bring dev closer to its size.
+        count = max(1, np.searchsorted(np.cumsum(sizes[free]), missing, "right"))
+        side[free[:count]] = _DEV
+        missing -= sizes[free[:count]].sum()
+        free = free[count:]
+    if wanted and not (side == _DEV).any() and not split.labels:
+        side[sizes.argmin()] = _DEV
+    return (side == _DEV)[units] & (side != _DEV).any()
+
+
+def _shuffled(units: np.ndarray, text_hashes: np.ndarray, seed: int) -> np.ndarray:
+    """Renumber units in an order drawn from their texts and the seed, by SplitMix64's mixer.
+
+    So the order of the rows plays no part, nor does NumPy's choice of generator.
+    """
+    keys = np.full(units.max() + 1, hashes.exact(str(seed)), np.uint64)
+    np.add.at(keys, units, text_hashes)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        keys ^= keys >> np.uint64(shift)
+        keys *= np.uint64(factor)
+    numbers = np.empty(len(keys), np.int64)
+    numbers[np.argsort(keys, kind="stable")] = np.arange(len(keys))
+    return numbers[units]
+
+
+def _rare_labels(split: Split, units: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each rare label, the rarest first: the units that hold it, and their positives."""
+    rows, labels = split.positives()
+    by_label = np.split(rows[np.argsort(labels, kind="stable")], np.cumsum(split.label_counts)[:-1])
+    found = (np.unique(units[holding], return_counts=True) for holding in by_label)
+    rare = [(holders, counts) for holders, counts in found if 0 < len(holders) <= _RARE]
+    return sorted(rare, key=lambda label: len(label[0]))
+
+
+def _spread(
+    holders: np.ndarray,
+    positives: np.ndarray,
+    share: int,
+    side: np.ndarray,
+    sizes: np.ndarray,
+    room: int,
+) -> int:
+    """Decide all units that hold one label, and return the rows that this adds to dev."""
+    held = positives[side[holders] == _DEV].sum()
+    free = np.flatnonzero(side[holders] == _UNDECIDED)
+    if len(free) and not (side[holders] == _TRAIN).any():
+        free = np.delete(free, len(free) - 1 - positives[free][::-1].argmax())  # Train comes first.
+    added = 0
+    for at in free:
+        if held >= share:
+            break
+        closer = not held or positives[at] < 2 * (share - held)
+        if closer and added + sizes[holders[at]] <= room:
+            side[holders[at]] = _DEV
+            held += positives[at]
+            added += sizes[holders[at]]
+    side[holders[side[holders] == _UNDECIDED]] = _TRAIN
+    return added

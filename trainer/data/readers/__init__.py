@@ -1,0 +1,42 @@
+"""One reader for each kind of file. The content picks the reader, never the extension."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from trainer.data.readers import delimited, json_values, parquet, xlsx
+from trainer.data.readers.records import Table
+from trainer.data.readers.text import TextFile
+from trainer.data.settings import ReadSettings
+from trainer.data.sources import Source
+from trainer.errors import UsageError
+
+_UNREADABLE = {
+    b"\xd0\xcf\x11\xe0": "an old or password-protected Office file. Save it as plain xlsx or CSV",
+    b"%PDF-": "a PDF. Save its text as CSV or JSON Lines",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it, or use gzip",
+    b"ARROW1": "an Arrow file. Save it as Parquet",
+}
+
+
+@contextmanager
+def open_table(source: Source, read: ReadSettings, labelled: bool) -> Iterator[Table]:
+    """`labelled` says that there must be a label beside each text, so plain text is ruled out."""
+    with source.open() as file:
+        start = file.read(8)
+        file.seek(0)
+        for magic, what in _UNREADABLE.items():
+            if start.startswith(magic):
+                raise UsageError(f"{source.name} is {what}.")
+        if start.startswith(b"PK\x03\x04"):
+            yield xlsx.read(source.name, file, read)
+        elif start.startswith((b"PAR1\x15", b"PAR1\x00")):
+            yield parquet.read(source.name, file)
+        else:
+            text = TextFile(source.name, file, read.encoding)
+            is_json = read.delimiter is None and json_values.is_json(text.head)
+            table = json_values.read(text) if is_json else delimited.read(text, read, labelled)
+            if text.encoding not in ("utf-8", "utf-8-sig"):
+                table.form += f" in {text.encoding}"
+            yield table

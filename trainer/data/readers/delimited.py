@@ -1,0 +1,226 @@
+"""CSV, TSV and plain text."""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+from trainer.data import names
+from trainer.data.readers import grid
+from trainer.data.readers.records import LONGEST_RECORD, SAMPLE, Record, Table, peek
+from trainer.data.readers.text import HEAD, TextFile
+from trainer.data.settings import ReadSettings
+from trainer.errors import UsageError
+
+Lines = Iterable[tuple[int, str]]
+
+_FORMS = {"\t": "TSV", ",": "CSV", ";": "CSV with semicolons", "|": "CSV with bars"}
+_WORDS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " ", "none": ""}
+_ONE_COLUMN = "\x1f"  # A delimiter that no text holds.
+_SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*\r?(\n|$)', re.IGNORECASE)
+_ENOUGH_EVIDENCE = 200  # lines with quotes
+
+
+def read(text: TextFile, read: ReadSettings, labelled: bool) -> Table:
+    declared = _SEP_LINE.match(text.head)
+
+    def lines() -> Lines:
+        return itertools.islice(text.lines(), 1 if declared else 0, None)
+
+    if read.delimiter is not None:
+        delimiter = _given(read.delimiter)
+    else:
+        delimiter = declared[1] if declared else _delimiter(text.name, lines(), read, labelled)
+    if delimiter in ("", _ONE_COLUMN):
+        return _one_column(lines(), read, header=bool(delimiter or read.header))
+    quotes = read.quotes
+    if quotes is None:
+        quotes = delimiter != "\t" or not _has_quote(text) or _uses_quotes(lines())
+    form = _FORMS.get(delimiter, f"columns split at {delimiter!r}")
+    form += "" if quotes else " (quotes are text)"
+    return grid.table(form, _rows(lines(), delimiter, quotes), read)
+
+
+def _given(word: str) -> str:
+    delimiter = _WORDS.get(word.lower(), word)
+    if len(delimiter) > 1 or delimiter in ('"', "\n", "\r"):
+        raise UsageError(f"--delimiter takes one character, tab or none, not {word!r}")
+    return delimiter
+
+
+def _one_column(lines: Lines, read: ReadSettings, header: bool) -> Table:
+    quotes = header if read.quotes is None else read.quotes
+    records = _split(lines, _ONE_COLUMN, quotes, keep_broken=True)
+    name = ""
+    if header:
+        filled = (row.values[0].strip() for row in records if not grid.is_blank(row.values))
+        name = next(filled, "")
+    sample, records = peek(records)
+    return Table("one column" if header else "plain text", {0: name}, sample, records, plain=True)
+
+
+def _delimiter(name: str, lines: Lines, read: ReadSettings, labelled: bool) -> str:
+    """A header of usual names settles it; else the delimiter that gives the evenest rows does."""
+    start = _start(lines)
+    tried = {delimiter: list(_rows(start, delimiter, True)) for delimiter in _FORMS}
+    tried["\t"] = max(tried["\t"], list(_rows(start, "\t", False)), key=_evenness)
+    even = {delimiter: _evenness(rows) for delimiter, rows in tried.items()}
+    for delimiter in sorted(tried, key=lambda delimiter: -even[delimiter]):
+        rows = [row for row in tried[delimiter] if not row.problem]
+        header = grid.named_header(rows, read)
+        if header and len(header.values) > 1 and (labelled or _heads(header, rows)):
+            return delimiter
+    first = next((names.plain(line.strip('" ')) for _, line in start if line.strip()), "")
+    usual = itertools.chain(*names.TEXT, [names.plain(read.text_column or "text")])
+    if read.header is not False and first in usual and not first.isdigit():
+        return _ONE_COLUMN
+    if even["\t"] >= (0.5 if labelled else 0.8):
+        return "\t"
+    best, second = sorted(even, key=lambda delimiter: -even[delimiter])[:2]
+    wanted = labelled or read.pair_column or read.id_column or read.text_column not in (None, "0")
+    if even[best] < (0.5 if wanted else 0.95) or (not wanted and _is_prose(start, tried[best])):
+        return ""
+    if even[best] == even[second]:
+        raise UsageError(
+            f"{name}: both {best!r} and {second!r} split every line alike, and no header tells "
+            "which stands between the columns. Choose with --delimiter."
+        )
+    return best
+
+
+def _start(lines: Lines) -> list[tuple[int, str]]:
+    start, size = [], 0
+    for numbered in lines:
+        start.append(numbered)
+        size += len(numbered[1])
+        if len(start) == SAMPLE or size > HEAD:
+            break
+    return start
+
+
+def _evenness(rows: list[Record]) -> float:
+    """The share of rows that have the usual number of columns, if that is above one."""
+    width = grid.usual_width(rows)
+    return sum(len(row.values or ()) == width for row in rows) / len(rows) if width > 1 else 0
+
+
+def _heads(header: Record, rows: list[Record]) -> bool:
+    """Whether the rows below fit: a line of plain text may well begin with `Question, …`."""
+    below = [row for row in rows if row.line > header.line]
+    known = sum(names.plain(cell) in names.KNOWN for cell in header.values)
+    return known > 1 or sum(len(row.values) >= len(header.values) for row in below) * 2 >= len(
+        below
+    )
+
+
+def _is_prose(lines: Lines, rows: list[Record]) -> bool:
+    """Sentences with a comma each, as opposed to texts with a number or a class beside them."""
+    if any(re.search(r'^".*"[,;|]|[,;|]".*"$', line) for _, line in lines):
+        return False
+    width = grid.usual_width(rows)
+    columns = zip(*(row.values for row in rows if len(row.values or ()) == width), strict=True)
+    for at, column in enumerate(columns):
+        classes = at > 0 and len(set(column)) * 2 <= len(column)
+        tight = not any(cell.startswith(" ") for cell in column)
+        if len(column) > 1 and (all(map(names.is_numeric, column)) or (classes and tight)):
+            return False
+        if at == 0 and len(set(column)) * 10 <= len(column):
+            return not all(row.values[1][:1] != " " for row in rows if len(row.values or ()) > 1)
+    return True
+
+
+def _has_quote(text: TextFile) -> bool:
+    blocks = itertools.islice(text.blocks(), 256)
+    return any('"' in block for block in blocks)
+
+
+def _uses_quotes(lines: Lines) -> bool:
+    """Whether a TSV file was written with CSV's quoting, or its quotes are part of its texts.
+
+    Lines that only one of the two readings explains are counted, and the majority wins.
+    """
+    lines = iter(lines)
+    start = _start(lines)
+    width = max(grid.usual_width(list(_rows(start, "\t", quotes))) for quotes in (False, True))
+    queue = _Queue(itertools.chain(start, lines))
+    for_quotes = against = 0.0
+    seen = 0
+    for _, line in queue:
+        if '"' not in line:
+            continue
+        cells, more = queue.quoted(line, "\t")
+        fits_bare = all(text.count("\t") == width - 1 for text in (line, *(t for _, t in more)))
+        if cells is None or len(cells) != width or (more and fits_bare):
+            against += fits_bare or line.count("\t") == width - 1
+            queue.put_back(more)
+        elif not fits_bare or (cells != line.split("\t") and '""' in line):
+            for_quotes += 1
+        elif any('"' in cell and cell.lstrip()[0] != '"' for cell in line.split("\t")):
+            against += 0.001  # Most writers that quote would have quoted this cell.
+        if (seen := seen + 1) >= _ENOUGH_EVIDENCE and abs(for_quotes - against) > 10:
+            break
+    return for_quotes >= against
+
+
+def _rows(lines: Lines, delimiter: str, quotes: bool) -> Iterator[Record]:
+    rows = _split(lines, delimiter, quotes)
+    return (row for row in rows if row.problem or "".join(row.values).strip())
+
+
+def _split(
+    lines: Lines, delimiter: str, quotes: bool, keep_broken: bool = False
+) -> Iterator[Record]:
+    queue = _Queue(lines)
+    for number, line in queue:
+        if not quotes or '"' not in line:
+            yield Record(number, [line] if keep_broken else line.split(delimiter))
+            continue
+        cells, more = queue.quoted(line, delimiter)
+        if cells is not None:
+            yield Record(number, cells)
+            continue
+        queue.put_back(more)  # A stray quote costs one row, not all up to the next quote.
+        problem = "a cell opens with a quote and does not end with one (--no-quotes keeps quotes)"
+        yield Record(number, [line]) if keep_broken else Record(number, None, problem)
+
+
+class _Queue:
+    """Lines, from which a quoted cell may take more, and to which they can be returned."""
+
+    def __init__(self, lines: Lines) -> None:
+        self._lines = iter(lines)
+        self._returned: deque[tuple[int, str]] = deque()
+        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_RECORD))
+
+    def __iter__(self) -> _Queue:
+        return self
+
+    def __next__(self) -> tuple[int, str]:
+        return self._returned.popleft() if self._returned else next(self._lines)
+
+    def put_back(self, lines: list[tuple[int, str]]) -> None:
+        self._returned.extendleft(reversed(lines))
+
+    def quoted(self, line: str, delimiter: str) -> tuple[list[str] | None, list[tuple[int, str]]]:
+        """The cells of the record that `line` begins, if it is sound, and the further lines."""
+        more: list[tuple[int, str]] = []
+
+        def feed() -> Iterator[str]:
+            size = len(line)
+            yield line.replace("\r", " ").rstrip(" ") + "\n"
+            for numbered in self:
+                more.append(numbered)
+                if (size := size + len(numbered[1]) + 1) > LONGEST_RECORD:
+                    return
+                yield numbered[1].replace("\r", " ") + "\n"
+
+        reader = csv.reader(
+            feed(), delimiter=delimiter, strict=True, skipinitialspace=delimiter != " "
+        )
+        try:
+            return next(reader), more
+        except csv.Error:
+            return None, more

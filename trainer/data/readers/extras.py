@@ -1,0 +1,47 @@
+"""What the readers of binary formats share: an optional library, and a file that can seek."""
+
+from __future__ import annotations
+
+import importlib
+import io
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+from trainer.errors import TrainerError, UsageError
+
+
+def library(module: str, extra: str, name: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        package = module.partition(".")[0]
+        raise UsageError(
+            f"reading {name} needs {package} (the `{extra}` extra). Run `pip install {package}`, "
+            "or save the file as CSV."
+        ) from None
+
+
+def seekable(file: IO[bytes]) -> IO[bytes]:
+    """Each backward seek in a compressed file would unpack it again from the start."""
+    if isinstance(file, io.BufferedReader):
+        return file
+    unpacked = tempfile.TemporaryFile()  # noqa: SIM115
+    shutil.copyfileobj(file, unpacked)
+    return unpacked
+
+
+@contextmanager
+def explained(name: str, form: str) -> Iterator[None]:
+    """These libraries meet a damaged file with errors of every type."""
+    try:
+        yield
+    except (TrainerError, MemoryError):
+        raise
+    except Exception as error:
+        cause = str(error).partition("\n")[0] or type(error).__name__
+        raise UsageError(
+            f"{name} cannot be read as {form} ({cause:.200}). Copy or save it again."
+        ) from None

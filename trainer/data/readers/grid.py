@@ -1,0 +1,133 @@
+"""Rows of cells, from a delimited file or a sheet: where the header is, and which rows fit it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from trainer import console
+from trainer.data import names
+from trainer.data.readers.records import Key, Record, Table, peek
+from trainer.data.settings import ReadSettings
+
+_MOST_TITLE_ROWS = 20
+
+
+def table(form: str, rows: Iterator[Record], read: ReadSettings, unit: str = "line") -> Table:
+    """`rows` holds no blank ones. A sheet (`unit` "row") leaves out the empty cells at the end."""
+    first, rows = peek(rows)
+    sound = [row for row in first if not row.problem]
+    header = None if read.header is False else named_header(sound, read)
+    if header is None and read.header is not False:
+        header = _unnamed_header(sound, certain=bool(read.header) or bool(_flagged(read)))
+    if header is None:
+        titles = [""] * (usual_width(sound) if unit == "line" else _widest(sound))
+        form += " without a header"
+    else:
+        titles = ["" if cell is None else str(cell).strip() for cell in header.values]
+        above = sum(row.line < header.line for row in first)
+        form += f" with {console.count(above, unit)} above the header" if above else ""
+        if unit != "line":
+            titles += [""] * (_widest(sound) - len(titles))
+    sample = list(_fitted(iter(sound), header, titles, unit))
+    columns: dict[Key, str] = dict(enumerate(titles))
+    sample = [row for row in sample if not row.problem]
+    return Table(form, columns, sample, _fitted(rows, header, titles, unit), unit)
+
+
+def named_header(rows: Sequence[Record], read: ReadSettings) -> Record | None:
+    """The row near the top with the most column names that are usual, or given by a flag."""
+    flagged = _flagged(read)
+    best, most, widest = None, 0, 0
+    for index, row in enumerate(rows[:_MOST_TITLE_ROWS]):
+        cells = {at: names.plain(cell) for at, cell in enumerate(row.values) if cell is not None}
+        known = [at for at, cell in cells.items() if cell in names.KNOWN or cell in flagged]
+        filled = _filled(row)
+        if len(known) == 1 and cells[known[0]] not in flagged:
+            # One usual name may be a label, such as "question", or the start of a title.
+            below = rows[index + 1 :]
+            wordy = max(map(names.words, row.values)) > 4
+            narrow = filled == 1 and sum(_filled(other) > 1 for other in below) * 2 > len(below)
+            if wordy or narrow or filled <= widest or _recurs(row, known[0], below):
+                known = []
+        if len(known) > most:
+            best, most = row, len(known)
+        widest = max(widest, filled)
+    return best
+
+
+def usual_width(rows: Sequence[Record]) -> int:
+    widths = Counter(len(row.values) for row in rows if not row.problem)
+    return max(widths, key=lambda width: (widths[width], width > 1), default=0)
+
+
+def is_blank(cells: Sequence[Any]) -> bool:
+    return all(map(names.is_blank, cells))
+
+
+def _unnamed_header(rows: Sequence[Record], certain: bool) -> Record | None:
+    """The first full row, if it is unlike the rows below it."""
+    if not rows:
+        return None
+    usual = Counter(map(_filled, rows)).most_common(1)[0][0]
+    index = next(index for index, row in enumerate(rows) if _filled(row) >= min(usual, 2))
+    row, below = rows[index], rows[index + 1 :]
+    if certain:
+        return row
+    cells = {at: cell for at, cell in enumerate(row.values) if not names.is_blank(cell)}
+    if not below or any(
+        not 0 < names.words(cell) <= 4 or _recurs(row, at, below) for at, cell in cells.items()
+    ):
+        return None
+    for at, cell in cells.items():
+        column = [other.values[at] for other in below if at < len(other.values)]
+        column = [value for value in column if not names.is_blank(value)]
+        numbers = all(map(names.is_numeric, column))
+        classes = len(set(column)) * 5 <= len(column)
+        prose = names.words(cell) == 1 and all(names.words(value) > 2 for value in column)
+        if column and (numbers or classes or prose):
+            return row
+    return None
+
+
+def _fitted(
+    rows: Iterator[Record], header: Record | None, titles: list[str], unit: str
+) -> Iterator[Record]:
+    width = len(titles)
+    needed = max((at + 1 for at, title in enumerate(titles) if title), default=width)
+    expected = "the header has" if header else "other rows have"
+    for row in rows:
+        cells = row.values
+        if header and row.line <= header.line:
+            continue
+        if row.problem:
+            yield row
+        elif header and cells == header.values and width > 1:
+            yield Record(row.line, None, "it repeats the header")
+        elif len(cells) == width:
+            yield row
+        elif unit != "line" or (len(cells) >= needed and is_blank(cells[width:])):
+            yield Record(row.line, (cells + [""] * width)[:width])
+        else:
+            fix = "; a text with the delimiter in it needs quotes" if len(cells) > width else ""
+            found = console.count(len(cells), "column")
+            yield Record(row.line, None, f"it has {found} and {expected} {width}{fix}")
+
+
+def _flagged(read: ReadSettings) -> set[str]:
+    given = (read.text_column, read.pair_column, read.group_column, read.id_column)
+    return {names.plain(name) for name in given + read.label_column if name and not name.isdigit()}
+
+
+def _filled(row: Record) -> int:
+    return sum(not names.is_blank(cell) for cell in row.values)
+
+
+def _widest(rows: Sequence[Record]) -> int:
+    return max((len(row.values) for row in rows), default=0)
+
+
+def _recurs(row: Record, at: int, below: Sequence[Record]) -> bool:
+    cell = row.values[at : at + 1]
+    return any(other.values[at : at + 1] == cell and other.values != row.values for other in below)

@@ -1,0 +1,143 @@
+"""The train, dev or test rows, as a view of the cache. Every method is thread-safe."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from trainer.data import labels as label_names
+from trainer.data.readers.records import place
+from trainer.data.settings import LabelKind
+from trainer.data.token_cache import Stored, portions
+from trainer.data.tokens import Tokens, spans
+
+
+class Split:
+    def __init__(
+        self, stored: Stored, kind: LabelKind, labels: Sequence[str], rows: np.ndarray | None = None
+    ) -> None:
+        """`labels` are the model's; `rows` picks some of the stored rows."""
+        self.stored, self.kind = stored, kind
+        self._arrays, self._model_labels = stored.arrays, tuple(labels)
+        self._rows: np.ndarray | slice = slice(None) if rows is None else rows
+        self._length = len(stored if rows is None else rows)
+        self.extra_labels = label_names.ordered(set(stored.labels) - set(labels))
+        self.labels = self._model_labels + self.extra_labels
+        places = {name: at for at, name in enumerate(self.labels)}
+        self._places = np.array([places[name] for name in stored.labels], np.int32)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def subset(self, rows: np.ndarray) -> Split:
+        return Split(self.stored, self.kind, self._model_labels, self._stored_rows(rows))
+
+    def take(self, rows: np.ndarray) -> Tokens:
+        sequences, windows = _items(self._arrays["sequence_bounds"], self._stored_rows(rows))
+        tokens, lengths = _items(self._arrays["token_bounds"], sequences)
+        types = self._arrays["type"][tokens].astype(np.int32)
+        return Tokens(self._arrays["id"][tokens], types, lengths, windows)
+
+    def targets(self, rows: np.ndarray) -> np.ndarray:
+        """Bool [rows, labels], or float32 [rows, 1] where the label is a number."""
+        if self.kind is LabelKind.NUMBER:
+            return self._arrays["value"][self._stored_rows(rows), None]
+        targets = np.zeros((len(rows), len(self.labels)), bool)
+        targets[self.positives(rows)] = True
+        return targets
+
+    def positives(self, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """`targets(rows).nonzero()`, for all rows by default, without the dense matrix."""
+        stored = self._stored_rows(np.arange(len(self)) if rows is None else rows)
+        found, counts = _items(self._arrays["label_bounds"], stored)
+        return np.repeat(np.arange(len(stored)), counts), self._places[self._arrays["label"][found]]
+
+    @cached_property
+    def label_counts(self) -> np.ndarray:
+        """[labels] the rows that have each."""
+        return np.bincount(self.positives()[1], minlength=len(self.labels))
+
+    @cached_property
+    def row_lengths(self) -> np.ndarray:
+        """[rows] tokens in each row, over all its windows."""
+        return np.diff(self._arrays["token_bounds"][self._arrays["sequence_bounds"]])[self._rows]
+
+    @property
+    def full_lengths(self) -> np.ndarray:
+        """[rows] tokens that each row would have with no `--max-length`."""
+        return self._arrays["full_length"][self._rows]
+
+    @property
+    def truncated(self) -> np.ndarray:
+        """[rows] whether the model misses some of the text."""
+        return self._arrays["truncated"][self._rows]
+
+    @property
+    def paired(self) -> np.ndarray:
+        return self._arrays["paired"][self._rows]
+
+    @property
+    def text_hashes(self) -> np.ndarray:
+        return self._arrays["text_hash"][self._rows]
+
+    @property
+    def folded_hashes(self) -> np.ndarray:
+        """Equal for texts that differ only in width, case and white space."""
+        return self._arrays["folded_hash"][self._rows]
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """[rows] each row's document or group, numbered from 0 in order of appearance."""
+        keys = self._arrays["group"][self._rows]
+        if (keys < 0).all():
+            return np.arange(len(self))
+        _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+        return np.argsort(np.argsort(first))[inverse]
+
+    def token_counts(self, vocab_size: int) -> np.ndarray:
+        """[vocab_size] how often each token occurs."""
+        counts = np.zeros(vocab_size, np.int64)
+        for rows in self._portions():
+            counts += np.bincount(self.take(rows).ids, minlength=vocab_size)
+        return counts
+
+    def used_ids(self, vocab_size: int) -> np.ndarray:
+        return np.flatnonzero(self.token_counts(vocab_size))
+
+    def text(self, row: int) -> str:
+        """The row's text; the first one, of a pair."""
+        return self._string(2 * self._stored_row(row))
+
+    def pair(self, row: int) -> str | None:
+        stored = self._stored_row(row)
+        return self._string(2 * stored + 1) if self._arrays["paired"][stored] else None
+
+    def where(self, row: int) -> str:
+        """`train.csv, line 7`."""
+        stored = self._stored_row(row)
+        file, line, item = (int(self._arrays[name][stored]) for name in ("file", "line", "item"))
+        return place(self.stored.paths[file], self.stored.findings.units[file], line, item)
+
+    def _stored_rows(self, rows: np.ndarray) -> np.ndarray:
+        rows = np.asarray(rows, np.int64)
+        return rows if isinstance(self._rows, slice) else self._rows[rows]
+
+    def _stored_row(self, row: int) -> int:
+        return int(self._stored_rows(np.array([range(len(self))[row]]))[0])
+
+    def _string(self, item: int) -> str:
+        start, end = self._arrays["text_bounds"][item : item + 2]
+        return self._arrays["text"][start:end].tobytes().decode()
+
+    def _portions(self) -> Iterator[np.ndarray]:
+        for rows in portions(np.append(0, np.cumsum(self.row_lengths)), 500_000):
+            yield np.arange(rows.start, rows.stop)
+
+
+def _items(bounds: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The places that the chosen runs cover, and each run's length."""
+    first = bounds[chosen]
+    lengths = bounds[chosen + 1] - first
+    return spans(first, lengths), lengths

@@ -1,0 +1,192 @@
+"""Read and tokenise files once; afterwards their rows are arrays mapped from the cache."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import hashlib
+import itertools
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tokenizers
+
+from trainer import console
+from trainer.data import arrays, hashes, sources
+from trainer.data.labels import Labelling
+from trainer.data.rows import Findings, Row, read_rows
+from trainer.data.settings import ReadSettings
+from trainer.data.sources import Source
+from trainer.data.tokenizer import Tokenizer
+from trainer.data.vocabulary import Vocabulary
+from trainer.errors import UsageError
+
+# An array named `…_bounds` starts with 0, and item i of what it bounds is [bounds[i], bounds[i+1]).
+_TYPES = {
+    "text": "u1",  # UTF-8
+    "text_bounds": "<i8",  # two items for each row: its text and its pair
+    "paired": "?",
+    "text_hash": "<u8",
+    "folded_hash": "<u8",
+    "group": "<i8",  # a hash of the group's name, or below 0 for a row on its own
+    "file": "<u4",
+    "line": "<i8",
+    "item": "<u4",
+    "label": "<i4",  # places in `Stored.labels`
+    "label_bounds": "<i8",
+    "value": "<f4",
+    "id": "<i4",
+    "type": "u1",
+    "token_bounds": "<i8",  # of each sequence
+    "sequence_bounds": "<i8",  # of each row
+    "full_length": "<i4",
+    "truncated": "?",
+}
+_BATCH_ROWS = 4096
+_BATCH_SIZE = 500_000  # characters or bytes
+_SLOW_BYTES = 20_000_000
+
+
+@dataclass(frozen=True)
+class Stored:
+    """The rows of one path."""
+
+    arrays: arrays.Arrays
+    labels: tuple[str, ...]  # those that the files name
+    paths: tuple[str, ...]
+    findings: Findings
+    fingerprint: str
+
+    def __len__(self) -> int:
+        return len(self.arrays["line"])
+
+
+def load(
+    files: Sequence[Source],
+    read: ReadSettings,
+    labelling: Labelling,
+    vocabulary: Vocabulary,
+    max_length: int,
+    window_overlap: int | None,
+) -> Stored:
+    fingerprint = sources.fingerprint(files)
+    paths = tuple(source.name for source in files)
+
+    def fill(writer: arrays.Writer) -> dict[str, Any]:
+        tokenizer = Tokenizer(vocabulary, max_length, window_overlap)
+        if sum(source.local.stat().st_size for source in files) > _SLOW_BYTES:
+            console.say(f"Reading and tokenising {sources.describe(files)}, once…", any_rank=True)
+        findings = Findings()
+        labels = _write_rows(writer, read_rows(files, read, labelling, findings))
+        sources.check_unchanged(files, fingerprint)
+        _write_tokens(writer, tokenizer)  # Only now, so that a bad row is reported without delay.
+        return {"labels": [*labels, *findings.declared], "findings": dataclasses.asdict(findings)}
+
+    settings = (read, labelling, vocabulary, max_length, window_overlap)
+    key = hashlib.sha256(ascii((_code_version(), fingerprint, settings)).encode()).hexdigest()
+    found, notes = arrays.cached(key[:32], _TYPES, fill)
+    labels = tuple(dict.fromkeys(notes["labels"]))
+    stored = Stored(found, labels, paths, Findings(**notes["findings"]), fingerprint)
+    if not len(stored):
+        skipped = stored.findings.listing(paths)
+        advice = f"All were skipped:{skipped}" if skipped else "Check how the file was saved."
+        raise UsageError(f"{sources.describe(files)} has no rows. {advice}")
+    stored.findings.say_layouts(paths)
+    stored.findings.say_skipped(paths)
+    return stored
+
+
+@functools.cache
+def _code_version() -> str:
+    """Any change to the readers makes a new cache, with no version number to forget."""
+    code = [path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))]
+    return f"{tokenizers.__version__} {hashlib.sha256(b''.join(code)).hexdigest()}"
+
+
+class _Bounds:
+    """Writes a `…_bounds` array from the lengths of its items."""
+
+    def __init__(self, writer: arrays.Writer, name: str) -> None:
+        self._writer, self._name, self._end = writer, name, 0
+        writer.append(**{name: [0]})
+
+    def extend(self, lengths: Any) -> None:
+        ends = self._end + np.cumsum(lengths, dtype=np.int64)
+        self._writer.append(**{self._name: ends})
+        self._end = int(ends[-1])
+
+
+def _write_rows(writer: arrays.Writer, rows: Iterator[Row]) -> list[str]:
+    places: dict[str, int] = {}
+    text_bounds, label_bounds = _Bounds(writer, "text_bounds"), _Bounds(writer, "label_bounds")
+    alone = itertools.count(-1, -1)
+    for batch in _batches(rows):
+        texts = [text.encode() for row in batch for text in (row.text, row.pair or "")]
+        text_bounds.extend([len(text) for text in texts])
+        label_bounds.extend([len(row.labels) for row in batch])
+        writer.append(
+            text=np.frombuffer(b"".join(texts), np.uint8),
+            paired=[row.pair is not None for row in batch],
+            text_hash=[hashes.exact(row.text, row.pair) for row in batch],
+            folded_hash=[hashes.folded(row.text, row.pair) for row in batch],
+            group=[hashes.exact(row.group) >> 1 if row.group else next(alone) for row in batch],
+            file=[row.file for row in batch],
+            line=[row.line for row in batch],
+            item=[row.item for row in batch],
+            label=[places.setdefault(name, len(places)) for row in batch for name in row.labels],
+            value=[row.value for row in batch],
+        )
+    return list(places)
+
+
+def _batches(rows: Iterator[Row]) -> Iterator[list[Row]]:
+    batch, size = [], 0
+    for row in rows:
+        batch.append(row)
+        size += len(row.text) + len(row.pair or "")
+        if len(batch) == _BATCH_ROWS or size > _BATCH_SIZE:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _write_tokens(writer: arrays.Writer, tokenizer: Tokenizer) -> None:
+    text, bounds, paired = map(writer.written, ("text", "text_bounds", "paired"))
+    token_bounds = _Bounds(writer, "token_bounds")
+    sequence_bounds = _Bounds(writer, "sequence_bounds")
+
+    def measure(rows: slice) -> Any:
+        edges = itertools.pairwise(bounds[2 * rows.start : 2 * rows.stop + 1].tolist())
+        texts = [text[start:end].tobytes().decode() for start, end in edges]
+        pairs = [pair if has else None for pair, has in zip(texts[1::2], paired[rows], strict=True)]
+        return tokenizer.measure(texts[::2], pairs)
+
+    # Two batches are under way, so that the cores tokenise one while Python lays out the other.
+    with ThreadPoolExecutor(2) as pool:
+        started = (pool.submit(measure, rows) for rows in portions(bounds[::2], _BATCH_SIZE))
+        for current, _ in itertools.pairwise(itertools.chain(started, [None])):
+            assert current is not None
+            measured = current.result()
+            token_bounds.extend(measured.tokens.lengths)
+            sequence_bounds.extend(measured.tokens.windows)
+            writer.append(
+                id=measured.tokens.ids,
+                type=measured.tokens.types,
+                full_length=measured.full_lengths,
+                truncated=measured.truncated,
+            )
+
+
+def portions(bounds: np.ndarray, size: int) -> Iterator[slice]:
+    """Runs of items that together are about `size` long."""
+    start = 0
+    while start < len(bounds) - 1:
+        near = bounds[start : start + 4 * _BATCH_ROWS + 1]
+        stop = start + max(1, int(np.searchsorted(near, near[0] + size, "right")) - 1)
+        yield slice(start, stop)
+        start = stop
