@@ -6,7 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 
-from trainer import console
+from trainer import console, launcher
 from trainer.machine import hardware
 from trainer.machine.doctor.finding import Finding, dotted, failed, ok, warning
 from trainer.machine.doctor.machine import Machine
@@ -129,6 +129,13 @@ def cards(machine: Machine) -> Iterator[Finding]:
         return
     kinds = Counter(f"{d['name']} ({d['memory'] / 2**30:.0f} GiB)" for d in machine.devices)
     yield ok("cards", ", ".join(f"{number} × {kind}" for kind, number in kinds.items()))
+
+
+def one_for_each_rank(machine: Machine) -> Iterator[Finding]:
+    have, ranks = len(machine.devices), launcher.local_size()
+    if 0 < have < ranks:
+        found = f"{ranks} ranks run on a machine with {console.count(have, 'card')}"
+        yield failed("cards", found, f"Each needs its own: start {have} on each machine.")
 
 
 def free_memory(machine: Machine) -> Iterator[Finding]:

@@ -8,16 +8,12 @@ from pathlib import Path
 
 from trainer.machine.doctor.cards import STUB_ERROR
 from trainer.machine.doctor.finding import Finding, dotted, failed, ok, warning
-from trainer.machine.doctor.machine import GPU_EXTRA, NCCL, Machine, package_version
+from trainer.machine.doctor.machine import GPU_EXTRA, NCCL, Machine
 from trainer.machine.doctor.probe import DRIVER
 
 
-def tensorflow_version() -> str | None:
-    return package_version("tensorflow", "tensorflow-cpu")
-
-
 def tensorflow(machine: Machine, device: str = "gpu") -> Iterator[Finding]:
-    check, build, version = "tensorflow", machine.build, tensorflow_version()
+    check, build, version = "tensorflow", machine.build, machine.tensorflow_version
     if build is None:
         yield failed(check, "TensorFlow is not installed", "Run: pip install 'tensorflow==2.22.*'")
     elif device == "cpu":

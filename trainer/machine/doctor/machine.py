@@ -39,6 +39,10 @@ class Machine:
     def build(self) -> tensorflow_build.TensorFlowBuild | None:
         return tensorflow_build.read(self.tensorflow) if self.tensorflow else None
 
+    @cached_property
+    def tensorflow_version(self) -> str | None:
+        return package_version("tensorflow", "tensorflow-cpu")
+
     @property
     def wheels(self) -> Path:
         """Where pip puts NVIDIA's wheels."""

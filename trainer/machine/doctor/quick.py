@@ -10,8 +10,6 @@ from trainer.machine.doctor import cards, host, libraries, xla
 from trainer.machine.doctor.finding import Finding, failures
 from trainer.machine.doctor.machine import Machine
 
-_OVERRIDE = "TRAINER_IGNORE_GPU_CHECKS"
-
 
 def before_gpu_use() -> None:
     """Raise if TensorFlow could not work on a GPU, and point XLA at `ptxas` and `libdevice`."""
@@ -21,12 +19,17 @@ def before_gpu_use() -> None:
         findings += host.shared_memory(machine, for_nccl=True)
     if (launcher.launched_size() or 1) == 1:
         findings = [finding for finding in findings if finding.check != "nccl"]
-    if (problems := failures(findings)) and os.environ.get(_OVERRIDE) != "1":
+    if (problems := failures(findings)) and not overridden():
         lines = [f"  - {problem}" for problem in problems]
         raise TrainerError("\n".join(["the GPU cannot be used:", *lines]))
     for finding in findings:
         if finding.fix:
             console.warn(str(finding), any_rank=launcher.local_rank() == 0)
+
+
+def overridden() -> bool:
+    """Whether the user has said to go on, for a machine that a check misjudges."""
+    return os.environ.get("TRAINER_IGNORE_GPU_CHECKS") == "1"
 
 
 def gpu_findings(machine: Machine) -> list[Finding]:
