@@ -24,7 +24,7 @@ setup(
         "filelock>=3.13,<5",
         "huggingface_hub>=1,<3",
         "jinja2>=3.1,<4",
-        "kubernetes>=31",
+        "kubernetes>=37,<38",
         "numpy>=2,<3",
         "psutil>=5.9",
         "pyyaml>=6,<7",

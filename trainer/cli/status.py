@@ -1,0 +1,38 @@
+"""`trainer status`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from trainer import settings
+from trainer.cli import flags
+from trainer.cluster.settings import ClusterSettings
+from trainer.settings import setting
+
+ABOUT = "List the jobs of a namespace, or show one with its step, time left and any problems."
+
+
+@dataclass(frozen=True)
+class Settings:
+    json: bool = setting(False, "print JSON")
+    cluster: ClusterSettings = field(default_factory=ClusterSettings)
+
+
+def run(argv: Sequence[str]) -> None:
+    parser = flags.Parser("status", Settings, ABOUT)
+    parser.usage = "%(prog)s [NAME] [flags]"
+    parser.add_argument("name", metavar="NAME", nargs="?", help="the job (default: all)")
+    given = parser.given(argv)
+    chosen = settings.build(Settings, given)
+
+    from trainer.cluster import api, summary  # The Kubernetes client is slow to import.
+
+    cluster = api.Cluster(chosen.cluster)
+    if given["name"]:
+        one = summary.of_job(cluster, given["name"])
+        print(json.dumps(one, indent=2) if chosen.json else summary.page(one))
+    else:
+        jobs = summary.of_all(cluster)
+        print(json.dumps(jobs, indent=2) if chosen.json else summary.table(jobs, cluster.namespace))

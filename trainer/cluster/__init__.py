@@ -1,0 +1,1 @@
+"""Running the trainer on Kubernetes as an MPIJob. Nothing here imports TensorFlow."""

@@ -1,0 +1,186 @@
+"""From a trainer command as one would run it here, to a job whose pods can reach its files."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from trainer import storage
+from trainer.cluster import arguments, manifest, mpijob, patch, pod, uploads, values
+from trainer.cluster.mpijob import Object
+from trainer.cluster.settings import VOLUME, SubmitSettings
+from trainer.errors import UsageError
+from trainer.model import hub
+from trainer.settings import Setting
+from trainer.storage import paths
+
+
+@dataclass(frozen=True)
+class Command:
+    """A trainer command that has passed its own checks."""
+
+    name: str
+    argv: list[str]
+    given: Mapping[str, Any]  # What the flags and the job file set.
+    declared: Mapping[str, Setting]
+
+    @property
+    def is_demo(self) -> bool:
+        return self.name == "train" and not self.given.get("train")
+
+    @property
+    def has_results(self) -> bool:
+        """The others answer in the log."""
+        return self.name in ("train", "predict", "embed")
+
+
+@dataclass(frozen=True)
+class Plan:
+    job: Object
+    uploads: list[uploads.Upload]
+    warnings: list[str]
+
+
+def make(chosen: SubmitSettings, command: Command) -> Plan:
+    if command.given.get("overwrite"):
+        raise UsageError(
+            "--overwrite would discard the run again at each retry. Remove it, and give a new "
+            "--output or delete the old run."
+        )
+    changes = patch.read(chosen.job.patch) if chosen.job.patch else {}
+
+    def render(name: str, argv: list[str], output: str | None) -> Object:
+        job = manifest.render(chosen, name, [command.name, *argv], output)
+        return patch.apply(job, changes, chosen.job.patch) if chosen.job.patch else job
+
+    name = chosen.job.name or _default_name(command, chosen.resources.workers)
+    mounts = _mounts(render(name, [], None))
+    argv, output = command.argv, command.given.get("output") or ""
+    if not output and command.name == "train" and chosen.access.volume_claim:
+        output = f"{VOLUME}/runs/{name}"
+        argv = arguments.with_value(argv, "--output", output)
+    kept = bool(output) and (_in_s3(output) or any(mounts[m] for m in mounts if _below(output, m)))
+    warnings = [] if kept else _check_loss(chosen, command)
+
+    folder = _upload_folder(chosen, command)
+    if not folder and command.given.get("config") and not _in_s3(command.given["config"]):
+        argv = _with_job_file_as_flags(command, argv)
+    sent = []
+    for item, path in _local_inputs(command, list(mounts)):
+        if folder:
+            sent.append(uploads.plan(path, folder, is_model=item.name == "model"))
+            argv = arguments.with_value(argv, item.flag, sent[-1].target)
+        elif item.name != "config":
+            raise UsageError(_unreachable(command, item, path))
+    argv = arguments.with_value(argv, "--device", chosen.resources.device)
+
+    job = render(name, argv, output.rstrip("/") if kept and command.has_results else None)
+    if folder or any(isinstance(v, str) and storage.is_remote(v) for v in command.given.values()):
+        warnings += _check_credentials(job)
+    return Plan(job, sent, warnings)
+
+
+def _default_name(command: Command, workers: int) -> str:
+    last = posixpath.basename((command.given.get("output") or "").rstrip("/"))
+    if not (command.has_results and any(c.isascii() and c.isalnum() for c in last)):
+        return "demo" if command.is_demo else command.name
+    return values.job_name(last, workers)
+
+
+def _mounts(job: Object) -> dict[str, bool]:
+    """Each folder mounted in a worker, and whether its files outlive the pod."""
+    volumes = mpijob.pod_spec(job, mpijob.WORKER).get("volumes", [])
+    lasting = {v.get("name") for v in volumes if not v.keys() & {"emptyDir", "ephemeral"}}
+    return {
+        str(mount["mountPath"]): mount.get("name") in lasting
+        for mount in mpijob.container(job, mpijob.WORKER).get("volumeMounts", [])
+        if mount.get("mountPath", pod.SHARED_MEMORY) != pod.SHARED_MEMORY
+    }
+
+
+def _below(path: str, mount: str) -> bool:
+    return (posixpath.normpath(path) + "/").startswith(mount.rstrip("/") + "/")
+
+
+def _in_s3(path: str) -> bool:
+    """Also refuses a malformed S3 path, and the URL of any other kind of store."""
+    (paths.split if storage.is_remote(path) else paths.check_local)(path)
+    return storage.is_remote(path)
+
+
+def _check_loss(chosen: SubmitSettings, command: Command) -> list[str]:
+    if not command.has_results or chosen.access.discard_results:
+        return []
+    advice = (
+        "Put `--output s3://BUCKET/PATH` after `--`, or pass --volume-claim NAME with an --output "
+        f"under {VOLUME}."
+    )
+    if command.is_demo:
+        return [f"the demo's results will vanish with its pods. {advice}"]
+    raise UsageError(
+        f"the results would vanish with the pods. {advice} To run for the log alone, pass "
+        "--discard-results."
+    )
+
+
+def _upload_folder(chosen: SubmitSettings, command: Command) -> str | None:
+    if given := chosen.access.upload_to:
+        if not _in_s3(given):
+            raise UsageError(f"--upload-to takes s3://BUCKET/FOLDER, not {given!r}")
+        return given
+    output = command.given.get("output")
+    if not (output and _in_s3(output)):
+        return None
+    is_file = command.name in ("predict", "embed") and paths.split(output)[1]
+    return storage.join(posixpath.dirname(output) if is_file else output, "inputs")
+
+
+def _local_inputs(command: Command, mounts: list[str]) -> list[tuple[Setting, str]]:
+    return [
+        (item, path)
+        for name, item in command.declared.items()
+        if item.path and name != "output" and (path := command.given.get(name))
+        if not _in_s3(path) and not (name == "model" and hub.is_hub_name(path))
+        # The job file was read on this machine, so this machine's is the one that is meant.
+        if name == "config" or not any(_below(path, mount) for mount in mounts)
+    ]
+
+
+def _unreachable(command: Command, item: Setting, path: str) -> str:
+    through_output = "an S3 --output or " if command.has_results else ""
+    return (
+        f"the pods cannot read {item.flag} {path}, which is a path on this machine. To have it "
+        f"uploaded, give {through_output}--upload-to s3://BUCKET/FOLDER. Or name a file in S3, or "
+        f"one under {VOLUME} with --volume-claim."
+    )
+
+
+def _with_job_file_as_flags(command: Command, argv: list[str]) -> list[str]:
+    """With nowhere to upload the job file to, its settings travel on the command line."""
+    argv = arguments.with_value(argv, "--config")
+    present = {word.partition("=")[0] for word in argv}
+    for name, value in command.given.items():
+        item = command.declared[name]
+        negated = f"--no-{item.flag[2:]}"
+        if name == "config" or value is None or present & {item.flag, negated}:
+            continue
+        if item.kind is not bool:
+            argv = arguments.with_value(
+                argv, item.flag, *map(str, value if item.repeated else [value])
+            )
+        elif value != item.default:
+            argv.append(item.flag if value else negated)
+    return argv
+
+
+def _check_credentials(job: Object) -> list[str]:
+    worker = mpijob.container(job, mpijob.WORKER)
+    by_reference = worker.get("envFrom") or "valueFrom" in str(worker.get("env"))
+    if by_reference or mpijob.pod_spec(job, mpijob.WORKER).get("serviceAccountName"):
+        return []
+    return [
+        "the job uses S3, and this machine's credentials do not travel with it. Unless the nodes "
+        "have a role of their own, pass --env-from-secret SECRET or --service-account NAME."
+    ]

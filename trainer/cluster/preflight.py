@@ -1,0 +1,138 @@
+"""All that the cluster can say against a job, asked before anything is uploaded or created."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from trainer.cluster import capacity, diagnosis, mpijob
+from trainer.cluster.api import Cluster, Refused
+from trainer.cluster.mpijob import LAUNCHER, WORKER, Object, dig
+from trainer.errors import TrainerError, UsageError
+
+
+def check(cluster: Cluster, job: Object, will_wait: bool) -> tuple[Object | None, list[str]]:
+    """Raise if `job` cannot run. Else give the ended job that it replaces, and any warnings."""
+    _check_rights(cluster, will_wait)
+    previous = _check_other_jobs(cluster, job)
+    _check_job(cluster, job)
+    _check_references(cluster, job)
+    warnings = list(_check_pods(cluster, job))
+    nodes = cluster.nodes()
+    if nodes is not None and (shortfall := capacity.shortfall(job, nodes)):
+        warnings.append(shortfall)
+    return previous, warnings
+
+
+def _check_rights(cluster: Cluster, will_wait: bool) -> None:
+    needed = [(verb, mpijob.PLURAL, mpijob.GROUP) for verb in ("create", "list")]
+    needed += [("list", "pods", ""), *([("get", "pods/log", "")] if will_wait else [])]
+    missing = [
+        f"{verb} {what}" for verb, what, group in needed if not cluster.may(verb, what, group)
+    ]
+    if missing:
+        raise TrainerError(
+            f"you may not {' or '.join(missing)} in namespace {cluster.namespace}. Check "
+            "--namespace, or ask an administrator for the rights in docs/cluster.md."
+        )
+
+
+def _check_other_jobs(cluster: Cluster, job: Object) -> Object | None:
+    previous = None
+    for other in cluster.jobs():
+        name = mpijob.name(other)
+        same_name = name == mpijob.name(job)
+        if not same_name and not (mpijob.output(job) and _target(other) == _target(job)):
+            continue
+        now = diagnosis.look(cluster, other).state
+        if not now.ended:
+            clash, way_out = ("exists", "--name") if same_name else ("writes there too", "--output")
+            where = "" if same_name else f"{mpijob.output(job)} is in use: "
+            raise UsageError(
+                f"{where}a job named {name} {clash} and has not ended (it is {now.phase.lower()}). "
+                f"Choose another {way_out}, or stop it with `{cluster.command('cancel', name)}`."
+            )
+        previous = other if same_name else previous
+    if previous and not cluster.may("delete", mpijob.PLURAL, mpijob.GROUP):
+        raise TrainerError(
+            f"the ended job {mpijob.name(job)} has this name, and you may not delete "
+            f"{mpijob.PLURAL} in namespace {cluster.namespace}. Choose another --name."
+        )
+    return previous
+
+
+def _target(job: Object) -> tuple[str | None, list[str]]:
+    """The same path on two different volumes is not the same output."""
+    output = mpijob.output(job)
+    return output, _claims(job) if output and output.startswith("/") else []
+
+
+def _claims(job: Object) -> list[str]:
+    volumes = mpijob.pod_spec(job, WORKER).get("volumes", [])
+    return [name for v in volumes if (name := dig(v, "persistentVolumeClaim", "claimName"))]
+
+
+def _check_job(cluster: Cluster, job: Object) -> None:
+    try:
+        cluster.create_job(job, dry_run=True)
+    except Refused as error:
+        if error.status == 404:
+            raise UsageError(
+                f"there is no namespace {cluster.namespace}. Check --namespace, or create it with "
+                f"`kubectl create namespace {cluster.namespace}`."
+            ) from None
+        if error.status in (400, 422):
+            raise UsageError(f"the cluster refuses the job: {error.reason}") from None
+        if error.status != 409:  # The job of that name has ended, and will be replaced.
+            raise
+
+
+def _check_references(cluster: Cluster, job: Object) -> None:
+    spec = mpijob.pod_spec(job, WORKER)
+    sources = mpijob.container(job, WORKER).get("envFrom", [])
+    secrets = [source["secretRef"] for source in sources if "secretRef" in source]
+    for secret in secrets + spec.get("imagePullSecrets", []):
+        if not secret.get("optional"):
+            _find(cluster, "secret", secret.get("name"))
+    _find(cluster, "service account", spec.get("serviceAccountName"))
+    for name in _claims(job):
+        modes = dig(_find(cluster, "persistent volume claim", name), "spec", "accessModes")
+        if modes and mpijob.workers(job) > 1 and not any(m.endswith("Many") for m in modes):
+            raise UsageError(
+                f"the volume claim {name} is {modes[0]}, so workers on several nodes cannot share "
+                "it. Use a ReadWriteMany claim, S3, or one worker with several GPUs."
+            )
+
+
+def _find(cluster: Cluster, kind: str, name: str | None) -> Object | None:
+    try:
+        return cluster.read(kind.replace(" ", "") + "s", name) if name else None
+    except Refused as error:
+        if error.status != 404:
+            raise
+        raise UsageError(
+            f"there is no {kind} {name} in namespace {cluster.namespace}. "
+            "Create it there first, or check its name."
+        ) from None
+
+
+def _check_pods(cluster: Cluster, job: Object) -> Iterator[str]:
+    """Admission sees pods, not templates, so it would otherwise object only to the operator."""
+    if not cluster.may("create", "pods"):
+        return
+    for role in (WORKER, LAUNCHER):
+        replicas = mpijob.replicas(job, role)
+        metadata = dig(replicas, "template", "metadata", default={})
+        pod = {
+            "metadata": metadata | {"generateName": f"{role.lower()}-"},
+            "spec": mpijob.pod_spec(job, role) | {"restartPolicy": replicas["restartPolicy"]},
+        }
+        try:
+            cluster.try_pod(pod)
+        except Refused as error:
+            if error.status in (400, 422) or "PodSecurity" in error.reason:
+                raise UsageError(
+                    f"the cluster refuses the {role.lower()}: {error.reason}"
+                ) from None
+            # Such as a quota, which may be free by the time that the job needs it.
+            yield f"the cluster would not take a {role.lower()} now: {error.reason}"
+            return
