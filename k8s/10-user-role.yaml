@@ -1,0 +1,14 @@
+# What submit, status, logs and cancel need.
+# Written by `make manifests`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: trainer-user
+  namespace: trainer
+rules:
+- apiGroups: [kubeflow.org]
+  resources: [mpijobs]
+  verbs: [create, delete, get, list]
+- apiGroups: ['']
+  resources: [events, pods, pods/log]
+  verbs: [get, list]

@@ -1,0 +1,96 @@
+"""Write the manifests of this folder with the code behind `trainer submit`: `make manifests`."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+import textwrap
+from pathlib import Path
+
+from trainer import __version__
+from trainer.cli import submit
+from trainer.cluster import manifest
+from trainer.errors import TrainerError
+
+NAME = "trainer"  # Of the namespace, and of the service account in it.
+S3_RUN = "--train s3://my-bucket/data/train.jsonl --dev s3://my-bucket/data/dev.jsonl"
+JOBS = {
+    "20-demo-gpu.yaml": ("The demo on one GPU.", "--gpus-per-worker 1 --name demo"),
+    "examples/cpu.yaml": (
+        "The demo on two workers without GPUs.",
+        "--cpu-only --workers 2 --memory 4Gi --name demo-cpu",
+    ),
+    "examples/s3.yaml": (
+        "From S3 to S3 on four GPUs. Name your own bucket, and make the Secret `aws` first.",
+        f"--gpus-per-worker 2 --workers 2 --env-from-secret aws -- {S3_RUN} "
+        "--output s3://my-bucket/runs/s3",
+    ),
+    "examples/spot.yaml": (
+        "On spot nodes, which may go at any time. Name your own bucket, and make the Secret `aws`.",
+        f"--gpus-per-worker 1 --workers 2 --spot --deadline 24h --env-from-secret aws -- {S3_RUN} "
+        "--output s3://my-bucket/runs/spot --checkpoint-minutes 2",
+    ),
+}
+NAMESPACE = {
+    "apiVersion": "v1",
+    "kind": "Namespace",
+    "metadata": {"name": NAME, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}},
+}
+SERVICE_ACCOUNT = {
+    "apiVersion": "v1",
+    "kind": "ServiceAccount",
+    "metadata": {"name": NAME, "namespace": NAME},
+    "automountServiceAccountToken": False,
+}
+ROLE = {
+    "apiVersion": "rbac.authorization.k8s.io/v1",
+    "kind": "Role",
+    "metadata": {"name": "trainer-user", "namespace": NAME},
+    "rules": [
+        {
+            "apiGroups": ["kubeflow.org"],
+            "resources": ["mpijobs"],
+            "verbs": ["create", "delete", "get", "list"],
+        },
+        {"apiGroups": [""], "resources": ["events", "pods", "pods/log"], "verbs": ["get", "list"]},
+    ],
+}
+
+
+def files(image: str, tag: str) -> dict[str, str]:
+    """The text of each file. kubectl applies them in the order of their names."""
+    texts = {
+        "00-namespace.yaml": _file("Where the jobs run.", NAMESPACE),
+        "10-service-account.yaml": _file("The pods' identity, for a cloud role.", SERVICE_ACCOUNT),
+        "10-user-role.yaml": _file("What submit, status, logs and cancel need.", ROLE),
+    }
+    for path, (about, flags) in JOBS.items():
+        device = "cpu" if "--cpu-only" in flags else "gpu"
+        common = f"--namespace {NAME} --service-account {NAME} --image {image}:{tag}-{device}"
+        job = submit.resolve(shlex.split(f"{common} {flags}"))[1].job
+        lines = textwrap.wrap(f"trainer submit {common} {flags}", 92, break_on_hyphens=False)
+        texts[path] = _file(f"{about}\n# The same as:\n#   " + " \\\n#     ".join(lines), job)
+    return texts
+
+
+def _file(about: str, document: dict) -> str:
+    return f"# {about}\n# Written by `make manifests`.\n{manifest.to_yaml(document)}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--image", default="trainer", help="the image's name, without a tag")
+    parser.add_argument("--tag", default=__version__, help="what comes before -cpu and -gpu")
+    parser.add_argument("--output", type=Path, default=Path(__file__).parent)
+    chosen = parser.parse_args()
+    try:
+        texts = files(chosen.image, chosen.tag)
+    except TrainerError as error:
+        parser.error(str(error))
+    for path, text in texts.items():
+        (chosen.output / path).parent.mkdir(parents=True, exist_ok=True)
+        (chosen.output / path).write_text(text)
+
+
+if __name__ == "__main__":
+    main()
