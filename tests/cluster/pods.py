@@ -1,0 +1,280 @@
+"""Pods made of Linux namespaces, set up as the MPI operator and a kubelet would.
+
+Each pod has its own network, host name, processes, /dev/shm and home, and runs its manifest's
+command as its manifest's user, with no capabilities. This machine's programs stand in for the
+image. The network is a bridge in a namespace of its own, with no route to anywhere else.
+"""
+
+import ctypes
+import itertools
+import shlex
+import signal
+import socket
+import stat
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psutil
+
+from tests import support
+from tests.cluster.control_plane import eventually
+
+_SUBNET = "198.51.100"  # Reserved for documentation.
+_CLONE_NEWNET = 0x40000000
+_HOME = "/home/trainer"
+_IMAGE_ENVIRONMENT = {
+    "PATH": f"{Path(sys.executable).parent}:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+    "PYTHONPATH": str(support.ROOT),
+    "HOME": _HOME,
+    "LANG": "C.UTF-8",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+
+
+def require_namespaces():
+    for name in ("sshd", "ssh", "ssh-keygen", "mpirun", "ip", "unshare", "nsenter", "setpriv"):
+        support.program(name)
+    trial = "ip link add name a type veth peer name b && setpriv --reuid 1000 true"
+    command = ["unshare", "--net", "--mount", "--pid", "--fork", "sh", "-c", trial]
+    if subprocess.run(command, env=_IMAGE_ENVIRONMENT, capture_output=True).returncode:
+        support.unavailable("making network namespaces and changing user needs root")
+
+
+class Sandbox:
+    """A network and a host name, held open by a sleeping process."""
+
+    def __init__(self, stack):
+        hold = "setpriv --pdeathsig KILL unshare --net --uts sleep 3600"
+        self.process = subprocess.Popen(hold.split())
+        stack.callback(self.close)
+        eventually(lambda: psutil.Process(self.process.pid).name() == "sleep", "a namespace")
+        self.enter = ["nsenter", f"--target={self.process.pid}", "--net", "--uts"]
+        self.run("ip link set lo up")
+
+    def run(self, script):
+        subprocess.run([*self.enter, "sh", "-ec", script], env=_IMAGE_ENVIRONMENT, check=True)
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Network(ExitStack):
+    def __init__(self):
+        super().__init__()
+        self.address, self._numbers = f"{_SUBNET}.1", itertools.count(2)
+        self.switch = Sandbox(self)
+        self.switch.run(
+            "ip link add name switch type bridge; ip link set switch up;"
+            f"ip address add {self.address}/24 dev switch"
+        )
+
+    def connect(self, sandbox):
+        number = next(self._numbers)
+        self.switch.run(
+            f"ip link add name port{number} type veth peer name eth0 netns {sandbox.process.pid};"
+            f"ip link set port{number} master switch up"
+        )
+        sandbox.run(f"ip address add {_SUBNET}.{number}/24 dev eth0; ip link set eth0 up")
+        return f"{_SUBNET}.{number}"
+
+    def publish(self, port):
+        """Let the pods reach a server that listens on this machine's loopback."""
+
+        def listen():  # A thread may change its network, and a socket stays where it was made.
+            with open(f"/proc/{self.switch.process.pid}/ns/net") as namespace:
+                assert ctypes.CDLL(None).setns(namespace.fileno(), _CLONE_NEWNET) == 0
+            return socket.create_server((self.address, port))
+
+        def serve():
+            with suppress(OSError):
+                while near := listener.accept()[0]:
+                    far = socket.create_connection(("127.0.0.1", port))
+                    for ends in ((near, far), (far, near)):
+                        threading.Thread(target=_relay, args=ends, daemon=True).start()
+
+        with ThreadPoolExecutor(1) as visitor:
+            listener = self.enter_context(visitor.submit(listen).result())
+        self.callback(listener.shutdown, socket.SHUT_RDWR)
+        threading.Thread(target=serve, daemon=True).start()
+        return f"http://{self.address}:{port}"
+
+
+def _relay(source, target):
+    with source, suppress(OSError):
+        while data := source.recv(1 << 18):
+            target.sendall(data)
+        target.shutdown(socket.SHUT_WR)
+
+
+class Job:
+    """Does for one MPIJob what the operator does, a step at a time."""
+
+    def __init__(self, network, folder, manifest, secrets=None):
+        self.network, self.folder, self.secrets = network, folder, secrets or {}
+        self.spec, self.name = manifest["spec"], manifest["metadata"]["name"]
+        self.domain = f"{self.name}.{manifest['metadata'].get('namespace', 'default')}.svc"
+        count = self.spec["mpiReplicaSpecs"]["Worker"]["replicas"]
+        self.worker_names = [f"{self.name}-worker-{index}" for index in range(count)]
+        self.addresses = {}
+        self.keys, self.hosts = folder / "ssh-auth", folder / "hosts"
+        self.keys.mkdir(parents=True)
+        key = self.keys / "id_rsa"
+        make_key = ["ssh-keygen", "-q", "-t", "ecdsa", "-b", "521", "-m", "PEM", "-N", ""]
+        subprocess.run([*make_key, "-f", key], check=True)
+        (self.keys / "authorized_keys").write_text(key.with_suffix(".pub").read_text())
+        key.chmod(0o644)  # As Kubernetes mounts a Secret: owned by root, and open to all.
+        self.keys.chmod(0o1777)
+        self.update_dns()
+
+    def update_dns(self):
+        lines = (f"{address} {name}.{self.domain}\n" for name, address in self.addresses.items())
+        self.hosts.write_text("127.0.0.1 localhost\n" + "".join(lines))
+
+    def worker(self, index, in_dns=True):
+        pod = Pod(self, "Worker", self.worker_names[index], {"K_MPI_JOB_ROLE": "worker"})
+        eventually(pod.is_ready, "the readiness probe")
+        self.addresses[self.worker_names[index]] = pod.address
+        if in_dns:
+            self.update_dns()
+        return pod
+
+    def launcher(self):
+        slots = self.spec["slotsPerWorker"]
+        added = {
+            "K_MPI_JOB_ROLE": "launcher",
+            "OMPI_MCA_orte_keep_fqdn_hostnames": "true",
+            "OMPI_MCA_orte_default_hostfile": "/etc/mpi/hostfile",
+            "OMPI_MCA_orte_set_default_slots": str(slots),
+            "OMPI_MCA_plm_rsh_args": "-o ConnectionAttempts=10",
+            "NVIDIA_VISIBLE_DEVICES": "",
+            "NVIDIA_DRIVER_CAPABILITIES": "",
+        }
+        hostfile = "".join(f"{name}.{self.domain} slots={slots}\n" for name in self.worker_names)
+        return Pod(self, "Launcher", f"{self.name}-launcher", added, {"mpi/hostfile": hostfile})
+
+
+class Pod:
+    def __init__(self, job, role, hostname, added, etc=None):
+        self.job = job
+        self.spec = job.spec["mpiReplicaSpecs"][role]["template"]["spec"]
+        self.container = self.spec["containers"][0]
+        self.user = self.spec["securityContext"]["runAsUser"]
+        self.environment = dict(_IMAGE_ENVIRONMENT)
+        for source in self.container.get("envFrom", []):
+            self.environment |= job.secrets[source["secretRef"]["name"]]
+        self.environment |= {v["name"]: _expand(v["value"]) for v in self.container.get("env", [])}
+        self.environment |= added
+
+        self.sandbox = Sandbox(job.network)
+        self.sandbox.run(f"hostname {hostname}")
+        self.address = job.network.connect(self.sandbox)
+        self.folder = job.folder / self.address
+        files = {
+            "passwd": f"root:*:0:0::/root:/bin/sh\ntrainer:*:1000:1000::{_HOME}:/bin/sh\n",
+            "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+        }
+        for name, text in (files | (etc or {})).items():
+            (self.folder / "etc" / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / "etc" / name).write_text(text)
+        (self.folder / "shm").mkdir()
+        (self.folder / "shm").chmod(0o1777)
+        self.start()
+        job.network.callback(self.kill)
+
+    def start(self):
+        """Start the container, or start it again in the same pod."""
+        words = map(_expand, self.container["command"] + self.container.get("args", []))
+        script = f"{self._mounts()}\nexec {shlex.join(self._as_user(words))}"
+        own = (
+            "setpriv --pdeathsig KILL unshare --mount --ipc --pid --fork --kill-child --mount-proc"
+        )
+        with (self.folder / "log").open("a") as log:
+            self.process = subprocess.Popen(
+                [*self.sandbox.enter, *own.split(), "sh", "-ec", script],
+                env=self.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text(errors="replace")
+
+    @property
+    def first_process(self):
+        return psutil.Process(self.process.pid).children()[0]
+
+    def is_ready(self):
+        assert self.process.poll() is None, self.log
+        port = self.container["readinessProbe"]["tcpSocket"]["port"]
+        knock = [*self.job.network.switch.enter, "bash", "-c", f": </dev/tcp/{self.address}/{port}"]
+        return subprocess.run(knock, capture_output=True).returncode == 0
+
+    def await_line(self, text):
+        def seen():
+            running = self.process.poll() is None
+            assert running or text in self.log, self.log
+            return text in self.log
+
+        eventually(seen, text, seconds=300)
+
+    def wait(self):
+        return self.process.wait(timeout=400)
+
+    def delete(self):
+        """As the kubelet does: the preStop hook, then SIGTERM to the first process alone."""
+        if hook := self.container.get("lifecycle", {}).get("preStop"):
+            enter = ["nsenter", f"--target={self.first_process.pid}", "--all"]
+            command = [*enter, *self._as_user(hook["exec"]["command"])]
+            subprocess.run(command, env=self.environment, check=True, timeout=300)
+        self.first_process.send_signal(signal.SIGTERM)
+        status = self.wait()
+        self.sandbox.close()
+        return status
+
+    def kill(self):
+        """Every process of the container at once, as when it runs out of memory."""
+        if self.process.poll() is None:
+            with suppress(psutil.NoSuchProcess, IndexError):
+                self.first_process.kill()
+            self.process.wait()
+
+    def _as_user(self, words):
+        user = [f"--reuid={self.user}", f"--regid={self.user}", "--clear-groups"]
+        confined = ["--bounding-set=-all", "--inh-caps=-all", "--no-new-privs", "--pdeathsig=KILL"]
+        return ["setpriv", *user, *confined, "env", f"--chdir={_HOME}", *words]
+
+    def _mounts(self):
+        """Python and the checkout stay visible, even from below a folder that only root opens."""
+        kept = sorted({Path(sys.base_prefix), Path(sys.prefix), support.ROOT})
+        closed = {p for path in kept for p in path.parents if not p.stat().st_mode & stat.S_IXOTH}
+        binds = {path: path for path in kept} | {
+            self.job.keys: self.job.spec["sshAuthMountPath"],
+            self.job.hosts: "/etc/hosts",
+            self.folder / "shm": "/dev/shm",
+        }
+        steps = [
+            ["mount", "-t", "overlay", "-o", f"lowerdir={self.folder}/etc:/etc", "none", "/etc"],
+            ["mount", "-t", "tmpfs", "none", "/run"],
+        ]
+        for number, source in enumerate(binds):
+            steps += [["mkdir" if source.is_dir() else "touch", f"/run/{number}"]]
+            steps += [["mount", "--bind", source, f"/run/{number}"]]
+        for folder in sorted({Path("/home"), Path("/tmp"), *closed}, reverse=True):
+            steps += [["mount", "-t", "tmpfs", "none", folder]]
+        steps += [["install", "-d", "-o", self.user, _HOME]]
+        for number, (source, target) in enumerate(binds.items()):
+            steps += [["mkdir", "-p", target]] * source.is_dir()
+            steps += [["mount", "--bind", f"/run/{number}", target]]
+        return "\n".join(shlex.join(map(str, step)) for step in steps)
+
+
+def _expand(text):
+    assert "$(" not in text.replace("$$", "")
+    return text.replace("$$", "$")

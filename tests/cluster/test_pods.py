@@ -1,0 +1,159 @@
+"""The rendered job, rehearsed: real sshd and Open MPI, in pods made of Linux namespaces."""
+
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from tests import support
+from tests.cluster import pods
+from tests.cluster.support import container
+from trainer import storage
+
+SIZE = "--cpu-only --workers 2 --ranks-per-worker 2"
+SLOW_TO_SAVE = """
+import os, signal, sys, time
+def save(*_):
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    time.sleep(2.5)  # Longer than mpirun would allow.
+    os.write(2, b"saved\\n")
+    time.sleep(1)
+    sys.exit(1)
+signal.signal(signal.SIGTERM, save)
+os.write(2, b"started\\n")
+time.sleep(300)
+"""
+
+
+@pytest.fixture
+def network():
+    pods.require_namespaces()
+    with pods.Network() as made:
+        yield made
+
+
+@pytest.fixture
+def script_job(network, render_job, tmp_path):
+    """A job whose ranks run a short script in place of the trainer."""
+
+    def make(script, flags="", secrets=None):
+        manifest = render_job(f"{SIZE} {flags}")
+        words = container(manifest, "Launcher")["args"]
+        words[words.index("-m") :] = ["-c", script]
+        return pods.Job(network, tmp_path, manifest, secrets)
+
+    return make
+
+
+def await_count(pod, text, count):
+    pods.eventually(lambda: pod.log.count(text) >= count or pod.process.poll() is not None, text)
+    assert pod.log.count(text) >= count, pod.log
+
+
+def test_ranks_get_the_workers_environment_and_no_privileges(script_job):
+    report = """
+import json, os, socket
+status = dict(line.split(":", 1) for line in open("/proc/self/status"))
+seen = [os.environ[name] for name in ("KEY", "MIRROR", "CUDA_VISIBLE_DEVICES")]
+facts = [socket.gethostname()[-8:], os.getuid(), int(status["CapBnd"], 16), *seen]
+os.write(1, json.dumps(facts).encode() + b"\\n")
+"""
+    secret = 'it\'s "hunter2"\n$HOME `id` \\'
+    flags = f"--name {'n1' * 27} --env 'MIRROR=$(A) 镜像' --env-from-secret keys"
+    job = script_job(report, flags, {"keys": {"KEY": secret, "not.a-name": "x"}})
+    job.worker(0)
+    job.worker(1, in_dns=False)
+    launcher = job.launcher()
+    launcher.await_line("worker-1 (ssh: Could not resolve")
+    job.update_dns()
+    assert launcher.wait() == 0, launcher.log
+    ranks = sorted(json.loads(line) for line in launcher.log.splitlines() if line.startswith("["))
+    assert ranks == [[f"worker-{n}", 1000, 0, secret, "$(A) 镜像", ""] for n in (0, 0, 1, 1)]
+
+
+def test_a_wrong_setting_shows_in_the_launchers_exit_status(script_job):
+    job = script_job("raise SystemExit(2)")
+    workers = [job.worker(0), job.worker(1)]
+    assert job.launcher().wait() == 2
+    assert [worker.log for worker in workers] == ["", ""]
+
+
+def test_a_cancelled_job_lets_the_ranks_save_and_never_reports_success(script_job):
+    """Worker 0 is stopped with the launcher. The ranks of worker 1 hear from the launcher alone."""
+    job = script_job(SLOW_TO_SAVE)
+    workers, launcher = [job.worker(0), job.worker(1)], job.launcher()
+    await_count(launcher, "started", 4)
+    with ThreadPoolExecutor() as kubelets:
+        assert list(kubelets.map(pods.Pod.delete, [launcher, workers[0]])) == [1, 0]
+    assert launcher.log.count("saved") == 4
+
+
+def test_a_new_launcher_first_ends_the_ranks_of_a_lost_one(script_job):
+    job = script_job("import os, time; os.write(2, b'started'); time.sleep(300)")
+    workers = [job.worker(0), job.worker(1)]
+    lost = job.launcher()
+    await_count(lost, "started", 4)
+    lost.sandbox.run("ip link set eth0 down")  # Its node vanishes, and closes no connection.
+    everything = [p for worker in workers for p in worker.first_process.children(recursive=True)]
+    old = [process for process in everything if process.cmdline()[:2] == ["python", "-c"]]
+    assert len(old) == 4
+    await_count(job.launcher(), "started", 4)
+    assert not [p for p in old if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+
+
+def test_a_run_from_s3_to_s3_survives_its_workers(
+    network, namespace, s3_server, bucket, cluster_command, tmp_path
+):
+    """One worker is deleted and one killed, and the weights are still the unbroken run's."""
+    from huggingface_hub import snapshot_download
+
+    model = snapshot_download(support.TINY, allow_patterns=["*.json", "*.txt", "*.safetensors"])
+    rows = [
+        {"text": f"a {word} film, take {number}", "label": word}
+        for number in range(40)
+        for word in ("good", "bad")
+    ]
+    (tmp_path / "train.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    keys = s3_server.environment() | {"AWS_ENDPOINT_URL": network.publish(s3_server.port)}
+    namespace.add("secrets", "aws", stringData=keys)
+
+    def submit(name):
+        cluster_command(
+            f"submit {SIZE} --env-from-secret aws -- --task classify --model {model} --layers 1 "
+            f"--train {tmp_path}/train.jsonl --output {bucket}/{name} --max-steps 90 "
+            "--batch-size 8 --log-every 1 --eval-every 90 --checkpoint-every 40"
+        )
+        job = pods.Job(network, tmp_path / name, namespace.jobs()[name], {"aws": keys})
+        return job, [job.worker(0), job.worker(1)], job.launcher()
+
+    def summary(name):
+        return json.loads(storage.read_bytes(f"{bucket}/{name}/summary.json"))
+
+    def steps(log):
+        return [int(step) for step in re.findall(r"step (\d+)/90  loss", log)]
+
+    launcher = submit("unbroken")[2]
+    assert launcher.wait() == 0, launcher.log
+
+    job, workers, launcher = submit("broken")
+    launcher.await_line("step 5/90")
+    everything = [p for pod in (*workers, launcher) for p in pod.first_process.children(True)]
+    assert keys["AWS_SECRET_ACCESS_KEY"] not in str([process.cmdline() for process in everything])
+    workers[1].delete()
+    workers[1] = job.worker(1)
+    launcher.await_line("Kubernetes replaced broken-worker-1")
+    launcher.await_line("step 60/90")
+    workers[0].kill()
+    workers[0].start()
+    assert launcher.wait() == 1
+    seen = steps(launcher.log)
+    assert seen == list(range(1, len(seen) + 1)), "the preStop hook lost or repeated steps"
+
+    retried = job.launcher()
+    assert retried.wait() == 0, retried.log
+    assert steps(retried.log)[0] in (41, 81)
+    assert summary("broken")["world_size"] == 4
+    assert summary("broken")["weights_sha256"] == summary("unbroken")["weights_sha256"]
+    assert len(set(summary("broken")["weights_sha256"])) == 1

@@ -1,0 +1,85 @@
+"""Local inputs reach the pods through S3: a real API server and a real S3 server."""
+
+import pytest
+
+from tests.cluster.support import value_after
+from trainer import storage
+
+ROW = '{"text": "a", "labels": []}\n'
+
+
+@pytest.fixture
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    contents = {
+        "data/a/part.jsonl": ROW,
+        "data/b/part.jsonl": ROW * 2,
+        "data/b/notes.txt": "not data",
+        "dev.jsonl": ROW * 3,
+        "run/model/config.json": "{}",
+        "run/model/model.safetensors": "weights",
+        "run/model/tf_model.h5": "the same weights again",
+        "run/checkpoints/1": "not part of the model",
+        "job.yaml": "dev: dev.jsonl\nmodel: run\n",
+    }
+    for name, text in contents.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    return tmp_path
+
+
+def test_inputs_are_uploaded_once_and_their_paths_rewritten(
+    namespace, bucket, files, cluster_command
+):
+    def submit():
+        flags = f"--config job.yaml --train 'data/*/*.jsonl' --output {bucket}/run"
+        said = cluster_command(f"submit --cpu-only -- {flags}").err
+        job = namespace.jobs()["run"]
+        namespace.set_conditions("run", "Succeeded")
+        flags = ("--config", "--train", "--dev", "--model")
+        return {flag: value_after(flag, job) for flag in flags}, said.count("Uploading")
+
+    paths, uploads = submit()
+    assert uploads == 4
+    assert all(path.startswith(f"{bucket}/run/inputs/") for path in paths.values())
+    assert storage.read_bytes(paths["--config"]) == (files / "job.yaml").read_bytes()
+    assert storage.read_bytes(paths["--dev"]).decode() == ROW * 3
+    parts = [storage.read_bytes(path).decode() for path in storage.expand(paths["--train"])]
+    assert parts == [ROW, ROW * 2]
+    assert storage.list_files(paths["--model"]) == ["config.json", "model.safetensors"]
+    assert len(storage.list_files(bucket)) == 6
+
+    assert submit() == (paths, 0)
+
+    (files / "dev.jsonl").write_text(ROW)
+    changed, uploads = submit()
+    assert uploads == 1
+    assert [flag for flag in paths if paths[flag] != changed[flag]] == ["--dev"]
+    assert storage.read_bytes(paths["--dev"]).decode() == ROW * 3
+
+
+def test_a_dry_run_or_a_refusal_uploads_nothing(namespace, bucket, files, cluster_command):
+    run = f"-- --train dev.jsonl --output {bucket}/run"
+    assert "Would upload dev.jsonl" in cluster_command(f"submit --cpu-only --dry-run {run}").err
+    cluster_command(f"submit --cpu-only --env-from-secret missing {run}", status=2)
+    assert storage.list_files(bucket) == []
+
+
+def test_a_failed_upload_creates_no_job(namespace, bucket, files, cluster_command, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    cluster_command(f"submit --cpu-only -- --train dev.jsonl --output {bucket}/run", status=2)
+    assert namespace.jobs() == {}
+
+
+@pytest.mark.parametrize(
+    ("flags", "folder"),
+    [
+        (
+            "-- predict --model run --data dev.jsonl --output s3://b/new/p.jsonl",
+            "s3://b/new/inputs",
+        ),
+        ("--upload-to s3://b/up -- evaluate --model run --data dev.jsonl", "s3://b/up"),
+    ],
+)
+def test_where_other_commands_upload(render_job, files, flags, folder):
+    assert value_after("--data", render_job(f"--cpu-only {flags}")).rsplit("/", 2)[0] == folder
