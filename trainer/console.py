@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from trainer import launcher
 
 
 def _to_stderr(line: str) -> None:
-    sys.stderr.write(line + "\n")  # One write, so that lines of several ranks do not interleave.
-    sys.stderr.flush()
+    stream = launcher.terminal() or sys.stderr
+    with suppress(OSError):  # A launcher that has died must not keep its ranks from saving.
+        stream.write(line + "\n")  # One write, so that lines of several ranks do not interleave.
+        stream.flush()
 
 
 _writers: list[Callable[[str], None]] = [_to_stderr]
@@ -25,6 +27,11 @@ def say(message: str, *, any_rank: bool = False) -> None:
 
 def warn(message: str, *, any_rank: bool = False) -> None:
     say(f"warning: {message}", any_rank=any_rank)
+
+
+def result(text: str) -> None:
+    """Print what a script will parse: on standard output, and under a launcher with no prefix."""
+    print(text, file=launcher.standard_output() or sys.stdout, flush=True)
 
 
 @contextmanager

@@ -27,7 +27,9 @@ def describe(name: str, lowercase: bool | None = None) -> Pretrained:
         raise UsageError(f"--model {name} has no config.json or bert_config.json")
     document = _json(path)
     if "settings" in document and "format_version" in document:
-        raise UsageError(f"--model {name} is a run that has not saved a model yet. Resume it first.")
+        raise UsageError(
+            f"--model {name} is a run that has not saved a model yet. Resume it first."
+        )
     architecture = config.parse(document, f"{name}/{path.name}")
     vocabulary = _vocabulary(folder, name, lowercase)
     if len(vocabulary.pieces) > architecture.vocab_size:

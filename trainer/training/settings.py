@@ -52,6 +52,7 @@ class OptimiserSettings:
     weight_decay: float = setting(0.01, "decoupled; not on biases or layer norms", at_least=0)
     clip_norm: float = setting(1.0, "the largest global gradient norm; 0 never clips", at_least=0)
     bias_correction: bool = setting(False, "correct Adam's bias as PyTorch does; BERT does not")
+    adam_epsilon: float = setting(1e-6, "added to Adam's denominator; PyTorch uses 1e-8", above=0)
     compress_gradients: bool = setting(
         False, "send gradients as fp16: half the bytes, but results then depend on the rank count"
     )
@@ -84,6 +85,13 @@ class RunSettings:
     checkpoint_every: int | None = setting(None, "steps between checkpoints", at_least=1, free=True)
     checkpoint_minutes: float = setting(5.0, "minutes between checkpoints", above=0, free=True)
     keep_checkpoints: int = setting(2, "how many checkpoints to keep", at_least=2, free=True)
+    outage_timeout: float = setting(
+        1800.0,
+        "once training has ended, how long to keep trying an output that cannot be reached",
+        metavar="SECONDS",
+        at_least=0,
+        free=True,
+    )
     profile: bool = setting(False, "write a trace of one step to profile.json", free=True)
 
 

@@ -1,0 +1,26 @@
+"""`trainer embed`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from trainer.cli import flags
+from trainer.inference.settings import EmbedSettings
+from trainer.machine import device
+
+ABOUT = "Write one float32 vector for each input row, in input order."
+EXAMPLES = (
+    "trainer embed --model google-bert/bert-base-uncased --data texts.txt --output vectors.npy",
+)
+
+
+def resolve(argv: Sequence[str]) -> EmbedSettings:
+    return flags.parse("embed", EmbedSettings, argv, ABOUT, EXAMPLES)
+
+
+def run(argv: Sequence[str]) -> None:
+    settings = resolve(argv)
+    ranks, chosen = device.start(settings.machine)
+    from trainer.inference.embed import embed
+
+    embed(settings, ranks, chosen)

@@ -1,0 +1,34 @@
+"""`trainer evaluate`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+
+from trainer import console
+from trainer.cli import flags
+from trainer.inference.settings import EvaluateSettings
+from trainer.machine import device
+
+ABOUT = "Score a trained model on labelled rows."
+EXAMPLES = (
+    "trainer evaluate --model runs/reviews --data test.csv",
+    "horovodrun -np 4 python -m trainer evaluate --model runs/reviews --data test.csv --json",
+)
+
+
+def resolve(argv: Sequence[str]) -> EvaluateSettings:
+    return flags.parse("evaluate", EvaluateSettings, argv, ABOUT, EXAMPLES)
+
+
+def run(argv: Sequence[str]) -> None:
+    settings = resolve(argv)
+    ranks, chosen = device.start(settings.machine)
+    from trainer.inference.evaluate import evaluate
+    from trainer.inference.scoring import headline
+
+    scores = evaluate(settings, ranks, chosen)
+    if not settings.json:
+        console.say(headline(scores))
+    elif ranks.rank == 0:
+        console.result(json.dumps(scores, indent=2, ensure_ascii=False))

@@ -1,0 +1,24 @@
+"""`trainer predict`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from trainer.cli import flags
+from trainer.inference.settings import PredictSettings
+from trainer.machine import device
+
+ABOUT = "Write one JSON line for each input row, in input order."
+EXAMPLES = ("trainer predict --model runs/reviews --data new.csv --output predictions.jsonl",)
+
+
+def resolve(argv: Sequence[str]) -> PredictSettings:
+    return flags.parse("predict", PredictSettings, argv, ABOUT, EXAMPLES)
+
+
+def run(argv: Sequence[str]) -> None:
+    settings = resolve(argv)
+    ranks, chosen = device.start(settings.machine)
+    from trainer.inference.predict import predict
+
+    predict(settings, ranks, chosen)

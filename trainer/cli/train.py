@@ -1,0 +1,33 @@
+"""`trainer train`, which is also what runs when no command is given."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from trainer import demo, settings
+from trainer.cli import flags, main
+from trainer.machine import device
+from trainer.training.settings import TrainSettings
+
+ABOUT = f"""Fine-tune BERT, or resume the run in --output. Without --train: the built-in demo.
+
+{main.overview()}"""
+EXAMPLES = (
+    "horovodrun -np 4 python -m trainer",
+    "trainer train --task classify --train reviews.csv --output runs/reviews",
+    "horovodrun -np 2 python -m trainer --config job.yaml --output s3://bucket/run",
+)
+
+
+def resolve(argv: Sequence[str]) -> TrainSettings:
+    """The checked settings. `data.train` is None for the demo."""
+    given = flags.Parser("train", TrainSettings, ABOUT, EXAMPLES).given(argv)
+    return settings.build(TrainSettings, given if given.get("train") else demo.settings(given))
+
+
+def run(argv: Sequence[str]) -> None:
+    chosen = resolve(argv)
+    ranks, where = device.start(chosen.machine, demo=chosen.data.train is None)
+    from trainer.training.run import train
+
+    train(chosen, ranks, where)

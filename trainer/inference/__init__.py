@@ -1,0 +1,1 @@
+"""Using a model: its folder, the forward pass, and `evaluate`, `predict` and `embed`."""

@@ -1,0 +1,47 @@
+"""One float32 vector for each input row, in input order, as a `.npy` file."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from trainer import console
+from trainer.data.settings import DataSettings
+from trainer.data.tokenizer import Tokenizer
+from trainer.errors import UsageError
+from trainer.inference import loaded, saved, streaming
+from trainer.inference.settings import EmbedSettings
+from trainer.machine.device import Device
+from trainer.machine.ranks import Ranks
+from trainer.model.config import BertConfig
+from trainer.model.heads import POOLINGS
+from trainer.model.pretrained import describe
+
+
+def embed(settings: EmbedSettings, ranks: Ranks, device: Device) -> None:
+    config, tokenizer_arguments = ranks.from_first(lambda: _model(settings))
+    tokenizer = Tokenizer(*tokenizer_arguments)
+    total = streaming.count_rows(settings, ranks)
+    with streaming.output_file(settings.output, settings.data, ranks) as file:
+        ready = loaded.load(settings, config, POOLINGS[settings.pooling], ranks, device)
+        if file:
+            header = {"descr": "<f4", "fortran_order": False, "shape": (total, config.hidden_size)}
+            np.lib.format.write_array_header_1_0(file, header)
+        for _, vectors in streaming.outputs(settings, ready, tokenizer, total):
+            if file:
+                file.write(vectors.astype("<f4", copy=False).tobytes())
+    console.say(
+        f"Wrote {console.count(total, 'vector')} of {config.hidden_size} to {settings.output}"
+    )
+
+
+def _model(settings: EmbedSettings) -> tuple[BertConfig, tuple]:
+    model, card = describe(settings.model, settings.lowercase), saved.card_of(settings.model)
+    layers, positions = model.config.num_hidden_layers, model.config.max_position_embeddings
+    if (settings.layer or 0) > layers:
+        raise UsageError(f"--layer {settings.layer} is beyond the model's {layers} layers")
+    config = model.config.first_layers(settings.layer)
+    if card and settings.max_length is None:
+        return config, (model.vocabulary, card.max_length, card.window_overlap)
+    length = settings.max_length or min(DataSettings.max_length, positions)
+    config.check_length(length)
+    return config, (model.vocabulary, length)

@@ -1,0 +1,78 @@
+"""The forward pass without dropout, over any number of rows and ranks."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+from trainer.data import batches
+from trainer.data.corpus import Split
+from trainer.data.tokens import Tokens
+from trainer.machine.quiet import tf
+from trainer.machine.ranks import Ranks
+from trainer.machine.session import Session
+from trainer.model.config import BertConfig
+from trainer.model.encoder import Encoder
+from trainer.model.inputs import Inputs
+from trainer.model.layout import SAMPLE, Layout
+from trainer.model.parameters import Parameters
+from trainer.model.tuning import Tuning
+
+ROWS_AT_ONCE = 2048  # for each rank: enough to sort by length, and little to hold
+
+
+class Forward:
+    """Adds to the current graph. `renumber` maps token ids to rows of a cut-down word table."""
+
+    def __init__(
+        self,
+        config: BertConfig,
+        parameters: Parameters,
+        head: Callable[[Encoder], tf.Tensor],
+        tuning: Tuning,
+        renumber: np.ndarray | None = None,
+    ) -> None:
+        self._config, self._tuning, self._renumber = config, tuning, renumber
+        self._inputs = Inputs(Layout(SAMPLE, np.arange(1), config, tuning))
+        with tf.name_scope("forward"):
+            self._outputs = head(Encoder(config, parameters, self._inputs, tuning))
+
+    def here(self, session: Session, tokens: Tokens) -> np.ndarray:
+        """The outputs for `tokens`, in their order, computed by this rank alone."""
+        if self._renumber is not None:
+            tokens = dataclasses.replace(tokens, ids=self._renumber[tokens.ids])
+        pieces = batches.pieces(tokens.row_lengths, self._tuning.token_cap, self._tuning.row_cap)
+        outputs = []
+        for rows in pieces:
+            layout = Layout(tokens.take(rows), rows, self._config, self._tuning)
+            feed = self._inputs.feed(layout)
+            outputs.append(session.run("a forward pass", self._outputs, feed, len(layout.ids)))
+        return np.concatenate(outputs)[np.argsort(np.concatenate(pieces))]
+
+    def spread(
+        self, session: Session, rows: np.ndarray, take: Callable[[np.ndarray], Tokens]
+    ) -> np.ndarray:
+        """The outputs for `rows`, of which each rank computes a share and gets the whole."""
+        ranks = session.ranks
+        mine = ranks.together(lambda: self.here(session, take(rows[ranks.rank :: ranks.size])))
+        outputs = np.empty((len(rows), *mine.shape[1:]), mine.dtype)
+        for rank, share in enumerate(ranks.gather(mine)):
+            outputs[rank :: ranks.size] = share
+        return outputs
+
+    def over(
+        self, session: Session, split: Split, advance: Callable[[int], None] = lambda done: None
+    ) -> np.ndarray:
+        """The outputs for a whole split. `advance` hears how many rows are done."""
+        parts, size = [], chunk_size(session.ranks)
+        for first in range(0, len(split), size):
+            rows = np.arange(first, min(first + size, len(split)))
+            parts.append(self.spread(session, rows, split.take))
+            advance(first + len(rows))
+        return np.concatenate(parts)
+
+
+def chunk_size(ranks: Ranks) -> int:
+    return ROWS_AT_ONCE * ranks.size

@@ -1,0 +1,30 @@
+"""One JSON line for each input row, in input order."""
+
+from __future__ import annotations
+
+import json
+
+from trainer import console
+from trainer.data.tokenizer import Tokenizer
+from trainer.inference import loaded, saved, streaming
+from trainer.inference.settings import PredictSettings
+from trainer.machine.device import Device
+from trainer.machine.ranks import Ranks
+from trainer.tasks.base import create
+
+
+def predict(settings: PredictSettings, ranks: Ranks, device: Device) -> None:
+    model = ranks.from_first(lambda: saved.read(settings.model))
+    card, task = model.card, create(model.card)
+    tokenizer = Tokenizer(model.pretrained.vocabulary, card.max_length, card.window_overlap)
+    total = streaming.count_rows(settings, ranks)
+    with streaming.output_file(settings.output, settings.data, ranks) as file:
+        ready = loaded.load(settings, model.pretrained.config, task.infer, ranks, device)
+        for rows, outputs in streaming.outputs(settings, ready, tokenizer, total):
+            if file is None:
+                continue
+            for row, record in zip(rows, task.records(outputs), strict=True):
+                line = record if row.id is None else {"id": row.id, **record}
+                text = json.dumps(line, ensure_ascii=False)
+                file.write(text.encode(errors="backslashreplace") + b"\n")
+    console.say(f"Wrote {console.count(total, 'prediction')} to {settings.output}")

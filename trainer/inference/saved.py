@@ -1,0 +1,102 @@
+"""The model folder: a Hugging Face BERT folder, plus `trainer.json`. No TensorFlow.
+
+All that changes when a better model is found lives in `model.safetensors`, which is replaced in
+one step. So the folder is whole at every moment, also on S3.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import safetensors
+import safetensors.numpy
+
+from trainer import formats
+from trainer.data.settings import LabelKind
+from trainer.errors import UsageError
+from trainer.model import hub
+from trainer.model.pretrained import Pretrained, describe
+from trainer.model.weights import Weights
+from trainer.tasks import TASKS
+from trainer.tasks.card import Card
+
+CARD, WEIGHTS = "trainer.json", "model.safetensors"
+FILES = (CARD, WEIGHTS, "config.json", "vocab.txt", "tokenizer_config.json")
+
+
+@dataclass(frozen=True)
+class Saved:
+    pretrained: Pretrained
+    card: Card
+    chosen: dict[str, Any]  # what training settled along with these weights, such as the step
+
+
+def constant_files(pretrained: Pretrained, card: Card) -> dict[str, bytes]:
+    vocabulary = pretrained.vocabulary
+    tokenizer = {
+        "tokenizer_class": "BertTokenizer",
+        "do_lower_case": vocabulary.lowercase,
+        "strip_accents": vocabulary.strip_accents,
+        "tokenize_chinese_chars": vocabulary.split_chinese,
+        "model_max_length": card.max_length,
+    }
+    return {
+        CARD: formats.encode("model", dataclasses.asdict(card)),
+        "vocab.txt": "".join(f"{piece}\n" for piece in vocabulary.pieces).encode(),
+        "tokenizer_config.json": _json(tokenizer),
+        "config.json": _json(pretrained.config.to_json() | _for_transformers(card)),
+    }
+
+
+def weights_file(weights: Weights, chosen: dict[str, Any]) -> bytes:
+    return safetensors.numpy.save(weights, {"format": "pt", "trainer": json.dumps(chosen)})
+
+
+def card_of(name: str) -> Card | None:
+    """None for a model that was not trained here."""
+    path = hub.folder(name, weights=False) / CARD
+    if not path.exists():
+        return None
+    document = formats.decode("model", path.read_bytes(), str(path))
+    try:
+        fields = {field.name for field in dataclasses.fields(Card)} & document.keys()
+        card = Card(**{name: document[name] for name in fields})
+        if card.head not in TASKS[card.task].heads:
+            raise KeyError(card.head)
+        return dataclasses.replace(card, labels=tuple(card.labels))
+    except (KeyError, TypeError) as error:
+        raise UsageError(f"{path} is damaged, or from a later release ({error})") from None
+
+
+def read(name: str) -> Saved:
+    pretrained, card = describe(name), card_of(name)
+    if card is None:
+        raise UsageError(
+            f"--model {name} was not trained here (it has no {CARD}). Give a run folder, or "
+            f"train one first: trainer train --model {name} --train FILE"
+        )
+    path = hub.folder(name, weights=False) / WEIGHTS
+    try:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            return Saved(pretrained, card, json.loads((file.metadata() or {}).get("trainer", "{}")))
+    except (OSError, ValueError, safetensors.SafetensorError) as error:
+        raise UsageError(f"cannot read {path} ({error}). Copy the model again.") from None
+
+
+def _for_transformers(card: Card) -> dict[str, Any]:
+    if card.head != "cls":
+        return {"architectures": ["BertModel"]}
+    kind = "multi" if TASKS[card.task].labels is LabelKind.SET else "single"
+    return {
+        "architectures": ["BertForSequenceClassification"],
+        "problem_type": f"{kind}_label_classification",
+        "id2label": dict(enumerate(card.labels)),
+        "label2id": {label: number for number, label in enumerate(card.labels)},
+    }
+
+
+def _json(document: dict[str, Any]) -> bytes:
+    return (json.dumps(document, indent=2, ensure_ascii=False) + "\n").encode()

@@ -1,0 +1,52 @@
+"""The settings of `evaluate`, `predict` and `embed`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from trainer.data.settings import ReadSettings
+from trainer.machine.settings import MachineSettings
+from trainer.settings import REQUIRED, setting
+
+_TRAINED = "a run folder, or its model/ folder"
+
+
+@dataclass(frozen=True, kw_only=True)
+class InferenceSettings:
+    model: str = setting(REQUIRED, _TRAINED, metavar="DIR", path=True)
+    data: str = setting(REQUIRED, "the rows to read", metavar="FILE", path=True)
+    batch_size: int | None = setting(
+        None, "most rows at once, over all ranks (default: as --token-cap allows)", at_least=1
+    )
+    read: ReadSettings = field(default_factory=ReadSettings)
+    machine: MachineSettings = field(default_factory=MachineSettings)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateSettings(InferenceSettings):
+    json: bool = setting(False, "print the scores as JSON on standard output")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictSettings(InferenceSettings):
+    output: str = setting(REQUIRED, "the JSON Lines file to write", metavar="FILE")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmbedSettings(InferenceSettings):
+    model: str = setting(
+        REQUIRED, f"a hub name, a model folder, or {_TRAINED}", metavar="NAME_OR_DIR", path=True
+    )
+    output: str = setting(REQUIRED, "the NumPy file to write", metavar="FILE.npy")
+    pooling: str = setting(
+        "mean", "how token vectors become one vector", choices=("mean", "cls", "max")
+    )
+    layer: int | None = setting(
+        None, "the layer whose output is pooled, from 1 (default: the last)", at_least=1
+    )
+    max_length: int | None = setting(
+        None, "tokens kept of each text (default: as in training, or 128)", at_least=3
+    )
+    lowercase: bool | None = setting(
+        None, "lower-case the text (default: as the model was trained)"
+    )

@@ -1,0 +1,92 @@
+"""Dropout as rows of a small table of masks, drawn statelessly from (seed, step).
+
+Which row a token gets is decided in `layout.py`. So masks do not depend on the ranks, and a step
+draws a thousand masks where ordinary dropout draws one for each token at each site.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from trainer.machine.quiet import tf
+from trainer.model.blocks import Draw
+from trainer.model.config import BertConfig
+from trainer.model.inputs import Inputs
+from trainer.model.layout import MASKS
+
+
+class NoDropout:
+    """For evaluation and prediction."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self._inputs = inputs
+
+    def tokens(self, site: int) -> Draw | None:
+        """Site 0 is the embeddings, 2n+1 and 2n+2 are in layer n, and -1 is the head's."""
+        return None
+
+    def firsts(self, site: int) -> Draw | None:
+        """The last layer's two sites, at [CLS] alone."""
+        return None
+
+    def rows(self) -> Draw | None:
+        """The head's site, once for each row."""
+        return None
+
+    def attention(self, layer: int) -> list[tf.Tensor | None]:
+        return [None for _ in self._inputs["key_masks"]]
+
+    def first_attention(self) -> tf.Tensor | None:
+        return None
+
+
+class Dropout(NoDropout):
+    def __init__(self, inputs: Inputs, config: BertConfig, seed: tf.Tensor, longest: int) -> None:
+        super().__init__(inputs)
+        self._layers = config.num_hidden_layers
+        self._hidden = _masks(seed, config.hidden_size, config.hidden_dropout_prob)
+        self._attention = _masks(~seed, longest, config.attention_probs_dropout_prob)
+
+    def tokens(self, site: int) -> Draw | None:
+        return None if self._hidden is None else (self._hidden, self._token_draws[site])
+
+    def firsts(self, site: int) -> Draw | None:
+        return None if self._hidden is None else (self._hidden, self._first_draws[site])
+
+    def rows(self) -> Draw | None:
+        return None if self._hidden is None else (self._hidden, self._inputs["row_draws"])
+
+    def attention(self, layer: int) -> list[tf.Tensor | None]:
+        if self._attention is None:
+            return list(self._inputs["real_queries"])
+        return [tf.gather(masks, draws[layer]) for masks, draws in self._buckets]
+
+    def first_attention(self) -> tf.Tensor | None:
+        if self._attention is None:
+            return None
+        masks = self._cut_to(self._inputs["grid"])
+        return tf.gather(masks, self._inputs["first_attention_draws"])
+
+    @cached_property
+    def _token_draws(self) -> list[tf.Tensor]:
+        return tf.unstack(self._inputs["token_draws"], 2 * self._layers + 2)
+
+    @cached_property
+    def _first_draws(self) -> list[tf.Tensor]:
+        return tf.unstack(self._inputs["first_draws"], 2)
+
+    @cached_property
+    def _buckets(self) -> list[tuple[tf.Tensor, list[tf.Tensor]]]:
+        draws = self._inputs["attention_draws"]
+        return [(self._cut_to(each), tf.unstack(each, self._layers)) for each in draws]
+
+    def _cut_to(self, padded: tf.Tensor) -> tf.Tensor:
+        return tf.slice(self._attention, [0, 0], [-1, tf.shape(padded)[-1]])
+
+
+def _masks(seed: tf.Tensor, width: int, rate: float) -> tf.Tensor | None:
+    """[MASKS + 1, width], already scaled. The last row is zero."""
+    if not rate:
+        return None
+    kept = tf.raw_ops.StatelessRandomUniform(shape=[MASKS, width], seed=seed) >= rate
+    return tf.pad(tf.cast(kept, tf.float32) / (1 - rate), [[0, 1], [0, 0]])

@@ -1,0 +1,68 @@
+"""What a task supplies. The loop and the inference commands never ask which task they run."""
+
+from __future__ import annotations
+
+import importlib
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trainer.data.corpus import Split
+from trainer.data.tokens import Tokens
+from trainer.machine.quiet import tf
+from trainer.model.encoder import Encoder
+from trainer.model.heads import HEADS
+from trainer.model.inputs import Inputs
+from trainer.tasks import TASKS
+from trainer.tasks.card import Card
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Rows ready for the graph."""
+
+    tokens: Tokens
+    targets: dict[str, np.ndarray]
+    count: int  # the terms that their loss sums
+
+
+class Task(ABC):
+    def __init__(self, card: Card) -> None:
+        self.card = card
+
+    def logits(self, encoder: Encoder) -> tf.Tensor:
+        return HEADS[self.card.head](encoder, len(self.card.labels))
+
+    def infer(self, encoder: Encoder) -> tf.Tensor:
+        return self.outputs(self.logits(encoder))
+
+    @abstractmethod
+    def examples(self, split: Split, rows: np.ndarray) -> Examples:
+        """A row's example must not depend on which other rows come with it."""
+
+    @abstractmethod
+    def loss(self, logits: tf.Tensor, targets: Inputs) -> tf.Tensor:
+        """A sum, not a mean: it is divided by the count of the global batch."""
+
+    @abstractmethod
+    def outputs(self, logits: tf.Tensor) -> tf.Tensor:
+        """What evaluation and prediction fetch, with one entry for each row."""
+
+    @abstractmethod
+    def records(self, outputs: np.ndarray) -> list[dict[str, Any]]:
+        """The lines that `predict` writes."""
+
+    @abstractmethod
+    def metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
+        """Scores of the `outputs` for these rows of `split`."""
+
+    def _scores(self, probabilities: np.ndarray) -> dict[str, float]:
+        """Each label's probability, with no more digits than fp32 holds."""
+        return {k: float(str(p)) for k, p in zip(self.card.labels, probabilities, strict=True)}
+
+
+def create(card: Card) -> Task:
+    module, name = TASKS[card.task].implementation.split(":")
+    return getattr(importlib.import_module(f"trainer.tasks.{module}"), name)(card)

@@ -1,0 +1,14 @@
+"""What a model was trained to do: all that is needed, beside its weights, to use it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Card:
+    task: str
+    head: str
+    labels: tuple[str, ...]
+    max_length: int
+    window_overlap: int | None = None

@@ -1,0 +1,41 @@
+"""One label for each row: a softmax over the labels."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from trainer.data.corpus import Split
+from trainer.machine.quiet import tf
+from trainer.model.inputs import Inputs
+from trainer.tasks.base import Examples, Task
+from trainer.tasks.counts import Counts
+
+
+class Classify(Task):
+    def examples(self, split: Split, rows: np.ndarray) -> Examples:
+        truth = split.targets(rows).astype(np.float32)
+        return Examples(split.take(rows), {"truth": truth}, len(rows))
+
+    def loss(self, logits: tf.Tensor, targets: Inputs) -> tf.Tensor:
+        return -tf.reduce_sum(tf.nn.log_softmax(logits) * targets["truth"])
+
+    def outputs(self, logits: tf.Tensor) -> tf.Tensor:
+        return tf.nn.softmax(logits)
+
+    def decide(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs.argmax(axis=1)[:, None] == np.arange(outputs.shape[1])
+
+    def records(self, outputs: np.ndarray) -> list[dict[str, Any]]:
+        labels = self.card.labels
+        return [{"label": labels[row.argmax()], "scores": self._scores(row)} for row in outputs]
+
+    def metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
+        counts = Counts.of(split.targets(rows), self.decide(outputs))
+        return {
+            "examples": len(rows),
+            "accuracy": counts.micro_f1(),  # They are equal when each row has one label.
+            "macro_f1": float(counts.f1()[counts.present].mean()),
+            "per_label": counts.per_label(split.labels),
+        }

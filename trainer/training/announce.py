@@ -1,0 +1,85 @@
+"""What a run says before its first step and after its last."""
+
+from __future__ import annotations
+
+import shlex
+from typing import Any
+
+from trainer import console, demo, storage
+from trainer.console import count, say
+from trainer.data.audit import audit
+from trainer.inference import scoring
+from trainer.training.job import Job
+
+_FEWEST_ROWS_FOR_A_GPU = 8
+
+
+def plan(job: Job, output: str) -> None:
+    settings, corpus, config = job.settings, job.corpus, job.config
+    optimiser = settings.optimiser
+    frozen = settings.model.freeze_layers
+    say(
+        f"Model: {settings.model.model}, {count(config.num_hidden_layers, 'layer')} of width "
+        f"{config.hidden_size}, {'uncased' if job.pretrained.vocabulary.lowercase else 'cased'}, "
+        f"head {job.task.card.head}"
+        + ("" if frozen is None else f"; embeddings and {count(frozen, 'layer')} frozen")
+    )
+    sizes = (count(len(split), f"{name} row") for name, split in corpus.splits.items())
+    say(f"Data: {', '.join(sizes)}; {settings.task}, {count(len(corpus.labels), 'label')}")
+    say(
+        f"Plan: {count(job.steps, 'step')} of {count(optimiser.batch_size, 'row')} "
+        f"({job.steps / job.plan.steps_per_epoch:.3g} epochs), learning rate "
+        f"{optimiser.learning_rate:g}; "
+        + (f"keeps the best model by dev {job.metric}" if corpus.dev else "keeps the last model")
+    )
+    say(f"Output: {output}")
+    for warning in audit(corpus).warnings():
+        console.warn(warning)
+    _check_batch(job)
+
+
+def finished(job: Job, output: str, summary: dict[str, Any]) -> None:
+    early = f" (early: {job.metric} stopped improving)" if summary["stopped_early"] else ""
+    say(
+        f"Finished {count(summary['steps'], 'step')}{early} at "
+        f"{summary['examples_per_second']:.1f} examples/s."
+    )
+    seconds = summary["seconds"]
+    if (total := sum(seconds.values())) >= 0.1:
+        shares = ", ".join(f"{name} {value / total:.0%}" for name, value in seconds.items())
+        say(f"Time: {console.duration(total)} ({shares})")
+    _results(job, output, summary)
+
+
+def already_finished(job: Job, output: str, summary: dict[str, Any]) -> None:
+    say(
+        f"The run in {output} is already finished ({count(summary['steps'], 'step')}). "
+        "To start afresh, add --overwrite or choose another --output."
+    )
+    _results(job, output, summary)
+
+
+def _results(job: Job, output: str, summary: dict[str, Any]) -> None:
+    say(f"Model: {storage.join(output, 'model')}, from step {summary['best_step']}")
+    for name in ("dev", "test"):
+        if summary[name]:
+            say(f"{name}: {scoring.headline(summary[name])}")
+    model, data = shlex.quote(output), shlex.quote(demo.FILES["dev"]) if job.is_demo else "FILE"
+    commands = [
+        f"trainer evaluate --model {model} --data {data}",
+        f"trainer predict --model {model} --data {data} --output predictions.jsonl",
+    ]
+    if job.is_demo:
+        commands.append("horovodrun -np 4 python -m trainer --train YOUR_FILE")
+    say("\n  ".join(["Next:", *commands]))
+
+
+def _check_batch(job: Job) -> None:
+    rows, ranks = min(job.settings.optimiser.batch_size, len(job.corpus.train)), job.ranks.size
+    if job.device.kind == "gpu" and rows < _FEWEST_ROWS_FOR_A_GPU * ranks:
+        console.warn(
+            f"each GPU gets {rows / ranks:.3g} rows a step, too few to keep it busy. Use "
+            f"--batch-size {_FEWEST_ROWS_FOR_A_GPU * ranks} or more, or fewer GPUs."
+        )
+    elif rows < ranks:
+        console.warn(f"a batch of {rows} leaves some of the {ranks} ranks with no rows")

@@ -1,0 +1,90 @@
+"""What makes two commands the same run: its settings, data and model, not where they lie."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import platform
+import re
+from contextlib import suppress
+from importlib import metadata
+from pathlib import PurePosixPath
+from typing import Any
+
+from trainer import __version__
+from trainer.model import weights
+from trainer.model.weights import Weights
+from trainer.settings import declared, flag, flatten
+from trainer.training.job import Job
+from trainer.training.settings import TrainSettings
+
+_LIBRARIES = ("tensorflow", "horovod", "numpy", "tokenizers", "safetensors")
+_DECIDING = {k: v for k, v in declared(TrainSettings).items() if not (v.free or v.path)}
+
+
+def describe(job: Job, pretrained: Weights) -> dict[str, Any]:
+    """The content of the run's `config.json`."""
+    model = json.dumps([weights.digest(pretrained), job.pretrained.vocabulary.pieces])
+    versions = {"trainer": __version__, "python": platform.python_version()}
+    for name in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return {
+        "settings": flatten(job.settings),
+        "fingerprints": job.corpus.fingerprints | {"model": _sha256(model)},
+        "steps": job.steps,
+        "labels": list(job.corpus.labels),
+        "versions": versions,
+    }
+
+
+def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
+    before, now = _deciding(stored), _deciding(wanted)
+    found = [
+        f"{flag(name)} was {_shown(before[name])} and is now {_shown(now[name])}"
+        for name in now
+        if before[name] != now[name]
+    ]
+    before, now = stored["fingerprints"], wanted["fingerprints"]
+    for name in sorted(before.keys() | now.keys()):
+        if name == "model" and stored["settings"]["layers"] != wanted["settings"]["layers"]:
+            continue
+        if before.get(name) != now.get(name):
+            paths = [_shown(config["settings"].get(name)) for config in (stored, wanted)]
+            found.append(
+                f"{flag(name)}: the content of {paths[0]} has changed"
+                if paths[0] == paths[1]
+                else f"{flag(name)} was {paths[0]} and is now {paths[1]}"
+            )
+    return found
+
+
+def key(config: dict[str, Any]) -> str:
+    """Settings at their defaults are left out, so that a release may add one."""
+    changed = {name: value for name, value in _deciding(config).items() if value != _default(name)}
+    return _sha256(json.dumps([changed, config["fingerprints"]], sort_keys=True))
+
+
+def default_output(config: dict[str, Any]) -> str:
+    """Such as `runs/divorce-train-3fa9c1d2`, so that the same command finds its run again."""
+    path = PurePosixPath(config["settings"]["train"])
+    stem = path.name.partition(".")[0]
+    words = re.findall(r"\w+", f"{path.parent.name} {stem}" if len(stem) <= 5 else stem)
+    return "runs/" + "-".join([*words, key(config)[:8]])
+
+
+def _deciding(config: dict[str, Any]) -> dict[str, Any]:
+    values = {name: config["settings"].get(name, _default(name)) for name in _DECIDING}
+    return values | {"epochs": None} if values["max_steps"] else values
+
+
+def _default(name: str) -> Any:
+    return [] if _DECIDING[name].repeated else _DECIDING[name].default
+
+
+def _shown(value: Any) -> str:
+    return "unset" if value in (None, []) else str(value)
+
+
+def _sha256(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -1,0 +1,119 @@
+"""A run's fixed facts, worked out once from its settings and the same on every rank."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+from trainer import demo
+from trainer.data import corpus as corpora
+from trainer.data.batches import BatchPlan
+from trainer.data.corpus import Corpus
+from trainer.errors import UsageError
+from trainer.machine.device import Device
+from trainer.machine.ranks import Ranks
+from trainer.model import tuning
+from trainer.model.config import BertConfig
+from trainer.model.pretrained import Pretrained, describe
+from trainer.model.tuning import Tuning
+from trainer.settings import changed
+from trainer.tasks import TASKS
+from trainer.tasks.base import Task, create
+from trainer.tasks.card import Card
+from trainer.training.settings import TrainSettings
+from trainer.training.words import WordRows
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: TrainSettings  # with the defaults that depend on the model and the data filled in
+    ranks: Ranks
+    device: Device
+    pretrained: Pretrained
+    corpus: Corpus
+    task: Task
+    plan: BatchPlan
+    steps: int
+    words: WordRows
+    tuning: Tuning
+    is_demo: bool = False
+
+    @property
+    def config(self) -> BertConfig:
+        return self.pretrained.config
+
+    @property
+    def metric(self) -> str:
+        return self.settings.run.best_metric or TASKS[self.settings.task].metrics[0]
+
+    def evaluates_at(self, step: int) -> bool:
+        every = self.settings.run.eval_every or self.plan.steps_per_epoch
+        return self.corpus.dev is not None and (step % every == 0 or step == self.steps)
+
+
+def prepare(settings: TrainSettings, ranks: Ranks, device: Device) -> Job:
+    if is_demo := settings.data.train is None:
+        settings = changed(settings, **demo.FILES)
+    info, data, optimiser = TASKS[settings.task], settings.data, settings.optimiser
+    pretrained = ranks.from_first(lambda: _model(settings))
+    config, vocabulary = pretrained.config, pretrained.vocabulary
+    corpus = ranks.together(
+        lambda: corpora.load(data, settings.read, info.labels, vocabulary, optimiser.seed)
+    )
+    fingerprints = ranks.gather(corpus.fingerprints)
+    ranks.together(lambda: _check(settings, corpus, fingerprints))
+
+    plan = BatchPlan(len(corpus.train), optimiser.batch_size, optimiser.seed)
+    steps = optimiser.max_steps or math.ceil(round(optimiser.epochs * plan.steps_per_epoch, 6))
+    head = settings.model.head or info.heads[0]
+    one_rate = config.hidden_dropout_prob == config.attention_probs_dropout_prob
+    resolved = changed(
+        settings,
+        head=head,
+        layers=config.num_hidden_layers,
+        lowercase=vocabulary.lowercase,
+        dropout=config.hidden_dropout_prob if one_rate else None,
+        eval_every=settings.run.eval_every or plan.steps_per_epoch,
+        best_metric=settings.run.best_metric or info.metrics[0],
+    )
+    task = create(Card(settings.task, head, corpus.labels, data.max_length, data.window_overlap))
+    words = WordRows(config.vocab_size, corpus.splits.values())
+    tuned = tuning.for_training(settings.machine, device)
+    return Job(
+        resolved,
+        ranks,
+        device,
+        pretrained,
+        corpus,
+        task,
+        plan,
+        max(steps, 1),
+        words,
+        tuned,
+        is_demo,
+    )
+
+
+def _model(settings: TrainSettings) -> Pretrained:
+    chosen = settings.model
+    found = describe(chosen.model, chosen.lowercase)
+    config = found.config.first_layers(chosen.layers).with_dropout(chosen.dropout)
+    config.check_length(settings.data.max_length)
+    if (chosen.freeze_layers or 0) > config.num_hidden_layers:
+        raise UsageError(
+            f"--freeze-layers {chosen.freeze_layers} is more than the model's "
+            f"{config.num_hidden_layers} layers"
+        )
+    return dataclasses.replace(found, config=config)
+
+
+def _check(settings: TrainSettings, corpus: Corpus, fingerprints: list[dict[str, str]]) -> None:
+    for rank, theirs in enumerate(fingerprints):
+        if names := [f"--{name}" for name in theirs if theirs[name] != fingerprints[0].get(name)]:
+            raise UsageError(
+                f"rank {rank} and rank 0 read different files for {', '.join(names)}. "
+                "Copy the same data to every machine, or read it from s3://."
+            )
+    if settings.run.patience and corpus.dev is None:
+        raise UsageError("--patience needs dev rows to judge by. Add --dev FILE.")

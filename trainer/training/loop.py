@@ -1,0 +1,101 @@
+"""The training loop. Every rank runs it, and takes every branch, together."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+from trainer import console
+from trainer.errors import TrainerError
+from trainer.inference import scoring
+from trainer.machine.session import Session
+from trainer.progress import Show, progress
+from trainer.training import feeds, profile, signals
+from trainer.training.graph import TrainingGraph
+from trainer.training.job import Job
+from trainer.training.meter import Meter
+from trainer.training.recorder import Recorder
+from trainer.training.state import State
+from trainer.training.stepper import Outcome, Stepper
+
+
+@dataclass
+class Loop:
+    job: Job
+    graph: TrainingGraph
+    session: Session
+    recorder: Recorder
+    state: State
+    meter: Meter
+
+    def run(self) -> None:
+        job, state, recorder, meter = self.job, self.state, self.recorder, self.meter
+        run, stepper = job.settings.run, Stepper(job, self.graph, self.session)
+        steps = range(state.step + 1, job.steps + 1)
+        batches = feeds.ahead(partial(feeds.batch, job, self.graph), steps)
+
+        with signals.stop_request() as signalled, progress("step", job.steps, state.step) as show:
+            for batch in meter.arriving(batches):
+                if state.out_of_patience(run.patience):
+                    break
+                stop, save = (
+                    signalled.is_set() or recorder.has_failed(),
+                    recorder.checkpoint_is_due(),
+                )
+                with profile.tracing(job, steps, batch.step, recorder) as trace:
+                    outcome = stepper.step(batch, state, stop, save, trace)
+                meter.stepped(batch, outcome.waited)
+                self._report(outcome, show)
+
+                if job.evaluates_at(state.step):
+                    self._evaluate()
+                if (
+                    outcome.save
+                    or outcome.stop
+                    or state.step % (run.checkpoint_every or job.steps) == 0
+                ):
+                    self._checkpoint()
+                if outcome.stop:
+                    job.ranks.together(self._stop)
+            self._checkpoint()
+
+    def _report(self, outcome: Outcome, show: Show) -> None:
+        step = self.state.step
+        self.state.examples_per_second = self.meter.examples_per_second
+        logged = step % self.job.settings.run.log_every == 0 or step == self.job.steps
+        if logged:
+            line = {
+                "step": step,
+                "loss": outcome.loss,
+                "learning_rate": outcome.learning_rate,
+                "grad_norm": outcome.grad_norm,
+            }
+            if self.job.tuning.precision == "fp16":
+                line["loss_scale"] = self.state.loss_scale
+            self.recorder.log(line | self.meter.since_last_asked())
+        show(step, f"loss {outcome.loss:.4f}  {self.meter.note(step)}", logged)
+
+    def _evaluate(self) -> None:
+        job, state, dev = self.job, self.state, self.job.corpus.dev
+        assert dev is not None
+        with self.meter.paused("evaluation"):
+            outputs = self.graph.forward.over(self.session, dev)
+            scores = job.ranks.from_first(lambda: scoring.brief(job.task, outputs, dev))
+            if best := state.evaluated(scores, job.metric):
+                job.ranks.together(lambda: self.recorder.keep_best(state, outputs))
+        self.recorder.log({"step": state.step, "dev": scores})
+        console.say(f"dev at step {state.step}: {scoring.headline(scores)}{'  (best)' * best}")
+
+    def _checkpoint(self) -> None:
+        with self.meter.paused("saving"):
+            self.job.ranks.together(lambda: self.recorder.checkpoint(self.state))
+
+    def _stop(self) -> None:
+        if not self.recorder.has_failed():
+            console.say(f"Asked to stop: saving step {self.state.step}.")
+        self.recorder.finish()
+        if self.job.ranks.rank == 0:
+            raise TrainerError(
+                f"interrupted after step {self.state.step} of {self.job.steps}, which is saved. "
+                "Run the same command again to resume."
+            )

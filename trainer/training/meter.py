@@ -1,0 +1,96 @@
+"""Speed, time left, and where the time goes."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from trainer import console
+from trainer.training.feeds import Batch
+from trainer.training.job import Job
+
+WARM_UP_STEPS = 2  # They optimise the graph and grow the memory pools.
+_ACTIVITIES = ("compute", "waiting", "input", "evaluation", "saving")
+
+
+class Work(NamedTuple):
+    rows: float = 0
+    tokens: float = 0
+    seconds: float = 0
+
+    @staticmethod
+    def total(parts: Iterable[Work]) -> Work:
+        return Work(*map(sum, zip(*parts, strict=True)))
+
+
+class Meter:
+    """A step's time is all that passes between two steps' ends, but for evaluation and saving."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self.seconds: dict[str, float] = dict.fromkeys(_ACTIVITIES, 0.0)
+        self._last = time.perf_counter()
+        self._steps = self._evaluations = 0
+        self._recent: deque[Work] = deque(maxlen=50)
+        self._steady = self._unlogged = Work()
+
+    def arriving(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        while True:
+            began = time.perf_counter()
+            batch = next(batches, None)
+            waited = time.perf_counter() - began
+            self.seconds["input"] += waited
+            self.seconds["compute"] -= waited
+            if batch is None:
+                return
+            yield batch
+
+    @contextmanager
+    def paused(self, activity: str) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        seconds = time.perf_counter() - began
+        self.seconds[activity] += seconds
+        self._last += seconds
+        self._evaluations += activity == "evaluation"
+
+    def stepped(self, batch: Batch, waited: float) -> None:
+        now = time.perf_counter()
+        work, self._last = Work(batch.rows, batch.tokens, now - self._last), now
+        self.seconds["compute"] += work.seconds - waited
+        self.seconds["waiting"] += waited
+        self._steps += 1
+        if self._steps <= WARM_UP_STEPS + 1:
+            self._recent.clear()
+            self._steady = Work()
+        self._recent.append(work)
+        self._steady = Work.total([self._steady, work])
+        self._unlogged = Work.total([self._unlogged, work])
+
+    @property
+    def examples_per_second(self) -> float:
+        return self._steady.rows / self._steady.seconds
+
+    def since_last_asked(self) -> dict[str, float]:
+        work, self._unlogged = self._unlogged, Work()
+        return {
+            "examples_per_second": round(work.rows / work.seconds, 3),
+            "tokens_per_second": round(work.tokens / work.seconds, 1),
+        }
+
+    def note(self, step: int) -> str:
+        job, recent = self._job, Work.total(self._recent)
+        left = (job.steps - step) * recent.seconds / len(self._recent)
+        if job.corpus.dev is not None and step < job.steps:
+            # Until one is timed, a row's forward pass is taken as a third of its training.
+            guess = len(job.corpus.dev) * recent.seconds / recent.rows / 3
+            each = self.seconds["evaluation"] / self._evaluations if self._evaluations else guess
+            every = job.settings.run.eval_every or job.steps
+            left += each * (1 + (job.steps - 1) // every - step // every)
+        return (
+            f"{recent.rows / recent.seconds:.1f} examples/s  "
+            f"{recent.tokens / recent.seconds:,.0f} tokens/s  {console.duration(left)} left"
+        )

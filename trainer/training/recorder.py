@@ -1,0 +1,116 @@
+"""All that a run stores as it goes. Rank 0 takes copies; background writers do the rest."""
+
+from __future__ import annotations
+
+import copy
+import time
+from typing import Any
+
+import numpy as np
+
+from trainer import formats
+from trainer.inference import saved
+from trainer.model.weights import Weights
+from trainer.training import logs
+from trainer.training.checkpoints import Checkpoint, Checkpoints
+from trainer.training.job import Job
+from trainer.training.run_folder import SUMMARY, RunFolder
+from trainer.training.state import State
+from trainer.training.variables import Variables
+from trainer.training.writer import Writer
+
+
+class Recorder:
+    """What the ranks other than 0 have: they store nothing."""
+
+    def log(self, line: dict[str, Any]) -> None:
+        pass
+
+    def write(self, name: str, data: bytes) -> None:
+        pass
+
+    def keep_best(self, state: State, dev_outputs: np.ndarray | None) -> None:
+        pass
+
+    def checkpoint(self, state: State) -> None:
+        pass
+
+    def checkpoint_is_due(self) -> bool:
+        return False
+
+    def has_failed(self) -> bool:
+        return False
+
+    def finish(self, summary: dict[str, Any] | None = None) -> None:
+        pass
+
+
+class FirstRecorder(Recorder):
+    def __init__(
+        self,
+        job: Job,
+        folder: RunFolder,
+        checkpoints: Checkpoints,
+        variables: Variables,
+        resumed: Checkpoint | None,
+    ) -> None:
+        self._job, self._folder, self._checkpoints = job, folder, checkpoints
+        self._variables = variables
+        self.logs = logs.Logs(folder, resumed.metrics if resumed else b"")
+        self._writer = Writer("saves")
+        self._saved_at, self._saved_step = time.monotonic(), resumed.state.step if resumed else 0
+        self.best: Weights = resumed.arrays.get("best", {}) if resumed else {}
+        self.best_dev = resumed.arrays.get("best_dev", {}) if resumed else {}
+        self._chosen = {"step": resumed.state.best_step if resumed else None}
+        self._constants_stored = self._best_submitted = False
+
+    def log(self, line: dict[str, Any]) -> None:
+        self.logs.add(line)
+
+    def write(self, name: str, data: bytes) -> None:
+        self._writer.submit(name, lambda: self._folder.write(name, data))
+
+    def keep_best(self, state: State, dev_outputs: np.ndarray | None) -> None:
+        self.best = self._variables.model(state.idle_scale)
+        self.best_dev = {} if dev_outputs is None else {"outputs": dev_outputs}
+        self._chosen = {"step": state.step}
+        self._submit_best()
+
+    def checkpoint(self, state: State) -> None:
+        if state.step == self._saved_step or self._writer.failure:
+            return
+        arrays = self._variables.snapshot() | {"best": self.best, "best_dev": self.best_dev}
+        taken = Checkpoint(copy.deepcopy(state), arrays, logs.encode(self.logs.lines))
+        self._writer.submit("checkpoint", lambda: self._checkpoints.write(taken))
+        self._saved_at, self._saved_step = time.monotonic(), state.step
+
+    def checkpoint_is_due(self) -> bool:
+        return time.monotonic() - self._saved_at >= 60 * self._job.settings.run.checkpoint_minutes
+
+    def has_failed(self) -> bool:
+        return bool(self._writer.failure or self.logs.writer.failure)
+
+    def finish(self, summary: dict[str, Any] | None = None) -> None:
+        """Wait until all is stored. Only then is the summary written, which marks success."""
+        timeout = self._job.settings.run.outage_timeout
+        if summary and not self._best_submitted:
+            self._submit_best()  # The job that found it may have died before it was stored.
+        self.logs.flush()
+        self._writer.finish(timeout)
+        self.logs.writer.finish(timeout)
+        if summary:
+            self.write(SUMMARY, formats.encode("run folder", summary))
+            self._writer.finish(timeout)
+
+    def _submit_best(self) -> None:
+        weights, chosen = self.best, self._chosen
+        self._writer.submit("model", lambda: self._store_model(weights, chosen))
+        self._best_submitted = True
+
+    def _store_model(self, weights: Weights, chosen: dict[str, Any]) -> None:
+        if not self._constants_stored:
+            files = saved.constant_files(self._job.pretrained, self._job.task.card)
+            for name, data in files.items():
+                self._folder.write(f"model/{name}", data)
+            self._constants_stored = True
+        self._folder.write(f"model/{saved.WEIGHTS}", saved.weights_file(weights, chosen))

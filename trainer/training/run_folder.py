@@ -1,0 +1,141 @@
+"""The run folder: whose it is, and which of its files are the trainer's. Only rank 0 uses it."""
+
+from __future__ import annotations
+
+import json
+import re
+import secrets
+import socket
+from typing import Any
+
+from trainer import console, formats, storage
+from trainer.errors import TrainerError, UsageError
+from trainer.inference import saved
+from trainer.training import identity
+
+CONFIG, SUMMARY, METRICS, OWNER = "config.json", "summary.json", "metrics.jsonl", "owner.json"
+EVENTS = "tensorboard/events.out.tfevents.{}.trainer"
+CHECKPOINT_FILE = re.compile(
+    r"checkpoints/step-(\d{8,})/(manifest\.json|metrics\.jsonl|state-\d+\.safetensors)"
+)
+_OTHER_FILES = {CONFIG, SUMMARY, METRICS, OWNER, "report.html", "profile.json"}
+
+
+class Superseded(TrainerError):
+    pass
+
+
+def is_events(name: str) -> bool:
+    return bool(re.fullmatch(EVENTS.replace(".", r"\.").format(r"\d+"), name))
+
+
+def is_ours(name: str) -> bool:
+    """Whether the trainer writes a file of this name. It deletes no other."""
+    if storage.is_temporary(name):
+        name = re.sub(r"\.([^/]+)\.\w+\.tmp$", r"\1", name)
+    return bool(
+        name in _OTHER_FILES
+        or name in (f"model/{file}" for file in saved.FILES)
+        or CHECKPOINT_FILE.fullmatch(name)
+        or is_events(name)
+    )
+
+
+class RunFolder:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._owner = json.dumps(
+            {"job": secrets.token_hex(8), "host": socket.gethostname()}
+        ).encode()
+
+    def open(self, config: dict[str, Any], overwrite: bool) -> dict[str, Any] | None:
+        """Take the folder for this run; or, if it is finished, return its summary."""
+        names = self.names()
+        stored = self._stored_config(names, overwrite)
+        if stored and not overwrite:
+            self._check_same_run(stored, config)
+            if summary := self._summary(names):
+                return summary
+        storage.check_writable(self.path)
+        storage.write_bytes(self.locate(OWNER), self._owner)
+        doomed = [n for n in self.names() if is_ours(n) and (overwrite or storage.is_temporary(n))]
+        # What marks work as complete goes first, so a kill leaves nothing that only seems whole.
+        for name in sorted(doomed, key=lambda n: (n != SUMMARY, "manifest" not in n)):
+            if name not in (OWNER, CONFIG):
+                self.delete(name)
+        self.write(CONFIG, formats.encode("run folder", config))
+        return None
+
+    def names(self) -> list[str]:
+        return storage.list_files(self.path)
+
+    def locate(self, name: str) -> str:
+        return storage.join(self.path, name)
+
+    def read(self, name: str) -> bytes:
+        return storage.read_bytes(self.locate(name))
+
+    def write(self, name: str, data: bytes) -> None:
+        self.check_owner()
+        try:
+            storage.write_bytes(self.locate(name), data)
+        except TrainerError:
+            self.check_owner()  # A newer job clears away unfinished files, such as this one.
+            raise
+
+    def delete(self, name: str) -> None:
+        self.check_owner()
+        storage.delete(self.locate(name))
+
+    def check_owner(self) -> None:
+        """There is no lock, which a dead job would keep: the job that started last is the owner."""
+        try:
+            owner = self.read(OWNER)
+        except storage.NotFound:
+            raise Superseded(f"{self.path} was moved or deleted while this job ran") from None
+        if owner != self._owner:
+            raise Superseded(f"a newer job has taken over {self.path}, so this one stops")
+
+    def _stored_config(self, names: list[str], overwrite: bool) -> dict[str, Any] | None:
+        if CONFIG in names:
+            try:
+                stored = formats.decode("run folder", self.read(CONFIG), self.locate(CONFIG))
+                if {"settings", "fingerprints"} <= stored.keys():
+                    return stored
+            except formats.NewerFormat:
+                raise
+            except UsageError:
+                pass
+        clashes = [n for n in names if is_ours(n) and n != OWNER and not storage.is_temporary(n)]
+        if clashes and OWNER not in names:
+            raise UsageError(
+                f"--output {self.path} is not a run folder, and a run would replace its "
+                f"{', '.join(clashes[:3])}. Choose another --output."
+            )
+        if clashes and not overwrite:
+            raise UsageError(
+                f"{self.locate(CONFIG)} is missing or damaged, so there is no telling which run "
+                "this is. Restore that file, or add --overwrite to start afresh."
+            )
+        return None
+
+    def _check_same_run(self, stored: dict[str, Any], config: dict[str, Any]) -> None:
+        if found := identity.differences(stored, config):
+            raise UsageError(
+                "\n  ".join([f"{self.path} holds a different run:", *found])
+                + "\nTo discard it and start afresh, add --overwrite. To continue from its "
+                f"weights, use --model {self.path} with another --output."
+            )
+
+    def _summary(self, names: list[str]) -> dict[str, Any] | None:
+        if SUMMARY not in names:
+            return None
+        try:
+            summary = formats.decode("run folder", self.read(SUMMARY), self.locate(SUMMARY))
+        except formats.NewerFormat:
+            raise
+        except UsageError as error:
+            console.warn(f"{error}. It will be written again.")
+            return None
+        whole = all(f"model/{name}" in names for name in (saved.CARD, saved.WEIGHTS))
+        return summary if whole and summary.get("status") == "finished" else None

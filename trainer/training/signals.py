@@ -1,0 +1,29 @@
+"""SIGTERM and Ctrl-C ask for a save and a stop, which the ranks then agree on."""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+
+@contextmanager
+def stop_request() -> Iterator[threading.Event]:
+    """Yields an event that either signal sets. A second Ctrl-C exits at once."""
+    requested, seen = threading.Event(), set()
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        if number == signal.SIGINT and number in seen:
+            os._exit(1)
+        seen.add(number)
+        requested.set()
+
+    before = {number: signal.signal(number, handle) for number in (signal.SIGTERM, signal.SIGINT)}
+    try:
+        yield requested
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,50 @@
+"""All that a run has to remember, beside its weights. It is the same on every rank."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+FIRST_LOSS_SCALE = 2.0**16
+_STEPS_TO_GROW = 1000
+
+
+@dataclass
+class State:
+    step: int = 0
+    updates: int = 0  # steps that were not skipped
+    idle_scale: float = 1.0  # the decay so far of the word rows that the data does not use
+    loss_scale: float = 1.0
+    steps_at_scale: int = 0
+    skipped_in_a_row: int = 0
+    best_step: int | None = None
+    best_dev: dict[str, Any] = field(default_factory=dict)
+    evaluations_since_best: int = 0
+    examples_per_second: float = 0.0
+
+    def applied(self, decay: float, scaling: bool) -> None:
+        self.step += 1
+        self.updates += 1
+        self.idle_scale *= 1 - decay
+        self.skipped_in_a_row = 0
+        self.steps_at_scale += 1
+        if scaling and self.steps_at_scale >= _STEPS_TO_GROW:
+            self.loss_scale, self.steps_at_scale = min(self.loss_scale * 2, 2.0**24), 0
+
+    def skipped(self) -> None:
+        """Overflow at a scale that can still be lowered is routine, and is not counted."""
+        self.step += 1
+        self.skipped_in_a_row += self.loss_scale == 1
+        self.loss_scale, self.steps_at_scale = max(self.loss_scale / 2, 1.0), 0
+
+    def evaluated(self, dev: dict[str, Any], metric: str) -> bool:
+        """Whether this step is the new best. `loss` is the one metric in which less is better."""
+        sign = -1 if metric == "loss" else 1
+        if self.best_step is not None and sign * dev[metric] <= sign * self.best_dev[metric]:
+            self.evaluations_since_best += 1
+            return False
+        self.best_step, self.best_dev, self.evaluations_since_best = self.step, dev, 0
+        return True
+
+    def out_of_patience(self, patience: int | None) -> bool:
+        return patience is not None and self.evaluations_since_best >= patience

@@ -1,0 +1,88 @@
+"""Run one update on this rank's pieces, in step with the other ranks."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trainer import console
+from trainer.errors import UsageError
+from trainer.machine.session import Session
+from trainer.training.feeds import Batch
+from trainer.training.graph import TrainingGraph
+from trainer.training.job import Job
+from trainer.training.optimiser import learning_rate
+from trainer.training.state import State
+
+MOST_SKIPPED_IN_A_ROW = 5
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The same on every rank, but for `waited`."""
+
+    loss: float
+    learning_rate: float
+    grad_norm: float
+    stop: bool
+    save: bool
+    waited: float  # seconds from this rank's last gradient to the end of the exchange
+
+
+class Stepper:
+    def __init__(self, job: Job, graph: TrainingGraph, session: Session) -> None:
+        self._job, self._graph, self._session = job, graph, session
+
+    def step(
+        self, batch: Batch, state: State, stop: bool, save: bool, trace: Any = None
+    ) -> Outcome:
+        """Advance `state`. Any one rank's `stop` or `save` comes back to all."""
+        graph, optimiser, settings = self._graph, self._graph.optimiser, self._job.settings
+        what = f"step {batch.step}"
+        weight = {graph.loss_weight: state.loss_scale / max(batch.terms, 1)}
+
+        *earlier, (feed, tokens) = batch.pieces
+        loss = 0.0
+        for number, (piece, size) in enumerate(earlier):
+            add = optimiser.accumulator.later if number else optimiser.accumulator.first
+            loss += self._session.run(what, [graph.loss, add], piece | weight, size)[0]
+
+        rate = learning_rate(settings.optimiser, batch.step, self._job.steps)
+        feed = feed | weight | optimiser.feed(rate, state.updates + 1, state.loss_scale)
+        feed |= {optimiser.accumulator.has_earlier: bool(earlier), graph.notes: [loss, stop, save]}
+        fetches = [graph.tally, optimiser.norm, optimiser.squares, graph.times, graph.update]
+        tally, norm, squares, times, _ = self._session.run(what, fetches, feed, tokens, trace)
+
+        loss = float(tally[0]) / max(batch.terms, 1)
+        if math.isfinite(norm):
+            state.applied(
+                rate * settings.optimiser.weight_decay, self._job.tuning.precision == "fp16"
+            )
+        else:
+            self._skip(state, loss, squares)
+        return Outcome(
+            loss, rate, float(norm), tally[1] > 0, tally[2] > 0, max(0, times[1] - times[0])
+        )
+
+    def _skip(self, state: State, loss: float, squares: np.ndarray) -> None:
+        state.skipped()
+        if not state.skipped_in_a_row:
+            return
+        last = np.flatnonzero(~np.isfinite(squares))[-1:]
+        name = self._graph.optimiser.trained[last[0]].names[0] if len(last) else "all weights"
+        cause = f"the gradient of {name}" if math.isfinite(loss) else "the loss"
+        console.warn(f"step {state.step} is skipped on all ranks: {cause} is not finite")
+
+        def give_up() -> None:
+            fp16 = ", or use --precision bf16" if self._job.tuning.precision == "fp16" else ""
+            raise UsageError(
+                f"{cause} was not finite on {state.skipped_in_a_row} steps in a row, up to step "
+                f"{state.step}: training has diverged. Lower --learning-rate (it is "
+                f"{self._job.settings.optimiser.learning_rate:g}){fp16}, and start afresh."
+            )
+
+        if state.skipped_in_a_row >= MOST_SKIPPED_IN_A_ROW:
+            self._job.ranks.together(give_up)

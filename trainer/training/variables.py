@@ -1,0 +1,98 @@
+"""Move weights and optimiser state between the session and named arrays on rank 0."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from trainer import console
+from trainer.inference import saved
+from trainer.machine.session import Session
+from trainer.model import weights as weight_files
+from trainer.model.config import POOLER, WORDS
+from trainer.model.parameters import Parameter
+from trainer.model.weights import Weights
+from trainer.training.graph import TrainingGraph
+from trainer.training.job import Job
+
+Arrays = dict[str, Weights]  # "weights", "adam_m" and "adam_v"
+
+
+class Variables:
+    """Arrays have the names and shapes of model files, whatever the graph's own layout."""
+
+    def __init__(self, job: Job, graph: TrainingGraph, session: Session) -> None:
+        self._job, self._session, self._parameters = job, session, graph.parameters
+        self._sets = {"weights": {p: p.variable for p in graph.parameters}}
+        self._sets |= graph.optimiser.moments
+        self._outside: Weights = {}  # on rank 0: the whole word table, and what the graph lacks
+
+    def start(self, pretrained: Weights) -> Arrays:
+        """The pretrained weights, with new ones where the task needs them."""
+        job, name = self._job, self._job.settings.model.model
+        encoder = job.config.shapes()
+        kept = {k: v for k, v in pretrained.items() if k in encoder or k.startswith(POOLER)}
+        earlier = saved.card_of(name)
+        wanted = job.task.card
+        if earlier and (earlier.task, earlier.head, earlier.labels) == (
+            wanted.task,
+            wanted.head,
+            wanted.labels,
+        ):
+            kept = dict(pretrained)
+        elif earlier:
+            console.say(
+                f"The head of {name} is for another task or other labels, so it starts anew."
+            )
+        added = {k: shape for k, shape in self._parameters.used().items() if k not in encoder}
+        new = [key for key in added if key not in kept]
+        if any(key.startswith(POOLER) for key in new):
+            console.say(f"{name} has no pooler, so a new one is created and trained.")
+        kept |= {key: self._parameters.fresh(key, job.settings.optimiser.seed) for key in new}
+        weight_files.check(kept, added, f"--model {name}")
+        return {"weights": kept}
+
+    def load(self, arrays: Arrays | None) -> None:
+        """Give all ranks rank 0's arrays; the others pass None. Sets left out start at zero."""
+        given = self._job.ranks.from_first(lambda: list(arrays or ()))
+        for name, variables in self._sets.items():
+            if name in given:
+                values = self._values(arrays[name], variables) if arrays else None
+                self._session.load(list(variables.values()), values)
+            else:
+                self._session.run("start-up", [each.initializer for each in variables.values()])
+        if arrays:
+            inside = self._parameters.used().keys() - {WORDS}
+            self._outside = {k: v for k, v in arrays["weights"].items() if k not in inside}
+
+    def snapshot(self) -> Arrays:
+        """For a checkpoint, on rank 0. Idle word rows are not yet decayed."""
+        return {name: self._whole(name, 1.0) for name in self._sets}
+
+    def model(self, idle_scale: float) -> Weights:
+        """For a model folder, on rank 0."""
+        frozen = self._job.settings.model.freeze_layers is not None
+        return self._whole("weights", 1.0 if frozen else idle_scale)
+
+    def digest(self) -> str:
+        """A hash of this rank's own weights."""
+        return weight_files.digest(self._read("weights"))
+
+    def _values(self, arrays: Weights, variables: Mapping[Parameter, Any]) -> list[np.ndarray]:
+        ids = self._job.words.ids
+        return [arrays[WORDS][ids] if p.names == (WORDS,) else p.join(arrays) for p in variables]
+
+    def _read(self, name: str) -> Weights:
+        variables = self._sets[name]
+        values = self._session.run("a copy of the weights", list(variables.values()))
+        pairs = zip(variables, values, strict=True)
+        return {key: part for p, value in pairs for key, part in p.split(value).items()}
+
+    def _whole(self, name: str, idle_scale: float) -> Weights:
+        arrays = self._read(name)
+        if WORDS in arrays:
+            scale = idle_scale if name == "weights" else 0.0
+            arrays[WORDS] = self._job.words.into(self._outside[WORDS], arrays[WORDS], scale)
+        return self._outside | arrays if name == "weights" else arrays

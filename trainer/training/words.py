@@ -1,0 +1,26 @@
+"""The word embeddings, cut down to the rows that the data uses.
+
+The other rows never get a gradient, so AdamW only decays them, all by one factor. They wait on
+rank 0 and are scaled when the model is saved. For BERT-Tiny they are most of the weights.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from trainer.data.corpus import Split
+
+
+class WordRows:
+    def __init__(self, vocab_size: int, splits: Iterable[Split]) -> None:
+        self.ids = np.unique(np.concatenate([split.used_ids(vocab_size) for split in splits]))
+        self.renumber = np.zeros(vocab_size, np.int64)
+        self.renumber[self.ids] = np.arange(len(self.ids))
+
+    def into(self, table: np.ndarray, rows: np.ndarray, idle_scale: float = 1.0) -> np.ndarray:
+        """A copy of the whole table, with the trained rows put in."""
+        whole = table * np.float32(idle_scale)
+        whole[self.ids] = rows
+        return whole
