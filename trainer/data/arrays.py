@@ -37,9 +37,11 @@ class Writer:
         for name, values in arrays.items():
             self._files[name].write(np.ascontiguousarray(values, self._types[name]).data)
 
-    def written(self, name: str) -> np.ndarray:
+    def written(self, name: str, start: int = 0, count: int = -1) -> np.ndarray:
+        """A copy of what was appended, or of a part of it."""
         self._files[name].flush()
-        return _mapped(self._folder / name, self._types[name])
+        dtype = np.dtype(self._types[name])
+        return np.fromfile(self._folder / name, dtype, count, offset=start * dtype.itemsize)
 
     def finish(self, notes: Any) -> None:
         sizes = {name: file.tell() for name, file in self._files.items()}

@@ -53,22 +53,17 @@ def choose(
             "with --delimiter."
         )
     free = _Unassigned(name, table)
-    text = free.flagged("--text-column", read.text_column)
-    pair = free.flagged("--pair-column", read.pair_column)
-    group = free.flagged("--group-column", read.group_column, share=True)
-    identifier = free.flagged("--id-column", read.id_column, share=True)
-    given = () if kind is LabelKind.NONE else read.label_column
-    chosen = [key for word in given if (key := free.flagged("--label-column", word)) is not None]
+    text = free.flagged("--text-column", read.text_column) if read.text_column else None
+    pair = free.flagged("--pair-column", read.pair_column) if read.pair_column else None
+    chosen = [free.flagged("--label-column", word) for word in read.label_column]
     if text is None and pair is None:
         text, pair = free.usual_pair()
     if text is None:
         text = free.named(names.TEXT, "the text", "--text-column")
     if pair is None:
         pair = free.named([(names.PAIR,)], "the second text", "--pair-column")
-    if group is None:
-        group = free.optional(names.GROUP)
-    if identifier is None:
-        identifier = free.optional(names.ID)
+    group = free.optional("--group-column", read.group_column, names.GROUP)
+    identifier = free.optional("--id-column", read.id_column, names.ID)
     if kind is not LabelKind.NONE and not chosen:
         chosen = free.named_labels(kind, known)
     if text is None:
@@ -93,10 +88,8 @@ class _Unassigned:
         self._keys = {key: names.plain(title) for key, title in table.columns.items()}
         self._keyed = isinstance(table.sample[0].values, dict)
 
-    def flagged(self, flag: str, word: str | None, share: bool = False) -> Key | None:
+    def flagged(self, flag: str, word: str, share: bool = False) -> Key:
         """With `share`, the column may have another role besides."""
-        if word is None:
-            return None
         columns = self._table.columns
         found = [key for key, title in columns.items() if title == word]
         found = found or [key for key in columns if names.plain(columns[key]) == names.plain(word)]
@@ -113,7 +106,7 @@ class _Unassigned:
             raise UsageError(
                 f"{flag} names {_title(self._table, found[0])}, which is taken already"
             )
-        return found[0] if share and flag == "--group-column" else self._take(found[0])
+        return self._take(found[0])
 
     def usual_pair(self) -> tuple[Key | None, Key | None]:
         if not self._called(names.TEXT[0]):
@@ -131,8 +124,10 @@ class _Unassigned:
                 return self._take(found[0])
         return None
 
-    def optional(self, usual: Sequence[str]) -> Key | None:
+    def optional(self, flag: str, word: str | None, usual: Sequence[str]) -> Key | None:
         """Records with keys may leave it out, even all those of the sample."""
+        if word is not None:
+            return self.flagged(flag, word, share=True)
         found = [key for name in usual for key in self._called([name])]
         if found:
             return self._take(found[0])

@@ -20,9 +20,11 @@ def dev_rows(split: Split, fraction: float, seed: int) -> np.ndarray:
     reports the leak.
     """
     wanted = round(fraction * len(split))
+    if not wanted:
+        return np.zeros(len(split), bool)
     units = _joined(split.groups, np.unique(split.folded_hashes, return_inverse=True)[1])
     dev = _choose(split, units, wanted, seed)
-    if dev.sum() * 2 < wanted and split.groups[-1] != len(split) - 1:
+    if dev.sum() * 2 < wanted and split.groups.max() < len(split) - 1:
         by_group = _choose(split, split.groups, wanted, seed)
         return by_group if by_group.sum() > dev.sum() else dev
     return dev
@@ -45,7 +47,8 @@ def _joined(groups: np.ndarray, texts: np.ndarray) -> np.ndarray:
 def _choose(split: Split, units: np.ndarray, wanted: int, seed: int) -> np.ndarray:
     units = _shuffled(units, split.folded_hashes, seed)
     sizes = np.bincount(units)
-    room = int(wanted * _OVERSHOOT)
+    # With a handful of large groups, a dev split that is too large is better than none.
+    room = int(max(wanted * _OVERSHOOT, min(np.median(sizes), len(split) / 2)))
     side = np.where(sizes > room, _TRAIN, _UNDECIDED).astype(np.int8)
     for holders, positives in _rare_labels(split, units):
         share = max(1, round(positives.sum() * wanted / len(split)))
@@ -57,8 +60,8 @@ def _choose(split: Split, units: np.ndarray, wanted: int, seed: int) -> np.ndarr
         side[free[:count]] = _DEV
         missing -= sizes[free[:count]].sum()
         free = free[count:]
-    if wanted and not (side == _DEV).any() and not split.labels:
-        side[sizes.argmin()] = _DEV
+    if not (side == _DEV).any():
+        side[np.flatnonzero(side == _UNDECIDED)[:1]] = _DEV
     return (side == _DEV)[units] & (side != _DEV).any()
 
 

@@ -95,6 +95,8 @@ class LabelParser:
         if self._separator is not None:
             pattern = r"\s+" if self._separator == "space" else re.escape(self._separator)
             return [tidy(part) for part in re.split(pattern, text)]
+        if self._labelling.kind is LabelKind.ONE and not self._labelling.closed:
+            return [text]
         for pattern in (*_SEPARATORS.values(), r"\s+") if self._known else ():
             parts = [tidy(part) for part in re.split(pattern, text) if part.strip()]
             if all(part in self._known or self._is_place(part) for part in parts):

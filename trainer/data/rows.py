@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import re
 import unicodedata
@@ -75,6 +76,8 @@ def read_rows(
     keep_empty: bool = False,
 ) -> Iterator[Row]:
     """With `keep_empty`, a null text and a blank line of plain text are rows too."""
+    if labelling.kind is LabelKind.NONE:
+        read = dataclasses.replace(read, label_column=())
     for file, source in enumerate(sources):
         with readers.open_table(source, read, labelling.kind is not LabelKind.NONE) as table:
             yield from _file_rows(file, source.name, table, read, labelling, findings, keep_empty)

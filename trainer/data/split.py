@@ -37,8 +37,9 @@ class Split:
     def take(self, rows: np.ndarray) -> Tokens:
         sequences, windows = _items(self._arrays["sequence_bounds"], self._stored_rows(rows))
         tokens, lengths = _items(self._arrays["token_bounds"], sequences)
-        types = self._arrays["type"][tokens].astype(np.int32)
-        return Tokens(self._arrays["id"][tokens], types, lengths, windows)
+        types, seconds = np.zeros(len(tokens), np.int32), self._arrays["second_length"][sequences]
+        types[spans(np.cumsum(lengths) - seconds, seconds)] = 1
+        return Tokens(self._arrays["id"][tokens].astype(np.int32), types, lengths, windows)
 
     def targets(self, rows: np.ndarray) -> np.ndarray:
         """Bool [rows, labels], or float32 [rows, 1] where the label is a number."""

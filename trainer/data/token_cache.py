@@ -21,7 +21,8 @@ from trainer.data.labels import Labelling
 from trainer.data.rows import Findings, Row, read_rows
 from trainer.data.settings import ReadSettings
 from trainer.data.sources import Source
-from trainer.data.tokenizer import Tokenizer
+from trainer.data.tokenizer import Measured, Tokenizer
+from trainer.data.tokens import starts
 from trainer.data.vocabulary import Vocabulary
 from trainer.errors import UsageError
 
@@ -39,8 +40,8 @@ _TYPES = {
     "label": "<i4",  # places in `Stored.labels`
     "label_bounds": "<i8",
     "value": "<f4",
-    "id": "<i4",
-    "type": "u1",
+    "id": "<u2",  # "<i4" for a larger vocabulary
+    "second_length": "<i4",  # of each sequence: the tokens of type 1, which end it
     "token_bounds": "<i8",  # of each sequence
     "sequence_bounds": "<i8",  # of each row
     "full_length": "<i4",
@@ -88,7 +89,8 @@ def load(
 
     settings = (read, labelling, vocabulary, max_length, window_overlap)
     key = hashlib.sha256(ascii((_code_version(), fingerprint, settings)).encode()).hexdigest()
-    found, notes = arrays.cached(key[:32], _TYPES, fill)
+    types = _TYPES | ({"id": "<i4"} if len(vocabulary.pieces) > 1 << 16 else {})
+    found, notes = arrays.cached(key[:32], types, fill)
     labels = tuple(dict.fromkeys(notes["labels"]))
     stored = Stored(found, labels, paths, Findings(**notes["findings"]), fingerprint)
     if not len(stored):
@@ -96,6 +98,8 @@ def load(
         advice = f"All were skipped:{skipped}" if skipped else "Check how the file was saved."
         raise UsageError(f"{sources.describe(files)} has no rows. {advice}")
     stored.findings.say_layouts(paths)
+    if not found["text_bounds"][-1]:
+        raise UsageError(f"every text of {sources.describe(files)} is empty. Check --text-column.")
     stored.findings.say_skipped(paths)
     return stored
 
@@ -156,13 +160,14 @@ def _batches(rows: Iterator[Row]) -> Iterator[list[Row]]:
 
 
 def _write_tokens(writer: arrays.Writer, tokenizer: Tokenizer) -> None:
-    text, bounds, paired = map(writer.written, ("text", "text_bounds", "paired"))
+    bounds, paired = writer.written("text_bounds"), writer.written("paired")
     token_bounds = _Bounds(writer, "token_bounds")
     sequence_bounds = _Bounds(writer, "sequence_bounds")
 
-    def measure(rows: slice) -> Any:
-        edges = itertools.pairwise(bounds[2 * rows.start : 2 * rows.stop + 1].tolist())
-        texts = [text[start:end].tobytes().decode() for start, end in edges]
+    def measure(rows: slice) -> Measured:
+        edges = bounds[2 * rows.start : 2 * rows.stop + 1]
+        text = writer.written("text", edges[0], edges[-1] - edges[0]).tobytes()
+        texts = [text[a:b].decode() for a, b in itertools.pairwise((edges - edges[0]).tolist())]
         pairs = [pair if has else None for pair, has in zip(texts[1::2], paired[rows], strict=True)]
         return tokenizer.measure(texts[::2], pairs)
 
@@ -172,11 +177,12 @@ def _write_tokens(writer: arrays.Writer, tokenizer: Tokenizer) -> None:
         for current, _ in itertools.pairwise(itertools.chain(started, [None])):
             assert current is not None
             measured = current.result()
-            token_bounds.extend(measured.tokens.lengths)
-            sequence_bounds.extend(measured.tokens.windows)
+            tokens = measured.tokens
+            token_bounds.extend(tokens.lengths)
+            sequence_bounds.extend(tokens.windows)
             writer.append(
-                id=measured.tokens.ids,
-                type=measured.tokens.types,
+                id=tokens.ids,
+                second_length=np.add.reduceat(tokens.types, starts(tokens.lengths)),
                 full_length=measured.full_lengths,
                 truncated=measured.truncated,
             )

@@ -21,6 +21,8 @@ _FORMS = {"\t": "TSV", ",": "CSV", ";": "CSV with semicolons", "|": "CSV with ba
 _WORDS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " ", "none": ""}
 _ONE_COLUMN = "\x1f"  # A delimiter that no text holds.
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*\r?(\n|$)', re.IGNORECASE)
+# Every cell is in quotes, or one that is has a doubled quote inside.
+_QUOTED_BY_A_WRITER = re.compile(r'^"[^\t]*"(\t"[^\t]*")+$|(^|\t)"[^\t]*""')
 _ENOUGH_EVIDENCE = 200  # lines with quotes
 
 
@@ -65,8 +67,7 @@ def _one_column(lines: Lines, read: ReadSettings, header: bool) -> Table:
 def _delimiter(name: str, lines: Lines, read: ReadSettings, labelled: bool) -> str:
     """A header of usual names settles it; else the delimiter that gives the evenest rows does."""
     start = _start(lines)
-    tried = {delimiter: list(_rows(start, delimiter, True)) for delimiter in _FORMS}
-    tried["\t"] = max(tried["\t"], list(_rows(start, "\t", False)), key=_evenness)
+    tried = {"\t": _tab_rows(start)} | {mark: list(_rows(start, mark, True)) for mark in ",;|"}
     even = {delimiter: _evenness(rows) for delimiter, rows in tried.items()}
     for delimiter in sorted(tried, key=lambda delimiter: -even[delimiter]):
         rows = [row for row in tried[delimiter] if not row.problem]
@@ -101,6 +102,10 @@ def _start(lines: Lines) -> list[tuple[int, str]]:
     return start
 
 
+def _tab_rows(start: list[tuple[int, str]]) -> list[Record]:
+    return max((list(_rows(start, "\t", quotes)) for quotes in (True, False)), key=_evenness)
+
+
 def _evenness(rows: list[Record]) -> float:
     """The share of rows that have the usual number of columns, if that is above one."""
     width = grid.usual_width(rows)
@@ -125,7 +130,9 @@ def _is_prose(lines: Lines, rows: list[Record]) -> bool:
     for at, column in enumerate(columns):
         classes = at > 0 and len(set(column)) * 2 <= len(column)
         tight = not any(cell.startswith(" ") for cell in column)
-        if len(column) > 1 and (all(map(names.is_numeric, column)) or (classes and tight)):
+        if len(column) > 1 and (
+            all(map(names.is_numeric, column[len(column) > 2 :])) or (classes and tight)
+        ):
             return False
         if at == 0 and len(set(column)) * 10 <= len(column):
             return not all(row.values[1][:1] != " " for row in rows if len(row.values or ()) > 1)
@@ -144,7 +151,7 @@ def _uses_quotes(lines: Lines) -> bool:
     """
     lines = iter(lines)
     start = _start(lines)
-    width = max(grid.usual_width(list(_rows(start, "\t", quotes))) for quotes in (False, True))
+    width = grid.usual_width(_tab_rows(start))
     queue = _Queue(itertools.chain(start, lines))
     for_quotes = against = 0.0
     seen = 0
@@ -156,7 +163,7 @@ def _uses_quotes(lines: Lines) -> bool:
         if cells is None or len(cells) != width or (more and fits_bare):
             against += fits_bare or line.count("\t") == width - 1
             queue.put_back(more)
-        elif not fits_bare or (cells != line.split("\t") and '""' in line):
+        elif not fits_bare or _QUOTED_BY_A_WRITER.search(line):
             for_quotes += 1
         elif any('"' in cell and cell.lstrip()[0] != '"' for cell in line.split("\t")):
             against += 0.001  # Most writers that quote would have quoted this cell.
@@ -210,17 +217,22 @@ class _Queue:
 
         def feed() -> Iterator[str]:
             size = len(line)
-            yield line.replace("\r", " ").rstrip(" ") + "\n"
+            yield line.replace("\r", " ") + "\n"
             for numbered in self:
                 more.append(numbered)
                 if (size := size + len(numbered[1]) + 1) > LONGEST_RECORD:
                     return
                 yield numbered[1].replace("\r", " ") + "\n"
 
-        reader = csv.reader(
-            feed(), delimiter=delimiter, strict=True, skipinitialspace=delimiter != " "
-        )
-        try:
-            return next(reader), more
-        except csv.Error:
-            return None, more
+        cells = _cells(feed(), delimiter)
+        if cells is None and not more:  # Spaces may follow a closing quote.
+            cells = _cells([re.sub(f'" +(?={re.escape(delimiter)}|$)', '"', line)], delimiter)
+        return cells, more
+
+
+def _cells(lines: Iterable[str], delimiter: str) -> list[str] | None:
+    reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=delimiter != " ")
+    try:
+        return next(reader)
+    except csv.Error:
+        return None

@@ -13,7 +13,7 @@ from typing import IO
 from trainer.errors import UsageError
 
 _BLOCK = 1 << 16
-_MOST_BLOCKS = 1024  # After 64 MB of pure ASCII the file is taken for UTF-8.
+_MOST_BLOCKS = 512  # After 32 MB or more of pure ASCII the file is taken for UTF-8.
 _MARKS = {
     codecs.BOM_UTF8: "utf-8-sig",
     codecs.BOM_UTF32_LE: "utf-32",
@@ -27,8 +27,9 @@ _HAN = re.compile("[\u3400-\u9fff\ue000-\uf8ff]")
 _ODD_CHINESE = re.compile(
     "[\ufffd\ue000-\uf8ff]|(?<=[A-Za-z])[\u3400-\u9fff]|[\u3400-\u9fff](?=[a-z])"
 )
-_RARE = "[¡¢¤¥¦¨ª¬¯±³¶¸¹º¼½¾ƒ†‡ˆ‰˜÷×]"
-_ODD_WESTERN = re.compile(f"\ufffd|[¡-ÿ]{{4,}}|{_RARE}[¡-ÿ]|[¡-ÿ]{_RARE}")
+_RARE = "[¡¢¤¥¦¨ª¬¯±³¶¸¹º¼½¾‚ƒ†‡ˆ‰˜÷×]"
+_HIGH = "[¡-ÿ‚ƒ†‡ˆ‰˜ŠšŒœŽžŸ]"  # Quotes, dashes and dots are left out: those do come in runs.
+_ODD_WESTERN = re.compile(f"\ufffd|{_HIGH}{{4,}}|{_RARE}{_HIGH}|{_HIGH}{_RARE}")
 
 
 def choose(name: str, file: IO[bytes], given: str | None) -> str:
@@ -58,7 +59,7 @@ def _checked(given: str) -> str:
             f"--encoding takes a name such as utf-8, gb18030, big5 or cp1251, not {given!r}"
         ) from None
     name = codecs.lookup(given).name
-    return "utf-16-le" if name == "utf-16" else name  # Only used where there is no mark.
+    return name + "-le" * (name in ("utf-16", "utf-32"))  # Only used where there is no mark.
 
 
 def _unmarked_utf16(head: bytes) -> str | None:

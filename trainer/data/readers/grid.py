@@ -45,11 +45,8 @@ def named_header(rows: Sequence[Record], read: ReadSettings) -> Record | None:
         known = [at for at, cell in cells.items() if cell in names.KNOWN or cell in flagged]
         filled = _filled(row)
         if len(known) == 1 and cells[known[0]] not in flagged:
-            # One usual name may be a label, such as "question", or the start of a title.
             below = rows[index + 1 :]
-            wordy = max(map(names.words, row.values)) > 4
-            narrow = filled == 1 and sum(_filled(other) > 1 for other in below) * 2 > len(below)
-            if wordy or narrow or filled <= widest or _recurs(row, known[0], below):
+            if filled <= widest or index > len(below) or _is_chance(row, known[0], below):
                 known = []
         if len(known) > most:
             best, most = row, len(known)
@@ -64,6 +61,18 @@ def usual_width(rows: Sequence[Record]) -> int:
 
 def is_blank(cells: Sequence[Any]) -> bool:
     return all(map(names.is_blank, cells))
+
+
+def _is_chance(row: Record, at: int, below: Sequence[Record]) -> bool:
+    """Whether a row's one usual name is a title, or a label such as "question"."""
+    if max(map(names.words, row.values)) > 4 or _recurs(row, at, below):
+        return True
+    if _filled(row) == 1:
+        return sum(_filled(other) > 1 for other in below) * 2 > len(below)
+    if names.plain(row.values[at]) not in names.TEXT[1] + names.MAYBE_TEXT:
+        return False
+    inside = sum(names.words(cell) for other in below for cell in other.values[at : at + 1])
+    return inside * 3 < sum(names.words(cell) for other in below for cell in other.values)
 
 
 def _unnamed_header(rows: Sequence[Record], certain: bool) -> Record | None:

@@ -15,7 +15,7 @@ from trainer.errors import UsageError
 UNDECODABLE = "\udcff"  # Stands for bytes that the encoding lacks, so that their row is reported.
 HEAD = 1 << 20
 
-codecs.register_error("trainer.mark", lambda error: (UNDECODABLE, error.end))  # type: ignore[attr-defined]
+codecs.register_error("trainer.mark", lambda error: (UNDECODABLE, error.end))
 
 
 class TextFile:
