@@ -24,11 +24,19 @@ _DISK_FOR_ANY_RUN = 200 << 20
 def processor(machine: Machine) -> Iterator[Finding]:
     cores, ranks = hardware.usable_cores(machine.root), launcher.local_size()
     found = f"{console.count(cores, 'usable core')} of {hardware.processor_name()}"
-    if ranks > cores:
+    if ranks > cores and not _is_pinned():
         fix = f"They will take turns, which is slower than {console.count(cores, 'rank')}."
         yield warning("processor", f"{ranks} ranks share {found}", fix)
     else:
         yield ok("processor", found)
+
+
+def _is_pinned() -> bool:
+    """Whether the launcher gave this rank cores of its own, as a bare `mpirun` does."""
+    try:
+        return os.sched_getaffinity(0) < os.sched_getaffinity(os.getppid())
+    except (AttributeError, OSError):
+        return False
 
 
 def unused_card(machine: Machine) -> Iterator[Finding]:
