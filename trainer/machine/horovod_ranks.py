@@ -10,18 +10,20 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from types import SimpleNamespace
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from trainer import console, launcher
 from trainer.errors import TrainerError, UsageError
-from trainer.machine.quiet import muted, tf
+from trainer.machine.quiet import muted, replaced, tf
 from trainer.machine.ranks import Ranks
 from trainer.machine.session import explained
 from trainer.machine.watchdog import Watchdog
 
-with muted():
+_NO_KERAS_LAYER = SimpleNamespace(SyncBatchNormalization=None)
+with muted(), replaced("horovod.tensorflow.sync_batch_norm", _NO_KERAS_LAYER):
     import horovod.tensorflow as hvd
 
 T = TypeVar("T")

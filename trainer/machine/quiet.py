@@ -33,10 +33,22 @@ def muted() -> Iterator[None]:
             sys.stderr.write(held.read().decode(errors="replace"))
 
 
-with muted():
+@contextmanager
+def replaced(name: str, stand_in: object) -> Iterator[None]:
+    """Keep a module from being imported within the block, unless it already is."""
+    real = sys.modules.setdefault(name, stand_in) is not stand_in  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if not real:
+            del sys.modules[name]
+
+
+# The trainer has no use for Keras, which takes a third of the import. `tf.keras` still loads it.
+with muted(), replaced("keras", None):
     import tensorflow as tf
 
 if not _VERBOSE:
     tf.get_logger().setLevel("ERROR")
 
-__all__ = ["muted", "tf"]
+__all__ = ["muted", "replaced", "tf"]

@@ -1,0 +1,65 @@
+"""No row is dropped or doubled, however a batch is cut."""
+
+import itertools
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from trainer.data.batches import BatchPlan, pieces, shares
+from trainer.model.layout import bucket_cuts, rounded
+
+quick = settings(derandomize=True, database=None, deadline=None, max_examples=60)
+lengths = st.lists(st.integers(2, 128), max_size=40).map(lambda values: np.array(values, np.int64))
+
+
+@quick
+@given(st.integers(1, 70), st.integers(1, 40), st.integers(0, 9))
+def test_each_epoch_has_each_row_once(rows, batch_size, seed):
+    plan = BatchPlan(rows, batch_size, seed)
+    for epoch in range(2):
+        steps = range(epoch * plan.steps_per_epoch + 1, (epoch + 1) * plan.steps_per_epoch + 1)
+        assert sorted(np.concatenate([plan.rows(step) for step in steps])) == list(range(rows))
+
+
+def test_the_order_follows_the_seed_and_the_epoch():
+    orders = [tuple(BatchPlan(20, 20, seed).rows(step)) for seed in (1, 2) for step in (1, 2)]
+    assert len(set(orders)) == 4
+    assert tuple(BatchPlan(20, 20, 1).rows(2)) == orders[1]
+
+
+@quick
+@given(lengths, st.integers(1, 9))
+def test_shares_are_whole_and_even(lengths, ranks):
+    found = shares(lengths, ranks)
+    assert sorted(np.concatenate(found)) == list(range(len(lengths)))
+    loads = [lengths[share].sum() for share in found]
+    assert max(loads) - min(loads) <= lengths.max(initial=0)
+
+
+@quick
+@given(lengths, st.integers(1, 500), st.none() | st.integers(1, 5))
+def test_pieces_are_whole_and_within_their_caps(lengths, tokens, rows):
+    found = pieces(lengths, tokens, rows)
+    assert sorted(np.concatenate(found)) == list(range(len(lengths)))
+    for piece in found:
+        assert len(piece) == 1 or lengths[piece].sum() <= tokens
+        assert len(piece) <= (rows or len(lengths))
+
+
+@quick
+@given(st.lists(st.integers(2, 128), min_size=1, max_size=9), st.integers(1, 4))
+def test_buckets_have_the_least_padded_work(values, buckets):
+    ascending = np.sort(values)
+
+    def work(cuts):
+        groups = [group for group in np.split(ascending, cuts) if len(group)]
+        return sum(len(group) * group[-1] * (group[-1] + 64) for group in groups)
+
+    every_way = itertools.combinations_with_replacement(range(len(values) + 1), buckets - 1)
+    assert work(bucket_cuts(ascending, buckets)) == min(work(list(cuts)) for cuts in every_way)
+
+
+def test_xla_sees_few_token_counts_and_little_filler():
+    assert len({rounded(tokens) for tokens in range(8193)}) <= 80
+    assert all(1 <= rounded(tokens) / tokens <= 1.07 for tokens in range(512, 8193))
