@@ -55,6 +55,11 @@ def test_one_column_for_each_label(read, on, off):
     assert labelled(read(content, SET, known=["tech"]))[0] == ("first text", "tech")
 
 
+def test_a_rare_label_whose_column_starts_blank(read):
+    rows = read("text,a,b\n" + "some words,x,\n" * 1500 + "more words,,x\n", SET)
+    assert (rows[0].labels, rows[-1].labels) == (("a",), ("b",))
+
+
 def test_one_hot_columns_and_a_map_of_switches(read):
     assert labelled(read("text,cat,dog\nit purrs,1,0\nit barks,0,1\n")) == [
         ("it purrs", "cat"),

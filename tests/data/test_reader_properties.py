@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import json
+import re
 import unicodedata
 
 import pytest
@@ -37,15 +38,17 @@ def tidied(rows):
     ENCODINGS,
 )
 def test_tables_round_trip(read, rows, delimiter, end, quoting, order, encoding):
+    # Lines of a cell that each look like a whole TSV row are read as rows, unless told otherwise.
+    doubtful = delimiter == "\t" and any("\t" in text and "\n" in text for text, _ in rows)
     cells = [row[::order] for row in [("text", "label"), *rows]]
     content = delimited(cells, delimiter, end, quoting=quoting)
-    assert labelled(read(content.encode(encoding))) == tidied(rows)
+    assert labelled(read(content.encode(encoding), quotes=doubtful or None)) == tidied(rows)
 
 
 @seeded
 @given(ROWS)
 def test_tsv_with_bare_quotes_keeps_every_row(read, rows):
-    rows = [(text.replace("\t", " ").replace("\n", " "), label) for text, label in rows]
+    rows = [(re.sub(r'[\t\n]|(?<=")"', " ", text), label) for text, label in rows]
     rows.append(('"An open quote', "a"))
     found = read("".join(f"{text}\t{label}\n" for text, label in [("text", "label"), *rows]))
     assert labelled(found) == tidied(rows)

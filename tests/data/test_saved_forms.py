@@ -15,6 +15,7 @@ import pyarrow.parquet
 import pytest
 
 from tests.data.reading import NONE, SET, delimited, json_lines, labelled, rows_of, save
+from trainer.data.rows import Findings
 from trainer.errors import UsageError
 
 ROWS = [
@@ -171,6 +172,19 @@ def test_a_label_that_is_a_usual_column_name_is_no_header(read):
     assert labelled(read(delimited([*rows, rows[0]], "\t"))) == [*rows, rows[0]]
 
 
+def test_a_short_first_row_is_no_header_and_a_guess_is_said(read):
+    rest = "a few more words\tjoy\nand yet more words\tlove\n" * 10
+    assert len(read("Thanks so much!\tjoy,love\n" + rest, SET)) == 21
+    assert len(read("Wortlaut\tArt\n" + rest, SET, findings=(findings := Findings()))) == 20
+    assert "line 1 is taken for its header; see --no-header" in findings.layouts[0]
+
+
+def test_unlabelled_texts_beside_ids(read):
+    texts = ["the first text", "the second text", "the third text"]
+    content = delimited([("key", "txt"), *((f"x{n}", text) for n, text in enumerate(texts))])
+    assert [row.text for row in read(content, NONE)] == texts
+
+
 def test_a_folder_or_a_pattern_may_mix_forms(tmp_path):
     save(tmp_path / "part-1.txt", CSV)
     save(tmp_path / "part-2.txt", FORMS["parquet"])
@@ -208,6 +222,8 @@ def test_a_missing_extra_is_named(read, monkeypatch, form, module):
         ["Hello, world", "Well, that is that", "No, not again"],
         ["Title", "A first line; and more", '"Quoted," she said'],
         ["one line, alone"],
+        ['"Hello", he said', '"Goodbye", she said'],
+        [f"Well, it is number {n}" for n in range(30)],
         ["no comma here", "nor here", "content, happy"],
         ["他说,好的", "明天见,朋友们"],
     ],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import sys
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -67,7 +68,9 @@ def run(argv: Sequence[str]) -> None:
     found = _audit(chosen, model_is_given="model" in given)
     if launcher.rank() > 0:
         return
-    print(json.dumps(found.to_json(), indent=2) if chosen.json else _text(found), flush=True)
+    text = json.dumps(found.to_json(), indent=2) if chosen.json else _text(found)
+    encoding = sys.stdout.encoding  # An ASCII locale cannot show every label.
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
     for warning in found.warnings():
         console.warn(warning)
     if not found.warnings():

@@ -136,7 +136,7 @@ class _Unassigned:
     def named_labels(self, kind: LabelKind, known: Collection[str]) -> list[Key]:
         tiers = _LABEL_NAMES[kind]
         if not self._called(["label", "labels"]) and kind is not LabelKind.NUMBER:
-            binary = [key for key in self._keys if self._keys[key] and self.is_binary(key)]
+            binary = self._binary_columns()
             if listed := [key for key in binary if labels.tidy(self._table.columns[key]) in known]:
                 return [self._take(key) for key in listed]
             usual = self._called(names.CLASSES + names.NUMBERS)
@@ -185,6 +185,13 @@ class _Unassigned:
     def is_binary(self, key: Key) -> bool:
         cells = self._cells(key)
         return _mostly([labels.switch(cell) is not None for cell in cells])
+
+    def _binary_columns(self) -> list[Key]:
+        """Where a blank cell means 0, a rare label's column may be blank in the whole sample."""
+        filled = {key: len(self._cells(key)) for key, name in self._keys.items() if name}
+        binary = [key for key in filled if self.is_binary(key)]
+        sparse = binary and all(all(map(labels.switch, self._cells(key))) for key in binary)
+        return [key for key in filled if key in binary or (sparse and not filled[key])]
 
     def _cells(self, key: Key) -> list[Any]:
         cells = (_cell(record.values, key) for record in self._table.sample)

@@ -23,6 +23,7 @@ _ONE_COLUMN = "\x1f"  # A delimiter that no text holds.
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*\r?(\n|$)', re.IGNORECASE)
 # Every cell is in quotes, or one that is has a doubled quote inside.
 _QUOTED_BY_A_WRITER = re.compile(r'^"[^\t]*"(\t"[^\t]*")+$|(^|\t)"[^\t]*""')
+_ID = re.compile(r"(?=.*\d)[\w-]+", re.ASCII)
 _ENOUGH_EVIDENCE = 200  # lines with quotes
 
 
@@ -82,7 +83,9 @@ def _delimiter(name: str, lines: Lines, read: ReadSettings, labelled: bool) -> s
         return "\t"
     best, second = sorted(even, key=lambda delimiter: -even[delimiter])[:2]
     wanted = labelled or read.pair_column or read.id_column or read.text_column not in (None, "0")
-    if even[best] < (0.5 if wanted else 0.95) or (not wanted and _is_prose(start, tried[best])):
+    if even[best] < (0.5 if wanted else 0.95) or (
+        not wanted and _is_prose(start, best, tried[best])
+    ):
         return ""
     if even[best] == even[second]:
         raise UsageError(
@@ -121,22 +124,28 @@ def _heads(header: Record, rows: list[Record]) -> bool:
     )
 
 
-def _is_prose(lines: Lines, rows: list[Record]) -> bool:
+def _is_prose(lines: Lines, delimiter: str, rows: list[Record]) -> bool:
     """Sentences with a comma each, as opposed to texts with a number or a class beside them."""
-    if any(re.search(r'^".*"[,;|]|[,;|]".*"$', line) for _, line in lines):
+    if any(re.search(r'^"[^"]*"[,;|]\S|[,;|]"[^"]*"$', line) for _, line in lines):
         return False
+    spaced = sum(f"{delimiter} " in line for _, line in lines)
+    if spaced * 10 > len(rows) * 9:
+        return True  # People put a space after a comma; programs do not.
     width = grid.usual_width(rows)
     columns = zip(*(row.values for row in rows if len(row.values or ()) == width), strict=True)
-    for at, column in enumerate(columns):
-        classes = at > 0 and len(set(column)) * 2 <= len(column)
-        tight = not any(cell.startswith(" ") for cell in column)
-        if len(column) > 1 and (
-            all(map(names.is_numeric, column[len(column) > 2 :])) or (classes and tight)
-        ):
-            return False
-        if at == 0 and len(set(column)) * 10 <= len(column):
-            return not all(row.values[1][:1] != " " for row in rows if len(row.values or ()) > 1)
-    return True
+    return not any(
+        _holds_data(column[len(column) > 2 :], first=at == 0)  # The top cell may be a header.
+        for at, column in enumerate(columns)
+    )
+
+
+def _holds_data(column: tuple[str, ...], first: bool) -> bool:
+    """Numbers, ids or classes. Sentences often start alike, so a first column must repeat more."""
+    if len(column) < 2:
+        return False
+    if all(names.is_numeric(cell) or _ID.fullmatch(cell) for cell in column):
+        return True
+    return len(set(column)) * (10 if first else 2) <= len(column)
 
 
 def _has_quote(text: TextFile) -> bool:
@@ -169,7 +178,7 @@ def _uses_quotes(lines: Lines) -> bool:
             against += 0.001  # Most writers that quote would have quoted this cell.
         if (seen := seen + 1) >= _ENOUGH_EVIDENCE and abs(for_quotes - against) > 10:
             break
-    return for_quotes >= against
+    return for_quotes > against or not against
 
 
 def _rows(lines: Lines, delimiter: str, quotes: bool) -> Iterator[Record]:
@@ -200,13 +209,17 @@ class _Queue:
     def __init__(self, lines: Lines) -> None:
         self._lines = iter(lines)
         self._returned: deque[tuple[int, str]] = deque()
+        self._number = 0  # of the line last given out
+        self._unclosed_until = 0  # A quote left open before this line is known to stay broken.
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_RECORD))
 
     def __iter__(self) -> _Queue:
         return self
 
     def __next__(self) -> tuple[int, str]:
-        return self._returned.popleft() if self._returned else next(self._lines)
+        numbered = self._returned.popleft() if self._returned else next(self._lines)
+        self._number = numbered[0]
+        return numbered
 
     def put_back(self, lines: list[tuple[int, str]]) -> None:
         self._returned.extendleft(reversed(lines))
@@ -218,14 +231,16 @@ class _Queue:
         def feed() -> Iterator[str]:
             size = len(line)
             yield line.replace("\r", " ") + "\n"
-            for numbered in self:
+            for numbered in self if self._number >= self._unclosed_until else ():
                 more.append(numbered)
                 if (size := size + len(numbered[1]) + 1) > LONGEST_RECORD:
                     return
                 yield numbered[1].replace("\r", " ") + "\n"
 
         cells = _cells(feed(), delimiter)
-        if cells is None and not more:  # Spaces may follow a closing quote.
+        if cells is None and more:
+            self._unclosed_until = more[-1][0]
+        elif cells is None:  # Spaces may follow a closing quote.
             cells = _cells([re.sub(f'" +(?={re.escape(delimiter)}|$)', '"', line)], delimiter)
         return cells, more
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -20,7 +21,10 @@ def table(form: str, rows: Iterator[Record], read: ReadSettings, unit: str = "li
     sound = [row for row in first if not row.problem]
     header = None if read.header is False else named_header(sound, read)
     if header is None and read.header is not False:
-        header = _unnamed_header(sound, certain=bool(read.header) or bool(_flagged(read)))
+        certain = bool(read.header) or bool(_flagged(read))
+        header = _unnamed_header(sound, certain)
+        if header and not certain:
+            form += f" ({unit} {header.line} is taken for its header; see --no-header)"
     if header is None:
         titles = [""] * (usual_width(sound) if unit == "line" else _widest(sound))
         form += " without a header"
@@ -85,9 +89,7 @@ def _unnamed_header(rows: Sequence[Record], certain: bool) -> Record | None:
     if certain:
         return row
     cells = {at: cell for at, cell in enumerate(row.values) if not names.is_blank(cell)}
-    if not below or any(
-        not 0 < names.words(cell) <= 4 or _recurs(row, at, below) for at, cell in cells.items()
-    ):
+    if not below or any(not _may_be_name(cells[at]) or _recurs(row, at, below) for at in cells):
         return None
     for at, cell in cells.items():
         column = [other.values[at] for other in below if at < len(other.values)]
@@ -98,6 +100,10 @@ def _unnamed_header(rows: Sequence[Record], certain: bool) -> Record | None:
         if column and (numbers or classes or prose):
             return row
     return None
+
+
+def _may_be_name(cell: Any) -> bool:
+    return 0 < names.words(cell) <= 4 and not re.search(r"[,;|!，。！？]|[.?]\s*$", cell)
 
 
 def _fitted(

@@ -12,7 +12,7 @@ from trainer.data.readers.text import HEAD, TextFile
 from trainer.errors import UsageError
 
 _DECODER = json.JSONDecoder(strict=False)  # A raw tab inside a string does no harm.
-_OPENING = re.compile(r"""\s*(\[\s*)*\{\s*["'}]|\s*\[\s*\[\s*[\[\]]|\s*\[\s*\n\s*["\]]""")
+_OPENING = re.compile(r"""\s*(\[\s*)*\{\s*["'}]|\s*\[\s*\[\s*["\[\]]|\s*\[\s*\n\s*["\]]""")
 _REMARKS = re.compile(r"\A(\s*(//|#|```).*\n)+")  # Not JSON, but then the error should say so.
 _SPACE = re.compile(r"[ \t\r\n]*")
 _WRAPPERS = ("data", "rows", "records", "items", "examples")
@@ -22,8 +22,8 @@ _TOO_DEEP = f"the JSON is nested deeper than the limit of {DEEPEST_NESTING} leve
 def is_json(head: str) -> bool:
     """Text may start with a bracket too, as in `[NAME] said…` or `["a", "b"]<tab>text`."""
     lines = _first_lines(head)
-    opened = sum(bool(_OPENING.match(line)) for line in lines)
-    if _OPENING.match(_REMARKS.sub("", head)) or opened * 2 >= len(lines):
+    whole = sum(bool(_OPENING.match(line) and _value(line)) for line in lines)
+    if _OPENING.match(_REMARKS.sub("", head)) or whole * 2 >= len(lines):
         return True
     if not re.match(r'\s*\[\s*["\]]', head):
         return False
