@@ -9,6 +9,7 @@ from trainer import console
 from trainer.cli import flags
 from trainer.inference.settings import EvaluateSettings
 from trainer.machine import device
+from trainer.report import scores as shown
 
 ABOUT = "Score a trained model on labelled rows."
 EXAMPLES = (
@@ -25,10 +26,13 @@ def run(argv: Sequence[str]) -> None:
     settings = resolve(argv)
     ranks, chosen = device.start(settings.machine)
     from trainer.inference.evaluate import evaluate
-    from trainer.inference.scoring import headline
 
     scores = evaluate(settings, ranks, chosen)
-    if not settings.json:
-        console.say(headline(scores))
-    elif ranks.rank == 0:
+    if ranks.rank > 0:
+        return
+    if settings.json:
         console.result(json.dumps(scores, indent=2, ensure_ascii=False))
+        for caveat in shown.caveats("data", scores):
+            console.say(caveat)
+    else:
+        console.result(shown.text({"data": scores}))

@@ -15,6 +15,7 @@ from trainer.tasks.base import create
 
 def evaluate(settings: EvaluateSettings, ranks: Ranks, device: Device) -> dict[str, Any]:
     model = ranks.from_first(lambda: saved.read(settings.model))
+    exposure = ranks.on_first(lambda: saved.exposure_of(settings.model))
     card, task = model.card, create(model.card)
     split = ranks.together(
         lambda: load_labelled(
@@ -30,4 +31,4 @@ def evaluate(settings: EvaluateSettings, ranks: Ranks, device: Device) -> dict[s
     ready = loaded.load(settings, model.pretrained.config, task.infer, ranks, device)
     with streaming.row_progress(len(split)) as advance:
         outputs = ready.forward.over(ready.session, split, advance)
-    return ranks.from_first(lambda: scoring.score(task, outputs, split))
+    return ranks.from_first(lambda: scoring.score(task, outputs, split, exposure))

@@ -1,4 +1,4 @@
-"""The model folder: a Hugging Face BERT folder, plus `trainer.json`. No TensorFlow.
+"""The model folder: a Hugging Face BERT folder, plus `trainer.json` and `seen.npz`. No TensorFlow.
 
 All that changes when a better model is found lives in `model.safetensors`, which is replaced in
 one step. So the folder is whole at every moment, also on S3.
@@ -14,17 +14,18 @@ from typing import Any
 import safetensors
 import safetensors.numpy
 
-from trainer import formats
+from trainer import console, formats
 from trainer.data.settings import LabelKind
 from trainer.errors import UsageError
+from trainer.inference.exposure import Exposure
 from trainer.model import hub
 from trainer.model.pretrained import Pretrained, describe
 from trainer.model.weights import Weights
 from trainer.tasks import TASKS
 from trainer.tasks.card import Card
 
-CARD, WEIGHTS = "trainer.json", "model.safetensors"
-FILES = (CARD, WEIGHTS, "config.json", "vocab.txt", "tokenizer_config.json")
+CARD, WEIGHTS, SEEN = "trainer.json", "model.safetensors", "seen.npz"
+FILES = (CARD, WEIGHTS, SEEN, "config.json", "vocab.txt", "tokenizer_config.json")
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Saved:
     chosen: dict[str, Any]  # what training settled along with these weights, such as the step
 
 
-def constant_files(pretrained: Pretrained, card: Card) -> dict[str, bytes]:
+def constant_files(pretrained: Pretrained, card: Card, exposure: Exposure) -> dict[str, bytes]:
     vocabulary = pretrained.vocabulary
     tokenizer = {
         "tokenizer_class": "BertTokenizer",
@@ -45,6 +46,7 @@ def constant_files(pretrained: Pretrained, card: Card) -> dict[str, bytes]:
     }
     return {
         CARD: formats.encode("model", dataclasses.asdict(card)),
+        SEEN: exposure.encode(),
         "vocab.txt": "".join(f"{piece}\n" for piece in vocabulary.pieces).encode(),
         "tokenizer_config.json": _json(tokenizer),
         "config.json": _json(pretrained.config.to_json() | _for_transformers(card)),
@@ -69,6 +71,27 @@ def card_of(name: str) -> Card | None:
         return dataclasses.replace(card, labels=tuple(card.labels))
     except (KeyError, TypeError) as error:
         raise UsageError(f"{path} is damaged, or from a later release ({error})") from None
+
+
+def exposure_of(name: str) -> Exposure | None:
+    """None for a model that was not trained here, or that was passed on without its hashes."""
+    card = card_of(name)
+    if card is None:
+        return None
+    path = hub.folder(name, weights=False) / SEEN
+    if not path.exists():
+        console.warn(
+            f"--model {name} has no {SEEN}, so there is no telling which rows it was trained on. "
+            "If some are scored here, the scores flatter it."
+        )
+        return None
+    try:
+        return Exposure.decode(path.read_bytes(), card.labels)
+    except Exception:  # NumPy and zipfile have many errors for a damaged file.
+        raise UsageError(
+            f"{path} is damaged. Copy the model again, or delete that file to go on without "
+            "the check for rows that the model was trained on."
+        ) from None
 
 
 def read(name: str) -> Saved:

@@ -17,6 +17,7 @@ from trainer.model.heads import HEADS
 from trainer.model.inputs import Inputs
 from trainer.tasks import TASKS
 from trainer.tasks.card import Card
+from trainer.tasks.mistakes import Mistake
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Examples:
 
 
 class Task(ABC):
+    ABSENT_LABEL = "not scored"  # how `metrics` counts a label in neither truth nor prediction
+
     def __init__(self, card: Card) -> None:
         self.card = card
 
@@ -57,6 +60,28 @@ class Task(ABC):
     @abstractmethod
     def metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
         """Scores of the `outputs` for these rows of `split`."""
+
+    @property
+    def headline_metric(self) -> str:
+        return TASKS[self.card.task].metrics[0]
+
+    # What follows is optional. Scores and the report go without what a task leaves as it is.
+
+    def tallies(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray | None:
+        """[rows, n] numbers whose sums over the rows decide the headline metric."""
+        return None
+
+    def headline(self, totals: np.ndarray) -> np.ndarray:
+        """[draws] the headline metric, from [draws, n] weighted sums of `tallies`."""
+        raise NotImplementedError
+
+    def mistakes(self, outputs: np.ndarray, split: Split, most: int) -> list[Mistake]:
+        """The rows of `split` that the model does worst on, the worst first."""
+        return []
+
+    def confusion(self, outputs: np.ndarray, split: Split) -> np.ndarray | None:
+        """[true label, predicted label] counts, over `split.labels`."""
+        return None
 
     def _scores(self, probabilities: np.ndarray) -> dict[str, float]:
         """Each label's probability, with no more digits than fp32 holds."""

@@ -10,10 +10,13 @@ from trainer.data.corpus import Split
 from trainer.machine.quiet import tf
 from trainer.model.inputs import Inputs
 from trainer.tasks.base import Examples, Task
-from trainer.tasks.counts import Counts
+from trainer.tasks.counts import Counts, tallies
+from trainer.tasks.mistakes import Mistake, worst_labelled
 
 
 class Classify(Task):
+    ABSENT_LABEL = "left out of macro_f1"
+
     def examples(self, split: Split, rows: np.ndarray) -> Examples:
         truth = split.targets(rows).astype(np.float32)
         return Examples(split.take(rows), {"truth": truth}, len(rows))
@@ -35,7 +38,22 @@ class Classify(Task):
         counts = Counts.of(split.targets(rows), self.decide(outputs))
         return {
             "examples": len(rows),
-            "accuracy": counts.micro_f1(),  # They are equal when each row has one label.
+            "accuracy": float(counts.micro_f1()),  # They are equal when each row has one label.
             "macro_f1": float(counts.f1()[counts.present].mean()),
             "per_label": counts.per_label(split.labels),
         }
+
+    def tallies(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
+        return tallies(split.targets(rows), self.decide(outputs))
+
+    def headline(self, totals: np.ndarray) -> np.ndarray:
+        return Counts.from_totals(totals).micro_f1()
+
+    def mistakes(self, outputs: np.ndarray, split: Split, most: int) -> list[Mistake]:
+        return worst_labelled(outputs, self.decide(outputs), split, most)
+
+    def confusion(self, outputs: np.ndarray, split: Split) -> np.ndarray:
+        rows, truth = split.positives()
+        counts = np.zeros((len(split.labels),) * 2, np.int64)
+        np.add.at(counts, (truth, outputs.argmax(axis=1)[rows]), 1)
+        return counts

@@ -10,15 +10,20 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Counts:
-    right: np.ndarray  # [labels]
+    """Each is [labels], or [draws, labels] in a bootstrap, where they need not be whole."""
+
+    right: np.ndarray
     predicted: np.ndarray
     positives: np.ndarray
 
     @classmethod
     def of(cls, truth: np.ndarray, chosen: np.ndarray) -> Counts:
-        """From boolean [rows, labels]. Labels that only `truth` has are never predicted."""
-        chosen = np.pad(chosen, [(0, 0), (0, truth.shape[1] - chosen.shape[1])])
-        return cls((truth & chosen).sum(axis=0), chosen.sum(axis=0), truth.sum(axis=0))
+        return cls.from_totals(tallies(truth, chosen).sum(axis=0))
+
+    @classmethod
+    def from_totals(cls, totals: np.ndarray) -> Counts:
+        """From sums of `tallies`."""
+        return cls(*np.split(totals, 3, axis=-1))
 
     @property
     def present(self) -> np.ndarray:
@@ -27,12 +32,12 @@ class Counts:
     def f1(self, absent: float = 0.0) -> np.ndarray:
         return _ratio(2 * self.right, self.predicted + self.positives, absent)
 
-    def micro_f1(self, absent: float = 0.0) -> float:
-        return float(_ratio(2 * self.right.sum(), (self.predicted + self.positives).sum(), absent))
+    def micro_f1(self, absent: float = 0.0) -> np.ndarray:
+        return _ratio(2 * self.right.sum(-1), (self.predicted + self.positives).sum(-1), absent)
 
-    def cail_score(self) -> float:
+    def cail_score(self) -> np.ndarray:
         """CAIL 2019's measure, in which a label absent from truth and prediction has F1 1."""
-        return (self.micro_f1(absent=1.0) + float(self.f1(absent=1.0).mean())) / 2
+        return (self.micro_f1(absent=1.0) + self.f1(absent=1.0).mean(-1)) / 2
 
     def per_label(self, labels: Sequence[str]) -> dict[str, dict[str, float]]:
         columns = {
@@ -48,5 +53,16 @@ class Counts:
         }
 
 
+def tallies(truth: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """[rows, 3 * labels], from boolean [rows, labels]."""
+    chosen = widened(chosen, truth)
+    return np.hstack([truth & chosen, chosen, truth])
+
+
+def widened(values: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """With zeros for the labels that only `truth` has, which are never predicted."""
+    return np.pad(values, [(0, 0), (0, truth.shape[1] - values.shape[1])])
+
+
 def _ratio(part: np.ndarray, whole: np.ndarray, otherwise: float) -> np.ndarray:
-    return np.where(whole > 0, part / np.maximum(whole, 1), otherwise)
+    return np.where(whole > 0, part / np.where(whole > 0, whole, 1), otherwise)

@@ -10,10 +10,13 @@ from trainer.data.corpus import Split
 from trainer.machine.quiet import tf
 from trainer.model.inputs import Inputs
 from trainer.tasks.base import Examples, Task
-from trainer.tasks.counts import Counts
+from trainer.tasks.counts import Counts, tallies
+from trainer.tasks.mistakes import Mistake, worst_labelled
 
 
 class MultiLabel(Task):
+    ABSENT_LABEL = "counts as 1.0 in score, 0 in macro_f1"
+
     def examples(self, split: Split, rows: np.ndarray) -> Examples:
         truth = split.targets(rows).astype(np.float32)
         return Examples(split.take(rows), {"truth": truth}, truth.size)
@@ -38,8 +41,17 @@ class MultiLabel(Task):
         counts = Counts.of(split.targets(rows), self.decide(outputs))
         return {
             "examples": len(rows),
-            "score": counts.cail_score(),
-            "micro_f1": counts.micro_f1(),
+            "score": float(counts.cail_score()),
+            "micro_f1": float(counts.micro_f1()),
             "macro_f1": float(counts.f1().mean()),
             "per_label": counts.per_label(split.labels),
         }
+
+    def tallies(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
+        return tallies(split.targets(rows), self.decide(outputs))
+
+    def headline(self, totals: np.ndarray) -> np.ndarray:
+        return Counts.from_totals(totals).cail_score()
+
+    def mistakes(self, outputs: np.ndarray, split: Split, most: int) -> list[Mistake]:
+        return worst_labelled(outputs, self.decide(outputs), split, most)

@@ -7,14 +7,16 @@ from typing import Any
 
 from trainer import console, demo, storage
 from trainer.console import count, say
-from trainer.data.audit import audit
-from trainer.inference import scoring
+from trainer.data.audit import Audit
+from trainer.inference.exposure import Exposure
+from trainer.report import page, scores
 from trainer.training.job import Job
 
 _FEWEST_ROWS_FOR_A_GPU = 8
+_MOST_LABELS = 30  # in the closing table; the report has all
 
 
-def plan(job: Job, output: str) -> None:
+def plan(job: Job, output: str, audit: Audit, exposure: Exposure) -> None:
     settings, corpus, config = job.settings, job.corpus, job.config
     optimiser = settings.optimiser
     frozen = settings.model.freeze_layers
@@ -33,8 +35,14 @@ def plan(job: Job, output: str) -> None:
         + (f"keeps the best model by dev {job.metric}" if corpus.dev else "keeps the last model")
     )
     say(f"Output: {output}")
-    for warning in audit(corpus).warnings():
+    for warning in audit.warnings():
         console.warn(warning)
+    for name, leak in audit.leaks.items():
+        if inherited := int(exposure.seen(corpus.splits[name]).sum()) - leak.folded:
+            console.warn(
+                f"--model {settings.model.model} was itself trained on "
+                f"{count(inherited, f'{name} row')} that --train lacks. They count as seen."
+            )
     _check_batch(job)
 
 
@@ -60,10 +68,10 @@ def already_finished(job: Job, output: str, summary: dict[str, Any]) -> None:
 
 
 def _results(job: Job, output: str, summary: dict[str, Any]) -> None:
+    if splits := {name: summary[name] for name in ("dev", "test") if summary[name]}:
+        say(f"\n{scores.text(splits, _MOST_LABELS)}\n")
     say(f"Model: {storage.join(output, 'model')}, from step {summary['best_step']}")
-    for name in ("dev", "test"):
-        if summary[name]:
-            say(f"{name}: {scoring.headline(summary[name])}")
+    say(f"Report: {storage.join(output, page.FILE)}")
     model, data = shlex.quote(output), shlex.quote(demo.FILES["dev"]) if job.is_demo else "FILE"
     commands = [
         f"trainer evaluate --model {model} --data {data}",

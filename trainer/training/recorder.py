@@ -10,6 +10,7 @@ import numpy as np
 
 from trainer import formats
 from trainer.inference import saved
+from trainer.inference.exposure import Exposure
 from trainer.model.weights import Weights
 from trainer.training import logs
 from trainer.training.checkpoints import Checkpoint, Checkpoints
@@ -22,6 +23,8 @@ from trainer.training.writer import Writer
 
 class Recorder:
     """What the ranks other than 0 have: they store nothing."""
+
+    exposure: Exposure | None = None
 
     def log(self, line: dict[str, Any]) -> None:
         pass
@@ -46,6 +49,8 @@ class Recorder:
 
 
 class FirstRecorder(Recorder):
+    exposure: Exposure
+
     def __init__(
         self,
         job: Job,
@@ -53,9 +58,10 @@ class FirstRecorder(Recorder):
         checkpoints: Checkpoints,
         variables: Variables,
         resumed: Checkpoint | None,
+        exposure: Exposure,
     ) -> None:
         self._job, self._folder, self._checkpoints = job, folder, checkpoints
-        self._variables = variables
+        self._variables, self.exposure = variables, exposure
         self.logs = logs.Logs(folder, resumed.metrics if resumed else b"")
         self._writer = Writer("saves")
         self._saved_at, self._saved_step = time.monotonic(), resumed.state.step if resumed else 0
@@ -109,7 +115,7 @@ class FirstRecorder(Recorder):
 
     def _store_model(self, weights: Weights, chosen: dict[str, Any]) -> None:
         if not self._constants_stored:
-            files = saved.constant_files(self._job.pretrained, self._job.task.card)
+            files = saved.constant_files(self._job.pretrained, self._job.task.card, self.exposure)
             for name, data in files.items():
                 self._folder.write(f"model/{name}", data)
             self._constants_stored = True

@@ -6,13 +6,18 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from trainer import console, demo, storage
+from trainer.data.audit import Audit, audit
 from trainer.errors import UsageError
-from trainer.inference import scoring
+from trainer.inference import saved, scoring
+from trainer.inference.exposure import Exposure
 from trainer.machine.device import Device
 from trainer.machine.ranks import Ranks
 from trainer.machine.session import Session
 from trainer.model import weights
+from trainer.report import page
 from trainer.training import announce, identity
 from trainer.training.checkpoints import Checkpoints
 from trainer.training.graph import TrainingGraph
@@ -33,6 +38,8 @@ class _Opened:
     folder: RunFolder
     config: dict[str, Any]
     pretrained: weights.Weights
+    audit: Audit
+    exposure: Exposure
     summary: dict[str, Any] | None  # if the run is finished
 
 
@@ -44,7 +51,7 @@ def train(settings: TrainSettings, ranks: Ranks, device: Device) -> None:
     path, finished = ranks.gather(opened and (opened.folder.path, opened.summary))[0] or ("", None)
     if finished:
         return announce.already_finished(job, path, finished)
-    ranks.on_first(lambda: announce.plan(job, path))
+    ranks.on_first(lambda: opened and announce.plan(job, path, opened.audit, opened.exposure))
 
     graph = ranks.together(lambda: TrainingGraph(job))
     session = Session(graph.graph, device, ranks)
@@ -66,7 +73,8 @@ def train(settings: TrainSettings, ranks: Ranks, device: Device) -> None:
         "examples_per_second": round(state.examples_per_second, 3),
         "seconds": {name: round(value, 3) for name, value in meter.seconds.items()},
     }
-    summary |= _scores(job, graph, session, variables, recorder, state)
+    outputs = _best_outputs(job, graph, session, variables, recorder, state)
+    ranks.on_first(lambda: _conclude(job, opened, recorder, outputs, summary))
     ranks.together(lambda: recorder.finish(summary))
     ranks.on_first(lambda: announce.finished(job, path, summary))
 
@@ -81,8 +89,12 @@ def _open(job: Job) -> _Opened:
             f"--model {model} is in --output, and the run would replace the weights that it "
             "starts from. Choose another --output."
         )
+    # With a single evaluation, at the end, dev has no steps to choose between.
+    dev_chooses = ["step"] if (run.eval_every or job.steps) < job.steps else []
+    exposure = Exposure.of(job.corpus, dev_chooses, parent=saved.exposure_of(model))
     folder = RunFolder(path)
-    return _Opened(folder, config, pretrained, folder.open(config, run.overwrite))
+    summary = folder.open(config, run.overwrite)
+    return _Opened(folder, config, pretrained, audit(job.corpus), exposure, summary)
 
 
 def _start(job: Job, opened: _Opened | None, variables: Variables) -> tuple[Recorder, State]:
@@ -96,7 +108,9 @@ def _start(job: Job, opened: _Opened | None, variables: Variables) -> tuple[Reco
         keep = job.settings.run.keep_checkpoints
         checkpoints = Checkpoints(opened.folder, opened.config["fingerprints"], keep)
         resumed = checkpoints.newest()
-        recorder = FirstRecorder(job, opened.folder, checkpoints, variables, resumed)
+        recorder = FirstRecorder(
+            job, opened.folder, checkpoints, variables, resumed, opened.exposure
+        )
         if resumed is None:
             return recorder, state, variables.start(pretrained)
         console.say(f"Resuming from the checkpoint of step {resumed.state.step}.")
@@ -107,30 +121,45 @@ def _start(job: Job, opened: _Opened | None, variables: Variables) -> tuple[Reco
     return recorder, job.ranks.gather(state)[0]
 
 
-def _scores(
+def _best_outputs(
     job: Job,
     graph: TrainingGraph,
     session: Session,
     variables: Variables,
     recorder: Recorder,
     state: State,
-) -> dict[str, Any]:
-    """The best model's scores, on rank 0. The test rows are read by the model only here."""
-    ranks, dev, test = job.ranks, job.corpus.dev, job.corpus.test
+) -> dict[str, np.ndarray]:
+    """The best model's outputs by split, on rank 0. The model reads the test rows only here."""
     first = recorder if isinstance(recorder, FirstRecorder) else None
-    scores: dict[str, Any] = {"dev": None, "test": None}
-    if dev is None:
-        ranks.together(lambda: recorder.keep_best(state, None))
-    else:
-        scores["dev"] = ranks.together(
-            lambda: first and scoring.score(job.task, first.best_dev["outputs"], dev)
-        )
-    if test is not None:
+    outputs = {}
+    if job.corpus.dev is None:
+        job.ranks.together(lambda: recorder.keep_best(state, None))
+    elif first:
+        outputs["dev"] = first.best_dev["outputs"]
+    if job.corpus.test is not None:
         if state.best_step not in (None, state.step):
             variables.load(first and {"weights": first.best})
-        outputs = graph.forward.over(session, test)
-        scores["test"] = ranks.on_first(lambda: scoring.score(job.task, outputs, test))
-    return scores
+        outputs["test"] = graph.forward.over(session, job.corpus.test)
+    return outputs
+
+
+def _conclude(
+    job: Job,
+    opened: _Opened | None,
+    recorder: Recorder,
+    outputs: dict[str, np.ndarray],
+    summary: dict[str, Any],
+) -> None:
+    """On rank 0: add the scores to `summary`, and write the report."""
+    assert opened is not None
+    assert isinstance(recorder, FirstRecorder)
+    splits, review = job.corpus.splits, None
+    summary |= {"dev": None, "test": None}
+    for name, its in outputs.items():
+        summary[name] = scoring.score(job.task, its, splits[name], opened.exposure)
+        review = review or page.Review.of(name, job.task, its, splits[name])
+    report = page.render(opened.config, summary, recorder.logs.lines, opened.audit, review)
+    recorder.write(page.FILE, report)
 
 
 def _same(one: str, other: str) -> bool:

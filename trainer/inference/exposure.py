@@ -1,0 +1,62 @@
+"""The texts that a model has met, kept as hashes, so that no later score passes them off as new."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trainer.data.corpus import Corpus, Split
+
+_CHOSE = "chose_"
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """Hashes are `data.hashes.folded`, sorted, each once."""
+
+    trained: np.ndarray
+    chose: dict[str, np.ndarray]  # by what those texts settled: "step", "thresholds"
+    positives: dict[str, int]  # each label's rows in the latest training
+
+    @classmethod
+    def of(cls, corpus: Corpus, dev_chooses: Iterable[str], parent: Exposure | None) -> Exposure:
+        """`parent` is that of the model which the training starts from."""
+        trained, chose = np.unique(corpus.train.folded_hashes), {}
+        if corpus.dev is not None:
+            chose = dict.fromkeys(dev_chooses, np.unique(corpus.dev.folded_hashes))
+        if parent:
+            trained = np.union1d(trained, parent.trained)
+            chose |= {k: np.union1d(v, chose.get(k, v)) for k, v in parent.chose.items()}
+        counts = corpus.train.label_counts.tolist()
+        return cls(trained, chose, dict(zip(corpus.labels, counts, strict=True)))
+
+    def seen(self, split: Split) -> np.ndarray:
+        """[rows] whether the model was trained on the row's text."""
+        return _among(split.folded_hashes, self.trained)
+
+    def choosers(self, split: Split) -> dict[str, int]:
+        """How many of the rows had a say in each choice, for the choices in which any had."""
+        counts = {k: int(_among(split.folded_hashes, v).sum()) for k, v in self.chose.items()}
+        return {choice: rows for choice, rows in counts.items() if rows}
+
+    def encode(self) -> bytes:
+        arrays = {_CHOSE + choice: hashes for choice, hashes in self.chose.items()}
+        arrays |= {"trained": self.trained, "positives": np.array([*self.positives.values()], "i8")}
+        file = io.BytesIO()
+        np.savez(file, **arrays)  # type: ignore[arg-type]
+        return file.getvalue()
+
+    @classmethod
+    def decode(cls, data: bytes, labels: Sequence[str]) -> Exposure:
+        arrays = dict(np.load(io.BytesIO(data), allow_pickle=False))
+        chose = {k.removeprefix(_CHOSE): v for k, v in arrays.items() if k.startswith(_CHOSE)}
+        positives = dict(zip(labels, arrays["positives"].tolist(), strict=True))
+        return cls(arrays["trained"], chose, positives)
+
+
+def _among(hashes: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    """`np.isin`, without sorting millions of training hashes again at each evaluation."""
+    return ordered.take(np.searchsorted(ordered, hashes), mode="clip") == hashes

@@ -1,0 +1,126 @@
+"""`report.html`: one file with no script and no link to anything outside it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+import numpy as np
+
+from trainer import console
+from trainer.data.audit import Audit
+from trainer.data.corpus import Split
+from trainer.report import charts, scores
+from trainer.report.charts import Chart, Series
+from trainer.settings import flag
+from trainer.tasks.mistakes import Mistake
+
+if TYPE_CHECKING:
+    from trainer.tasks.base import Task
+
+FILE = "report.html"
+_MOST_MISTAKES = 25
+_MOST_CONFUSED_LABELS = 30  # More do not fit a page.
+
+
+@dataclass(frozen=True)
+class Review:
+    """A closer look at one scored split. What a task does not supply is left out of the page."""
+
+    name: str
+    split: Split
+    mistakes: Sequence[Mistake]
+    confusion: np.ndarray | None
+
+    @classmethod
+    def of(cls, name: str, task: Task, outputs: np.ndarray, split: Split) -> Review:
+        fits = len(split.labels) <= _MOST_CONFUSED_LABELS
+        confusion = task.confusion(outputs, split) if fits else None
+        return cls(name, split, task.mistakes(outputs, split, _MOST_MISTAKES), confusion)
+
+
+def render(
+    config: dict[str, Any],
+    summary: dict[str, Any],
+    lines: Sequence[dict[str, Any]],
+    audit: Audit,
+    review: Review | None,
+) -> bytes:
+    """From the content of `config.json`, `summary.json` and `metrics.jsonl`."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("trainer.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(flag=flag, duration=console.duration, count=console.count)
+    splits = {name: summary[name] for name in ("dev", "test") if summary[name]}
+    page = environment.get_template("page.html").render(
+        config=config,
+        summary=summary,
+        overview=scores.overview(splits) if splits else None,
+        caveats=[note for name, its in splits.items() for note in scores.caveats(name, its)],
+        curves=[chart for chart in _curves(summary, lines) if chart],
+        labels=[_labels(name, its) for name, its in splits.items() if its.get("per_label")],
+        warnings=audit.warnings(),
+        audit=audit,
+        data=_data(audit),
+        review=review,
+        frame=charts,
+    )
+    return page.encode(errors="backslashreplace")  # A file's name may not be valid UTF-8.
+
+
+def _curves(summary: dict[str, Any], lines: Sequence[dict[str, Any]]) -> Iterator[Chart | None]:
+    steps = summary["steps"]
+    yield charts.over_steps("Training loss", [Series("loss", charts.curve(lines, "loss"))], steps)
+
+    whole = [{"step": line["step"], **line["dev"]} for line in lines if "dev" in line]
+    unseen = [{"step": line["step"], **line["unseen"]} for line in whole if line.get("unseen")]
+    series = []
+    for colour, name in enumerate(scores.metrics(summary["dev"] or {})):
+        series.append(Series(name, charts.curve(whole, name), colour))
+        series.append(Series(f"{name}, unseen", charts.curve(unseen, name), colour, dashed=True))
+    yield charts.over_steps("Dev scores", series, steps, marker=summary["best_step"])
+
+    speed = Series("examples a second", charts.curve(lines, "examples_per_second"))
+    yield charts.over_steps("Examples a second, over all ranks", [speed], steps)
+
+
+def _labels(name: str, its: scores.Scores) -> dict[str, Any]:
+    unseen = (its.get("unseen") or {}).get("per_label")
+    points = {
+        label: (entry["train_support"] or 0, entry["f1"])
+        for label, entry in (unseen or its["per_label"]).items()
+        if not entry["absent"]
+    }
+    title = f"F1 on {'unseen rows of ' if unseen else ''}{name}, a dot for each label"
+    chart = charts.against_support(title, points) if points else None
+    return {"name": name, "cells": scores.per_label(name, its), "chart": chart}
+
+
+def _data(audit: Audit) -> scores.Cells:
+    figures: dict[str, dict[str, Any]] = {
+        "rows": audit.examples,
+        "bad rows skipped": {name: its["count"] for name, its in audit.skipped.items()},
+    }
+    for title, parts, field in (
+        ("also in train", audit.leaks, "exact"),
+        ("also in train, ignoring width, case and spaces", audit.leaks, "folded"),
+        ("duplicates", audit.repeats, "duplicates"),
+        ("texts with conflicting labels", audit.repeats, "conflicts"),
+        ("tokens in the median row", audit.lengths, "median"),
+        ("tokens in the longest row", audit.lengths, "longest"),
+        ("rows truncated", audit.lengths, "truncated"),
+    ):
+        figures[title] = {name: getattr(part, field) for name, part in parts.items()}
+    rows = [
+        [title, *(f"{values[name]:,}" if name in values else "" for name in audit.examples)]
+        for title, values in figures.items()
+        if values
+    ]
+    unknown = (f"{audit.lengths[name].unknown_share:.2%}" for name in audit.examples)
+    return [["", *audit.examples], *rows, ["[UNK] tokens", *unknown]]

@@ -1,0 +1,108 @@
+"""Stored scores as cells and sentences, alike in the terminal and in `report.html`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from trainer.console import count
+from trainer.report.table import table
+
+Scores = dict[str, Any]  # one split's, from `inference.scoring.score`
+Cells = list[list[str]]  # the first row is the header
+
+_CHOICES = {"step": "the best step", "thresholds": "the thresholds"}
+
+
+def metrics(scores: Scores) -> dict[str, float]:
+    return {name: value for name, value in scores.items() if type(value) is float}
+
+
+def views(name: str, scores: Scores) -> dict[str, Scores]:
+    """The scores on all rows and, where some leak, on the others."""
+    unseen = scores.get("unseen")
+    return (
+        {f"{name}, all rows": scores, f"{name}, unseen rows": unseen} if unseen else {name: scores}
+    )
+
+
+def interval(scores: Scores) -> str:
+    found = scores.get("interval")
+    return f"{found['low']:.4f} to {found['high']:.4f}" if found else "-"
+
+
+def overview(splits: Mapping[str, Scores]) -> Cells:
+    shown = {
+        title: view for name, its in splits.items() for title, view in views(name, its).items()
+    }
+    names = list(dict.fromkeys(name for view in shown.values() for name in metrics(view)))
+    some = next((view["interval"] for view in shown.values() if view.get("interval")), None)
+    cells = [
+        ["", "rows", *names, f"{some['level']:.0%} interval of {some['metric']}" if some else ""]
+    ]
+    for title, view in shown.items():
+        figures = (f"{view[name]:.4f}" if name in view else "-" for name in names)
+        cells.append([title, f"{view['examples']:,}", *figures, interval(view)])
+    return cells if some else [row[:-1] for row in cells]
+
+
+def caveats(name: str, scores: Scores) -> Iterator[str]:
+    """Each reason why the scores of the rows called `name` may flatter the model."""
+    total, seen = scores["examples"], scores.get("seen_examples")
+    if seen == total:
+        yield f"The model was trained on every {name} row: this says nothing about new texts."
+    elif seen:
+        yield (
+            f"The model was trained on {seen:,} of the {total:,} {name} rows "
+            f"({seen / total:.1%}). Go by the unseen rows."
+        )
+    chose = scores.get("chose") or {}
+    for rows in dict.fromkeys(chose.values()):
+        what = " and ".join(
+            _CHOICES.get(choice, choice) for choice in chose if chose[choice] == rows
+        )
+        yield (
+            f"The {name} rows chose {what}, so their scores are optimistic."
+            if rows == total
+            else f"{rows:,} of the {total:,} {name} rows helped to choose {what}."
+        )
+    for title, view in views(name, scores).items():
+        if absent := [entry for entry in view.get("per_label", {}).values() if entry["absent"]]:
+            yield (
+                f"{title}: {count(len(absent), 'label')} in neither the truth nor the predictions "
+                f"({absent[0]['note']})."
+            )
+
+
+def per_label(name: str, scores: Scores, most: int | None = None) -> Cells:
+    """In the labels' order. Of more than `most`, those with the lowest F1."""
+    entries, unseen = scores["per_label"], (scores.get("unseen") or {}).get("per_label")
+    weakest = set(sorted(entries, key=lambda k: (entries[k]["absent"], entries[k]["f1"]))[:most])
+    twice = ["unseen: precision", "recall", "F1", name] if unseen else []
+    cells = [["label", "precision", "recall", "F1", "train", name, *twice, "note"]]
+    for label, entry in entries.items():
+        if label in weakest:
+            trained = "?" if entry["train_support"] is None else f"{entry['train_support']:,}"
+            row, note = [label, *_rates(entry), trained, f"{entry['support']:,}"], entry["note"]
+            if unseen:
+                row += [*_rates(unseen[label]), f"{unseen[label]['support']:,}"]
+                note = note or (unseen[label]["note"] and f"unseen rows: {unseen[label]['note']}")
+            cells.append([*row, note or ""])
+    return cells
+
+
+def text(splits: Mapping[str, Scores], most_labels: int | None = None) -> str:
+    """The first split's labels, then every split's scores and what qualifies them."""
+    parts = []
+    name, first = next(iter(splits.items()))
+    if first.get("per_label"):
+        cells = per_label(name, first, most_labels)
+        more = len(first["per_label"]) - (len(cells) - 1)
+        rest = f"\n(the lowest F1s; the report has {count(more, 'more label')})" if more else ""
+        parts.append(table(cells, left=(0, len(cells[0]) - 1)) + rest)
+    notes = [note for name, scores in splits.items() for note in caveats(name, scores)]
+    return "\n\n".join([*parts, "\n".join([table(overview(splits)), *notes])])
+
+
+def _rates(entry: dict[str, Any]) -> list[str]:
+    return ["-" if entry["absent"] else f"{entry[k]:.3f}" for k in ("precision", "recall", "f1")]
