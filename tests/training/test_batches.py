@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trainer.data.batches import BatchPlan, pieces, shares
-from trainer.model.layout import bucket_cuts, rounded
+from trainer.model.layout import bucket_cuts, padded_width, rounded
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 lengths = st.lists(st.integers(2, 128), max_size=40).map(lambda values: np.array(values, np.int64))
@@ -54,7 +54,8 @@ def test_buckets_have_the_least_padded_work(values, buckets):
 
     def work(cuts):
         groups = [group for group in np.split(ascending, cuts) if len(group)]
-        return sum(len(group) * group[-1] * (group[-1] + 64) for group in groups)
+        widths = [padded_width(group[-1]) for group in groups]
+        return sum(len(g) * width * (width + 64) for g, width in zip(groups, widths, strict=True))
 
     every_way = itertools.combinations_with_replacement(range(len(values) + 1), buckets - 1)
     assert work(bucket_cuts(ascending, buckets)) == min(work(list(cuts)) for cuts in every_way)

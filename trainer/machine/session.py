@@ -18,6 +18,11 @@ class Session:
         if device.kind == "gpu":
             config.gpu_options.visible_device_list = str(device.index)
             config.gpu_options.allow_growth = True  # NCCL needs some memory too.
+        else:
+            # The CPU graph gains nothing from rewriting, which delays the first step and fuses
+            # products with their biases into a slower kernel.
+            config.graph_options.rewrite_options.disable_meta_optimizer = True
+            config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
         self.graph, self.ranks = graph, ranks
         with muted():
             self._session = tf.compat.v1.Session(graph=graph, config=config)

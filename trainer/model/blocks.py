@@ -45,7 +45,10 @@ def activation(x: tf.Tensor, name: str, xla: bool) -> tf.Tensor:
 
     @tf.custom_gradient
     def gelu(x: tf.Tensor) -> Any:
-        return _compiled(_gelu, xla)(x), lambda dy: _compiled(_gelu_backward, xla)(dy, x)
+        if xla:  # Fused, the CDF is cheaper to work out again than to keep.
+            return _compiled(_gelu, xla)(x), lambda dy: _compiled(_gelu_backward, xla)(dy, x)
+        cdf = _normal_cdf(x)
+        return _gelu(x, cdf), lambda dy: _gelu_backward(dy, x, cdf)
 
     return gelu(x)
 
@@ -100,19 +103,19 @@ def lookup(table: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
     return gather(table)
 
 
-def _gelu(x: tf.Tensor) -> tf.Tensor:
-    wide = tf.cast(x, tf.float32)
-    return tf.cast(wide * _normal_cdf(wide), x.dtype)
+def _gelu(x: tf.Tensor, cdf: tf.Tensor | None = None) -> tf.Tensor:
+    return tf.cast(tf.cast(x, tf.float32) * (_normal_cdf(x) if cdf is None else cdf), x.dtype)
 
 
-def _gelu_backward(dy: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-    wide = tf.cast(x, tf.float32)
-    density = tf.exp(tf.square(wide) * -0.5) * (2 * math.pi) ** -0.5
-    return tf.cast(density * wide + _normal_cdf(wide), dy.dtype) * dy
+def _gelu_backward(dy: tf.Tensor, x: tf.Tensor, cdf: tf.Tensor | None = None) -> tf.Tensor:
+    with tf.control_dependencies([dy]):  # Or this is worked out early, and held in memory.
+        wide = tf.cast(x, tf.float32)
+        density = tf.exp(tf.square(wide) * -0.5) * (2 * math.pi) ** -0.5
+    return tf.cast(density * wide + (_normal_cdf(x) if cdf is None else cdf), dy.dtype) * dy
 
 
 def _normal_cdf(x: tf.Tensor) -> tf.Tensor:
-    return tf.math.erf(x * 0.5**0.5) * 0.5 + 0.5
+    return tf.math.erf(tf.cast(x, tf.float32) * 0.5**0.5) * 0.5 + 0.5
 
 
 def _norm(

@@ -12,7 +12,7 @@ from trainer.machine.quiet import tf
 from trainer.model.blocks import Draw
 from trainer.model.config import BertConfig
 from trainer.model.inputs import Inputs
-from trainer.model.layout import MASKS
+from trainer.model.layout import MASKS, padded_width
 
 
 class NoDropout:
@@ -45,7 +45,7 @@ class Dropout(NoDropout):
         super().__init__(inputs)
         self._layers = config.num_hidden_layers
         self._hidden = _masks(seed, config.hidden_size, config.hidden_dropout_prob)
-        self._attention = _masks(~seed, longest, config.attention_probs_dropout_prob)
+        self._attention = _masks(~seed, padded_width(longest), config.attention_probs_dropout_prob)
 
     def tokens(self, site: int) -> Draw | None:
         return None if self._hidden is None else (self._hidden, self._token_draws[site])

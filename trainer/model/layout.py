@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -184,14 +185,14 @@ class Layout:
 
     def _padded(self, sequences: np.ndarray) -> _Padded:
         lengths = self._lengths[sequences, None]
-        positions = np.arange(lengths.max(initial=1))
+        positions = np.arange(padded_width(lengths.max(initial=1)))
         cells = self.firsts[sequences, None] + np.minimum(positions, lengths - 1)
         return _Padded(cells, positions < lengths)
 
 
 def bucket_cuts(lengths: np.ndarray, buckets: int) -> list[int]:
     """Where to cut ascending lengths into groups, perhaps empty, with the least padded work."""
-    widths, counts = np.unique(lengths, return_counts=True)
+    widths, counts = np.unique(padded_width(lengths), return_counts=True)
     edges = np.concatenate([[0], np.cumsum(counts)])
     work = np.concatenate([[0], widths * (widths + 64)])  # Scores are square; the gathers are not.
     sizes = edges - edges[:, None]
@@ -206,6 +207,11 @@ def bucket_cuts(lengths: np.ndarray, buckets: int) -> list[int]:
         edge = choice[edge]
         cuts.append(int(edges[edge]))
     return cuts[::-1]
+
+
+def padded_width(length: Any) -> Any:
+    """A multiple of 8: it suits tensor cores, and on a CPU each new shape costs a compilation."""
+    return -(-length // 8) * 8
 
 
 def rounded(tokens: int) -> int:
