@@ -53,7 +53,7 @@ class Classify(Task):
         return worst_labelled(outputs, self.decide(outputs), split, most)
 
     def confusion(self, outputs: np.ndarray, split: Split) -> np.ndarray:
-        rows, truth = split.positives()
+        rows, truth = split.positives(np.arange(len(split)))
         counts = np.zeros((len(split.labels),) * 2, np.int64)
         np.add.at(counts, (truth, outputs.argmax(axis=1)[rows]), 1)
         return counts
