@@ -1,6 +1,7 @@
 """`status`, `logs` and `submit --wait` against a real API server, with the test as the operator."""
 
 import json
+from unittest.mock import Mock
 
 import pytest
 
@@ -118,6 +119,16 @@ def test_wait_resubmits_after_evictions_but_not_for_ever(namespace, cluster_comm
     assert "The node shut down" in said
 
 
+def test_a_deleted_worker_is_no_eviction(namespace, cluster_command):
+    """It passes through Failed on its way out, and then the operator replaces it."""
+    cluster_command(DEMO)
+    namespace.start("demo")
+    path = f"/api/v1/namespaces/{namespace.name}/pods/demo-worker-0"
+    namespace.plane.request("DELETE", path)
+    namespace.exit("demo-worker-0", 137)
+    assert "state    Pending" in cluster_command("status demo").out
+
+
 def test_wait_ends_when_the_operator_rejects_the_job(namespace, cluster_command, between_polls):
     @between_polls
     def _():
@@ -175,7 +186,7 @@ def test_following_outlasts_an_outage_and_ends_with_the_job(
     @between_polls
     def _():
         with monkeypatch.context() as outage:
-            outage.setattr(api, "_TIMEOUT", (5, 1e-6))
+            outage.setattr(api.client.ApiClient, "call_api", Mock(side_effect=ConnectionResetError))
             yield namespace.log(launcher, "during")
             yield
         yield

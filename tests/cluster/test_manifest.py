@@ -65,6 +65,7 @@ def worker_patch(spec):
         ("--volume-claim v -- --train /data/t.jsonl --output /data/../tmp", "would vanish"),
         ("-- predict --model s3://b/run --data s3://b/t.jsonl --output p.jsonl", "would vanish"),
         ("--discard-results -- --train train.jsonl", "the pods cannot read --train"),
+        ("-- --train /dev/null --output s3://b/run", "Save it as a file"),
         ("-- --train missing.jsonl --output s3://b/run", "missing.jsonl does not exist"),
     ],
 )

@@ -9,6 +9,8 @@ import pytest
 
 from tests import support
 from tests.cluster import pods
+from tests.cluster.control_plane import eventually
+from tests.cluster.network import Network, require_namespaces
 from tests.cluster.support import container
 from trainer import storage
 
@@ -29,8 +31,8 @@ time.sleep(300)
 
 @pytest.fixture
 def network():
-    pods.require_namespaces()
-    with pods.Network() as made:
+    require_namespaces()
+    with Network() as made:
         yield made
 
 
@@ -48,7 +50,7 @@ def script_job(network, render_job, tmp_path):
 
 
 def await_count(pod, text, count):
-    pods.eventually(lambda: pod.log.count(text) >= count or pod.process.poll() is not None, text)
+    eventually(lambda: pod.log.count(text) >= count or pod.process.poll() is not None, text)
     assert pod.log.count(text) >= count, pod.log
 
 
@@ -73,10 +75,17 @@ os.write(1, json.dumps(facts).encode() + b"\\n")
     assert ranks == [[f"worker-{n}", 1000, 0, secret, "$(A) 镜像", ""] for n in (0, 0, 1, 1)]
 
 
-def test_a_wrong_setting_shows_in_the_launchers_exit_status(script_job):
-    job = script_job("raise SystemExit(2)")
-    workers = [job.worker(0), job.worker(1)]
-    assert job.launcher().wait() == 2
+@pytest.mark.parametrize(
+    ("script", "status", "log"),
+    [
+        ("raise SystemExit(2)", 2, ""),
+        ("import os; os.abort()", 1, "A rank was ended by SIGABRT.\n"),
+    ],
+)
+def test_the_launcher_tells_a_wrong_setting_from_a_crash(script_job, script, status, log):
+    job = script_job(script)
+    workers, launcher = [job.worker(0), job.worker(1)], job.launcher()
+    assert (launcher.wait(), launcher.log) == (status, log)
     assert [worker.log for worker in workers] == ["", ""]
 
 
@@ -122,8 +131,8 @@ def test_a_run_from_s3_to_s3_survives_its_workers(
     def submit(name):
         cluster_command(
             f"submit {SIZE} --env-from-secret aws -- --task classify --model {model} --layers 1 "
-            f"--train {tmp_path}/train.jsonl --output {bucket}/{name} --max-steps 90 "
-            "--batch-size 8 --log-every 1 --eval-every 90 --checkpoint-every 40"
+            f"--train {tmp_path}/train.jsonl --output {bucket}/{name} --max-steps 200 "
+            "--batch-size 8 --eval-every 200 --checkpoint-every 70"
         )
         job = pods.Job(network, tmp_path / name, namespace.jobs()[name], {"aws": keys})
         return job, [job.worker(0), job.worker(1)], job.launcher()
@@ -131,29 +140,35 @@ def test_a_run_from_s3_to_s3_survives_its_workers(
     def summary(name):
         return json.loads(storage.read_bytes(f"{bucket}/{name}/summary.json"))
 
-    def steps(log):
-        return [int(step) for step in re.findall(r"step (\d+)/90  loss", log)]
+    def step(words, log):
+        return int(re.search(rf"{words} step (\d+)", log)[1])
+
+    def has_checkpoint_after(number):
+        names = storage.list_files(f"{bucket}/broken/checkpoints")
+        complete = [re.search(r"\d+", name)[0] for name in names if name.endswith("manifest.json")]
+        return max(map(int, complete)) > number
 
     launcher = submit("unbroken")[2]
     assert launcher.wait() == 0, launcher.log
 
     job, workers, launcher = submit("broken")
-    launcher.await_line("step 5/90")
+    launcher.await_line("step 1/200")
     everything = [p for pod in (*workers, launcher) for p in pod.first_process.children(True)]
     assert keys["AWS_SECRET_ACCESS_KEY"] not in str([process.cmdline() for process in everything])
-    workers[1].delete()
+    workers[1].delete()  # As a drained or preempted node does.
     workers[1] = job.worker(1)
     launcher.await_line("Kubernetes replaced broken-worker-1")
-    launcher.await_line("step 60/90")
+    launcher.await_line("Resuming")
+    stopped = step("interrupted after", launcher.log)
+    assert step("checkpoint of", launcher.log) == stopped
+
+    eventually(lambda: has_checkpoint_after(stopped), "the next checkpoint")
     workers[0].kill()
     workers[0].start()
-    assert launcher.wait() == 1
-    seen = steps(launcher.log)
-    assert seen == list(range(1, len(seen) + 1)), "the preStop hook lost or repeated steps"
-
+    assert launcher.wait() == 1, launcher.log
     retried = job.launcher()
     assert retried.wait() == 0, retried.log
-    assert steps(retried.log)[0] in (41, 81)
+    assert stopped < step("Resuming from the checkpoint of", retried.log) < 200
     assert summary("broken")["world_size"] == 4
     assert summary("broken")["weights_sha256"] == summary("unbroken")["weights_sha256"]
     assert len(set(summary("broken")["weights_sha256"])) == 1

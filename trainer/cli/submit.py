@@ -18,8 +18,8 @@ What follows `--` is the command and its flags: train (the default), evaluate, p
 doctor. With nothing there, the job is the built-in demo."""
 EXAMPLES = (
     "trainer submit --gpus-per-worker 1 --wait -- doctor",
-    "trainer submit --gpus-per-worker 4 --workers 2 --env-from-secret aws -- "
-    "--train train.jsonl --output s3://bucket/run",
+    "trainer submit --gpus-per-worker 4 --workers 2 --env-from-secret aws -- \\\n"
+    "      --train train.jsonl --output s3://bucket/run",
     "trainer submit --cpu-only --dry-run",
 )
 _COMMANDS = ("train", "evaluate", "predict", "embed", "doctor")

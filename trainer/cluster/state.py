@@ -47,7 +47,8 @@ def of(job: Object, pods: Iterable[Object], warnings: Iterable[Object] = ()) -> 
     true = {item["type"]: item for item in conditions if item["status"] == "True"}
     tries = launchers(job, pods)
     last = dig(tries, -1, "status", "containerStatuses", 0, "state", "terminated", "exitCode")
-    lost = [pod for pod in workers(job, pods) if phase(pod) == "Failed"]
+    staying = [pod for pod in workers(job, pods) if "deletionTimestamp" not in pod["metadata"]]
+    lost = [pod for pod in staying if phase(pod) == "Failed"]
     if "Succeeded" in true or (tries and phase(tries[-1]) == "Succeeded"):
         return State(SUCCEEDED, exit_code=0)
     if last == UsageError.exit_code:  # Kubernetes may try again, but nothing will come of it.

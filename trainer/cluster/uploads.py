@@ -71,6 +71,8 @@ def _absolute(path: str | Path) -> Path:
 
 
 def _digest(file: Path) -> bytes:
+    if not file.is_file():
+        raise UsageError(f"cannot upload {file}, which can be read only once. Save it as a file.")
     try:
         with file.open("rb") as stream:
             return hashlib.file_digest(stream, "sha256").digest()

@@ -21,6 +21,7 @@ from trainer.cluster import pod
 from trainer.errors import TrainerError, UsageError
 
 _PATIENCE = 15 * 60  # Long enough for a new node to boot and pull the image.
+_SIGNALS = {number.value: number.name for number in signal.Signals}
 _SSH_OPTIONS = [
     *("-p", str(pod.SSH_PORT), "-i", pod.KEY),
     *("-o", "BatchMode=yes", "-o", "LogLevel=ERROR", "-o", "ConnectTimeout=10"),
@@ -34,6 +35,8 @@ _OPEN_MPI = {  # Defaults: `--env OMPI_MCA_NAME=VALUE` wins.
     "btl": "self,vader,tcp",
     "btl_vader_single_copy_mechanism": "none",  # The others need a capability.
     "mpi_yield_when_idle": "1",  # A waiting rank must not spend the pod's CPU quota on spinning.
+    "orte_execute_quiet": "1",  # A rank that fails has said why, and banners would bury that.
+    "orte_leave_session_attached": "1",  # ssh stays, to notice a node that vanishes.
     "plm_rsh_no_tree_spawn": "1",
     "routed": "direct",
     "regx": "naive",  # The default way to pack host names fails on long ones.
@@ -78,6 +81,9 @@ def _attempt(command: Sequence[str], hosts: list[str], stop: threading.Event) ->
             # Given the signal, mpirun would kill the ranks a second later, before they have saved.
             _reset_all(hosts)
         time.sleep(0.2)
+    if name := _SIGNALS.get(mpirun.returncode - 128):
+        advice = " It may have run out of memory: see --memory." * (name == "SIGKILL")
+        console.say(f"A rank was ended by {name}.{advice}")
     return mpirun.returncode
 
 

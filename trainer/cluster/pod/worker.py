@@ -27,6 +27,7 @@ _SSHD = "/usr/sbin/sshd"
 _SSHD_OPTIONS = {
     "Port": pod.SSH_PORT,
     "HostKey": pod.KEY,  # The image holds no private key.
+    "AuthorizedKeysFile": f"{pod.KEY_FOLDER}/authorized_keys",
     "PidFile": "none",
     "AuthenticationMethods": "publickey",
     "DisableForwarding": "yes",
