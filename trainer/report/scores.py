@@ -70,7 +70,7 @@ def caveats(name: str, scores: Scores) -> Iterator[str]:
         if absent := [entry for entry in view.get("per_label", {}).values() if entry["absent"]]:
             yield (
                 f"{title}: {count(len(absent), 'label')} in neither the truth nor the predictions "
-                f"({absent[0]['note']})."
+                f"(each {absent[0]['note'].removeprefix('absent: ')})."
             )
 
 

@@ -1,0 +1,140 @@
+"""What qualifies a score: leaked rows, the rows that chose the model, zeros, and the interval."""
+
+import json
+
+import numpy as np
+import pytest
+
+from tests.scores import made_up
+from trainer.inference import bootstrap, scoring
+from trainer.inference.exposure import Exposure
+from trainer.report import scores as shown
+
+TRAIN = [("Good film", "yes"), ("bad film", "no")]
+
+
+def scored(folder, kind, train, dev, predictions, chooses=()):
+    task, corpus = made_up.load(folder, kind, train=train, dev=dev)
+    exposure = Exposure.of(corpus, chooses, None)
+    return scoring.score(task, made_up.outputs(task, predictions), corpus.dev, exposure)
+
+
+def test_leaked_rows_give_every_score_twice(tmp_path):
+    new = [("dull", "no"), ("fine", "yes")]
+    dev = [("ＧＯＯＤ  film", "yes"), new[0], ("bad film", "no"), new[1]]
+    found = scored(tmp_path, "classify", TRAIN, dev, ["yes", "yes", "no", "yes"])
+    alone = scored(tmp_path, "classify", TRAIN, new, ["yes", "yes"])
+
+    assert (found["accuracy"], found["seen_examples"]) == (0.75, 2)
+    assert (alone["accuracy"], alone["seen_examples"], alone["unseen"]) == (0.5, 0, None)
+    assert found["unseen"] | {"chose": {}, "seen_examples": 0, "unseen": None} == alone
+    text = shown.text({"dev": found})
+    assert "dev, all rows        4    0.7500" in text
+    assert "dev, unseen rows     2    0.5000" in text
+    assert "trained on 2 of the 4 dev rows (50.0%)" in text
+    assert "unseen" not in shown.text({"dev": alone})
+
+
+def test_evaluations_during_training_show_unseen_rows_too(tmp_path):
+    task, corpus = made_up.load(tmp_path, "classify", train=TRAIN, dev=[TRAIN[0], ("dull", "no")])
+    outputs = made_up.outputs(task, ["yes", "yes"])
+    found = scoring.brief(task, outputs, corpus.dev, Exposure.of(corpus, (), None))
+    assert scoring.headline(found) == (
+        "accuracy 0.5000  macro_f1 0.3333; unseen rows: accuracy 0.0000  macro_f1 0.0000"
+    )
+
+
+def test_scoring_the_training_file_leaves_no_unseen_score(tmp_path):
+    found = scored(tmp_path, "classify", TRAIN, TRAIN, ["yes", "no"])
+    assert found["unseen"] == {"examples": 0}
+    assert "trained on every dev row" in shown.text({"dev": found})
+
+
+def test_a_model_without_hashes_claims_nothing_about_leaks(tmp_path):
+    task, corpus = made_up.load(tmp_path, "classify", train=TRAIN, dev=TRAIN)
+    found = scoring.score(task, made_up.outputs(task, ["no", "no"]), corpus.dev, None)
+    assert (found["seen_examples"], found["chose"], found["unseen"]) == (None, None, None)
+    assert "?    1  never predicted" in shown.text({"dev": found})
+
+
+def test_rows_that_chose_the_model_are_known_again_in_any_file(tmp_path):
+    dev, test = [("dull", "no"), ("fine", "yes")], [("DULL", "no"), ("new", "no"), ("too", "no")]
+    task, corpus = made_up.load(tmp_path, "classify", train=TRAIN, dev=dev, test=test)
+    stored = Exposure.of(corpus, ["step", "thresholds"], None).encode()
+    exposure = Exposure.decode(stored, corpus.labels)
+
+    def caveats(name, split):
+        outputs = made_up.outputs(task, ["yes"] * len(split))
+        return list(shown.caveats(name, scoring.score(task, outputs, split, exposure)))
+
+    assert caveats("dev", corpus.dev) == [
+        "The dev rows chose the best step and the thresholds, so their scores are optimistic."
+    ]
+    assert caveats("test", corpus.test) == [
+        "1 of the 3 test rows helped to choose the best step and the thresholds."
+    ]
+    assert caveats("test", corpus.test.subset(np.array([1, 2]))) == []
+    assert b"film" not in stored
+
+
+def test_each_zero_says_why(tmp_path):
+    common = ["fine", "silent", "wrong", "stray", "absent"]
+    train = [(f"train {n}", common + ["rare"] * (n == 0)) for n in range(12)]
+    dev = [("a", ["fine", "rare", "silent", "wrong", "new"]), ("b", [])]
+    found = scored(tmp_path, "multilabel", train, dev, [["fine"], ["wrong", "stray"]])
+
+    labels = found["per_label"]
+    assert {label: entry["note"] for label, entry in labels.items()} == {
+        "fine": None,
+        "rare": "1 training example",
+        "silent": "never predicted",
+        "wrong": "1 prediction, none right",
+        "stray": "no examples here, yet predicted for 1 row",
+        "new": "not one of the model's labels",
+        "absent": "absent: counts as 1.0 in score, 0 in macro_f1",
+    }
+    assert [label for label in labels if labels[label]["absent"]] == ["absent"]
+    assert [labels[label]["train_support"] for label in ("fine", "rare", "new")] == [12, 1, 0]
+    assert "1 label in neither the truth nor the predictions" in shown.text({"dev": found})
+    assert json.loads(json.dumps(found, allow_nan=False)) == found
+
+
+def test_a_long_table_keeps_the_weakest_labels_and_lines_up_chinese(tmp_path):
+    rows = [("a", "离婚"), ("b", "b\x1b[2J"), ("c", "strong")]
+    dev = [(f"new {text}", label) for text, label in rows]
+    found = scored(tmp_path, "classify", rows, dev, ["b\x1b[2J", "离婚", "strong"])
+    assert shown.text({"dev": found}, most_labels=2).splitlines()[:4] == [
+        "label     precision  recall     F1  train  dev  note",
+        "b\\x1b[2J      0.000   0.000  0.000      1    1  1 training example",
+        "离婚          0.000   0.000  0.000      1    1  1 training example",
+        "(the lowest F1s; the report has 1 more label)",
+    ]
+
+
+@pytest.mark.parametrize(("documents", "copies"), [(400, 1), (400, 8), (10_000, 1)])
+def test_the_interval_is_as_wide_as_the_number_of_documents_says(tmp_path, documents, copies):
+    """Accuracy has a textbook interval. Rows right or wrong together must not shrink it."""
+    rows = range(documents * copies)
+    dev = [{"text": f"row {n}", "label": "yes", "group": f"g{n % documents}"} for n in rows]
+    predictions = ["yes" if n % documents < 0.7 * documents else "no" for n in rows]
+    found = scored(tmp_path, "classify", TRAIN, dev, predictions)["interval"]
+
+    margin = 1.96 * (0.7 * 0.3 / documents) ** 0.5
+    assert (found["metric"], found["documents"]) == ("accuracy", documents)
+    assert found["low"] == pytest.approx(0.7 - margin, abs=0.15 * margin)
+    assert found["high"] == pytest.approx(0.7 + margin, abs=0.15 * margin)
+
+
+def test_rare_labels_do_not_lift_the_interval(tmp_path):
+    rare = [f"rare{n}" for n in range(10)]
+    dev = [(f"row {n}", ["common", *rare[n : n + 1]]) for n in range(200)]
+    predictions = [["common"] * (n % 5 > 0) for n in range(200)]
+    found = scored(tmp_path, "multilabel", [("all", ["common", *rare])], dev, predictions)
+    assert found["score"] - 0.04 < found["interval"]["low"] < found["score"]
+    assert found["score"] < found["interval"]["high"] < found["score"] + 0.04
+
+
+def test_too_few_documents_give_no_interval(tmp_path):
+    groups = bootstrap.FEWEST_DOCUMENTS - 1
+    dev = [{"text": f"row {n}", "label": "yes", "group": f"g{n % groups}"} for n in range(90)]
+    assert scored(tmp_path, "classify", TRAIN, dev, ["yes", "no"] * 45)["interval"] is None
