@@ -55,9 +55,10 @@ def assert_texts(split, expected):
         assert split.text(row) == tidy(expected[row])
 
 
-def test_goemotions_is_read_as_it_is():
+def test_goemotions_is_read_as_it_is(vocabularies):
     folder = shared("goemotions")
-    found = load(folder / "train.tsv", dev=folder / "dev.tsv", labels=folder / "labels.txt")
+    files = {"dev": folder / "dev.tsv", "labels": folder / "labels.txt"}
+    found = load(folder / "train.tsv", vocabulary=vocabularies[TINY], **files)
     rows = table("goemotions/dev.tsv")
     assert (len(found.train), len(found.labels), found.labels[27]) == (43410, 28, "neutral")
     assert_texts(found.dev, [row[0] for row in rows])
@@ -65,12 +66,12 @@ def test_goemotions_is_read_as_it_is():
     assert [",".join(map(str, np.flatnonzero(row))) for row in targets] == [row[1] for row in rows]
 
 
-def test_sst2_is_read_as_it_is():
-    found = load(shared("sst2/train.tsv"), ONE, dev=shared("sst2/dev.tsv"))
+def test_sst2_is_read_as_it_is(vocabularies):
+    found = load(shared("sst2/train.tsv"), ONE, vocabularies[TINY], dev=shared("sst2/dev.tsv"))
     rows = table("sst2/dev.tsv", quoting=csv.QUOTE_NONE)[1:]
     assert (len(found.train), found.labels) == (67349, ("0", "1"))
     assert_texts(found.dev, [row[0] for row in rows])
-    assert found.dev.positives()[1].tolist() == [int(row[1]) for row in rows]
+    assert found.dev.positives(np.arange(len(rows)))[1].tolist() == [int(row[1]) for row in rows]
 
 
 def test_stsb_is_read_as_it_is():

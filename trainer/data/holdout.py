@@ -82,9 +82,14 @@ def _shuffled(units: np.ndarray, text_hashes: np.ndarray, seed: int) -> np.ndarr
 
 def _rare_labels(split: Split, units: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each rare label, the rarest first: the units that hold it, and their positives."""
-    rows, labels = split.positives()
-    by_label = np.split(rows[np.argsort(labels, kind="stable")], np.cumsum(split.label_counts)[:-1])
-    found = (np.unique(units[holding], return_counts=True) for holding in by_label)
+    pairs, filled = np.empty(split.label_counts.sum(), np.int64), 0  # label * rows + unit
+    for rows in split.portions():
+        places, labels = split.positives(rows)
+        pairs[filled : filled + len(places)] = labels * np.int64(len(split)) + units[rows[places]]
+        filled += len(places)
+    pairs.sort()
+    by_label = np.split(pairs, np.cumsum(split.label_counts)[:-1])
+    found = (np.unique(holding % len(split), return_counts=True) for holding in by_label)
     rare = [(holders, counts) for holders, counts in found if 0 < len(holders) <= _RARE]
     return sorted(rare, key=lambda label: len(label[0]))
 

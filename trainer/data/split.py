@@ -50,7 +50,7 @@ class Split:
         return targets
 
     def positives(self, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """`targets(rows).nonzero()`, for all rows by default, without the dense matrix."""
+        """The row (as a place in `rows`) and label of each true target, with no dense matrix."""
         stored = self._stored_rows(np.arange(len(self)) if rows is None else rows)
         found, counts = _items(self._arrays["label_bounds"], stored)
         return np.repeat(np.arange(len(stored)), counts), self._places[self._arrays["label"][found]]
@@ -58,7 +58,10 @@ class Split:
     @cached_property
     def label_counts(self) -> np.ndarray:
         """[labels] the rows that have each."""
-        return np.bincount(self.positives()[1], minlength=len(self.labels))
+        counts = np.zeros(len(self.labels), np.int64)
+        for rows in self.portions():
+            counts += np.bincount(self.positives(rows)[1], minlength=len(counts))
+        return counts
 
     @cached_property
     def row_lengths(self) -> np.ndarray:
@@ -100,12 +103,17 @@ class Split:
     def token_counts(self, vocab_size: int) -> np.ndarray:
         """[vocab_size] how often each token occurs."""
         counts = np.zeros(vocab_size, np.int64)
-        for rows in self._portions():
+        for rows in self.portions():
             counts += np.bincount(self.take(rows).ids, minlength=vocab_size)
         return counts
 
     def used_ids(self, vocab_size: int) -> np.ndarray:
         return np.flatnonzero(self.token_counts(vocab_size))
+
+    def portions(self) -> Iterator[np.ndarray]:
+        """All rows, a few at a time, so that a pass over them needs little memory."""
+        for rows in portions(np.append(0, np.cumsum(self.row_lengths)), 500_000):
+            yield np.arange(rows.start, rows.stop)
 
     def text(self, row: int) -> str:
         """The row's text; the first one, of a pair."""
@@ -131,10 +139,6 @@ class Split:
     def _string(self, item: int) -> str:
         start, end = self._arrays["text_bounds"][item : item + 2]
         return self._arrays["text"][start:end].tobytes().decode()
-
-    def _portions(self) -> Iterator[np.ndarray]:
-        for rows in portions(np.append(0, np.cumsum(self.row_lengths)), 500_000):
-            yield np.arange(rows.start, rows.stop)
 
 
 def _items(bounds: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -143,7 +143,7 @@ def _holds_data(column: tuple[str, ...], first: bool) -> bool:
     """Numbers, ids or classes. Sentences often start alike, so a first column must repeat more."""
     if len(column) < 2:
         return False
-    if all(names.is_numeric(cell) or _ID.fullmatch(cell) for cell in column):
+    if all(names.is_numeric(cell) or _ID.fullmatch(cell) or not cell for cell in column):
         return True
     return len(set(column)) * (10 if first else 2) <= len(column)
 

@@ -95,7 +95,8 @@ def _unnamed_header(rows: Sequence[Record], certain: bool) -> Record | None:
         column = [other.values[at] for other in below if at < len(other.values)]
         column = [value for value in column if not names.is_blank(value)]
         numbers = all(map(names.is_numeric, column))
-        classes = len(set(column)) * 5 <= len(column)
+        parts = {part for value in column for part in re.split("[,;|]", str(value))}
+        classes = len(parts) * 3 <= len(column) and cell not in parts
         prose = names.words(cell) == 1 and all(names.words(value) > 2 for value in column)
         if column and (numbers or classes or prose):
             return row
