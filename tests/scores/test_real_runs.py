@@ -18,20 +18,21 @@ def summary(run):
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    """Dev has 10 rows of the first training file, 5 of the second, and 30 of neither."""
+    """Each dev file has 10 rows of the first training file and 5 of the second."""
     folder = tmp_path_factory.mktemp("real")
     with open(demo.FILES["train"], encoding="utf-8") as file:
         rows = [json.loads(line) for line in file][::2]
     made_up.save(folder / "first", rows[:100])
     made_up.save(folder / "second", rows[100:180])
-    made_up.save(folder / "dev", rows[90:105] + rows[180:210])
+    made_up.save(folder / "first-dev", rows[90:105] + rows[180:210])
+    made_up.save(folder / "second-dev", rows[90:105] + rows[180:215])
     return folder
 
 
 def train(files, data, model, *flags):
     output = files / f"{data}-run"
-    given = ["--train", files / data, "--dev", files / "dev", "--model", model, "--output", output]
-    return output, trainer(*given, "--learning-rate", 1e-3, *flags).stderr
+    given = ["--train", files / data, "--dev", files / f"{data}-dev", "--output", output]
+    return output, trainer(*given, "--model", model, "--learning-rate", 1e-3, *flags).stderr
 
 
 @pytest.fixture(scope="module")
@@ -62,16 +63,16 @@ def test_a_model_has_seen_what_its_parent_saw(child):
     run, said = child
     dev = summary(run)["dev"]
     assert dev["seen_examples"] == 15
-    assert dev["chose"] == {"step": 45}  # Only the parent had steps to choose between.
+    assert dev["chose"] == {"step": 45}  # Of its 50: only the parent had steps to choose between.
     assert "was itself trained on 10 dev rows" in said
 
 
 def test_evaluate_needs_only_the_model_folder_to_say_the_same(files, child, tmp_path):
     model = shutil.copytree(child[0] / "model", tmp_path / "model")
-    done = trainer("evaluate", "--model", model, "--data", files / "dev", "--json")
+    done = trainer("evaluate", "--model", model, "--data", files / "second-dev", "--json")
     assert json.loads(done.stdout) == summary(child[0])["dev"]
-    assert "trained on 15 of the 45" in done.stderr
-    assert "chose the best step" in done.stderr
+    assert "trained on 15 of the 50" in done.stderr
+    assert "45 of the 50 data rows helped to choose the best step" in done.stderr
 
 
 def test_missing_hashes_are_a_warning_and_damaged_ones_an_error(parent, tmp_path, capsys):

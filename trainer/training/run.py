@@ -51,7 +51,7 @@ def train(settings: TrainSettings, ranks: Ranks, device: Device) -> None:
     path, finished = ranks.gather(opened and (opened.folder.path, opened.summary))[0] or ("", None)
     if finished:
         return announce.already_finished(job, path, finished)
-    ranks.on_first(lambda: opened and announce.plan(job, path, opened.audit, opened.exposure))
+    ranks.on_first(lambda: _announce(job, opened))
 
     graph = ranks.together(lambda: TrainingGraph(job))
     session = Session(graph.graph, device, ranks)
@@ -97,6 +97,11 @@ def _open(job: Job) -> _Opened:
     return _Opened(folder, config, pretrained, audit(job.corpus), exposure, summary)
 
 
+def _announce(job: Job, opened: _Opened | None) -> None:
+    assert opened is not None
+    announce.plan(job, opened.folder.path, opened.audit, opened.exposure)
+
+
 def _start(job: Job, opened: _Opened | None, variables: Variables) -> tuple[Recorder, State]:
     """Give every rank the newest checkpoint's state, or else the pretrained weights."""
 
@@ -138,7 +143,7 @@ def _best_outputs(
         outputs["dev"] = first.best_dev["outputs"]
     if job.corpus.test is not None:
         if state.best_step not in (None, state.step):
-            variables.load(first and {"weights": first.best})
+            variables.load({"weights": first.best} if first else None)
         outputs["test"] = graph.forward.over(session, job.corpus.test)
     return outputs
 
