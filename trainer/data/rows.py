@@ -90,6 +90,18 @@ def read_rows(
         )
 
 
+def batches(rows: Iterator[Row], most_rows: int, most_characters: int) -> Iterator[list[Row]]:
+    batch, size = [], 0
+    for row in rows:
+        batch.append(row)
+        size += len(row.text) + len(row.pair or "")
+        if len(batch) == most_rows or size > most_characters:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
 def _file_rows(
     file: int,
     name: str,

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from trainer import console
 from trainer.data import sources
 from trainer.data.labels import Labelling
-from trainer.data.rows import Findings, Row, read_rows
+from trainer.data.rows import Findings, Row, batches, read_rows
 from trainer.data.settings import LabelKind, ReadSettings
 
 __all__ = ["Row", "chunks"]
@@ -20,17 +20,12 @@ def chunks(path: str, read: ReadSettings, rows_at_once: int) -> Iterator[list[Ro
     files = sources.find(path)
     paths = [source.name for source in files]
     findings = Findings()
-    chunk: list[Row] = []
-    size, said = 0, None
-    for row in read_rows(files, read, Labelling(LabelKind.NONE), findings, keep_empty=True):
-        if findings.layouts[row.file] != said:
-            said = findings.layouts[row.file]
-            console.say(f"{paths[row.file]}: {said}")
-        chunk.append(row)
-        size += len(row.text) + len(row.pair or "")
-        if len(chunk) == rows_at_once or size > _MOST_CHARACTERS:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
+    rows = read_rows(files, read, Labelling(LabelKind.NONE), findings, keep_empty=True)
+    said: set[str] = set()
+    for chunk in batches(rows, rows_at_once, _MOST_CHARACTERS):
+        for file in range(chunk[0].file, chunk[-1].file + 1):
+            if findings.layouts[file] not in said:
+                said.add(findings.layouts[file])
+                console.say(f"{paths[file]}: {findings.layouts[file]}")
         yield chunk
     findings.say_skipped(paths)

@@ -18,7 +18,7 @@ import tokenizers
 from trainer import console
 from trainer.data import arrays, hashes, sources
 from trainer.data.labels import Labelling
-from trainer.data.rows import Findings, Row, read_rows
+from trainer.data.rows import Findings, Row, batches, read_rows
 from trainer.data.settings import ReadSettings
 from trainer.data.sources import Source
 from trainer.data.tokenizer import Measured, Tokenizer
@@ -128,7 +128,7 @@ def _write_rows(writer: arrays.Writer, rows: Iterator[Row]) -> list[str]:
     places: dict[str, int] = {}
     text_bounds, label_bounds = _Bounds(writer, "text_bounds"), _Bounds(writer, "label_bounds")
     alone = itertools.count(-1, -1)
-    for batch in _batches(rows):
+    for batch in batches(rows, _BATCH_ROWS, _BATCH_SIZE):
         texts = [text.encode() for row in batch for text in (row.text, row.pair or "")]
         text_bounds.extend([len(text) for text in texts])
         label_bounds.extend([len(row.labels) for row in batch])
@@ -145,18 +145,6 @@ def _write_rows(writer: arrays.Writer, rows: Iterator[Row]) -> list[str]:
             value=[row.value for row in batch],
         )
     return list(places)
-
-
-def _batches(rows: Iterator[Row]) -> Iterator[list[Row]]:
-    batch, size = [], 0
-    for row in rows:
-        batch.append(row)
-        size += len(row.text) + len(row.pair or "")
-        if len(batch) == _BATCH_ROWS or size > _BATCH_SIZE:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
 
 
 def _write_tokens(writer: arrays.Writer, tokenizer: Tokenizer) -> None:
