@@ -1,0 +1,103 @@
+"""The Python interface. It is a guest in the caller's process, and leaves that as it finds it."""
+
+from __future__ import annotations
+
+import importlib
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from trainer.errors import TrainerError, UsageError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from trainer.export.resident import Resident
+
+__all__ = ["Model", "TrainerError", "load"]
+
+
+def load(model: str | os.PathLike[str], *, device: str = "auto") -> Model:
+    """Load a run folder, a model folder or a hub name. A folder may be `s3://bucket/key`.
+
+    `device` is "cpu", "gpu" or "auto": the GPU wherever there is an NVIDIA card.
+    """
+    _check_choice("device", device, ("auto", "cpu", "gpu"))
+    _import_tensorflow()
+    from trainer.export.resident import Resident
+
+    return Model(Resident(os.fspath(model), device))
+
+
+class Model:
+    """A model in memory, made by `load`. Several threads may call it at once."""
+
+    def __init__(self, resident: Resident) -> None:
+        self._resident = resident
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """In the order of `scores`. Empty for a model that was not trained here."""
+        return self._resident.card.labels if self._resident.card else ()
+
+    def predict(
+        self, texts: Iterable[str], pairs: Iterable[str | None] | None = None
+    ) -> list[dict[str, Any]]:
+        """For each text, the record that `trainer predict` writes."""
+        return self._resident.predict(*_rows(texts, pairs))
+
+    def embed(
+        self,
+        texts: Iterable[str],
+        pairs: Iterable[str | None] | None = None,
+        *,
+        pooling: str = "mean",
+        max_length: int | None = None,
+    ) -> np.ndarray:
+        """[texts, hidden] float32: the last layer, pooled by "mean", "cls" or "max".
+
+        `max_length` is the tokens kept of each text: by default as in training, or 128.
+        """
+        _check_choice("pooling", pooling, self._resident.poolings)
+        most = self._resident.config.max_position_embeddings
+        if max_length is not None and max_length not in range(3, most + 1):
+            raise UsageError(f"max_length takes a number from 3 to {most}, not {max_length!r}")
+        return self._resident.embed(*_rows(texts, pairs), pooling, max_length and int(max_length))
+
+
+def _import_tensorflow() -> None:
+    """Import it as the commands do, then undo what that sets in the environment and in logging."""
+    logger = logging.getLogger("tensorflow")
+    environment, level = dict(os.environ), logger.level
+    try:
+        importlib.import_module("trainer.machine.quiet")
+    finally:
+        logger.setLevel(level)
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        os.environ.update(environment.items() - os.environ.items())
+
+
+def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise UsageError(f"{name} takes one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def _rows(
+    texts: Iterable[str], pairs: Iterable[str | None] | None
+) -> tuple[list[str], list[str | None]]:
+    firsts = list(_strings("texts", texts))
+    seconds = [None] * len(firsts) if pairs is None else list(_strings("pairs", pairs, gaps=True))
+    if len(seconds) != len(firsts):
+        raise UsageError(f"texts has {len(firsts):,} items and pairs has {len(seconds):,}")
+    return firsts, seconds
+
+
+def _strings(name: str, values: Iterable[Any], gaps: bool = False) -> Iterator[Any]:
+    if isinstance(values, str | bytes):
+        raise TypeError(f"{name} takes a list of strings. For one text, write [text].")
+    for number, value in enumerate(values):
+        if not (isinstance(value, str) or (gaps and value is None)):
+            raise TypeError(f"{name}[{number}] is of type {type(value).__name__}, not a string")
+        yield value

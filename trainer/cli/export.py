@@ -1,0 +1,37 @@
+"""`trainer export`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from trainer import launcher
+from trainer.cli import flags
+from trainer.errors import FlagError
+from trainer.export.settings import ExportSettings
+from trainer.machine import device
+from trainer.machine.settings import MachineSettings
+
+ABOUT = "Write a trained model in a form that runs without the trainer, and check it."
+EXAMPLES = (
+    "trainer export --model runs/reviews --format savedmodel --output serving/reviews/1",
+    "trainer export --model runs/reviews --format pb --output reviews.pb",
+    "trainer export --model runs/reviews --format huggingface --output s3://models/reviews",
+)
+
+
+def resolve(argv: Sequence[str]) -> ExportSettings:
+    return flags.parse("export", ExportSettings, argv, ABOUT, EXAMPLES)
+
+
+def run(argv: Sequence[str]) -> None:
+    settings = resolve(argv)
+    if (launcher.launched_size() or 1) > 1:
+        raise FlagError("export is work for one process. Run it without horovodrun or mpirun.")
+    from trainer.export.destination import Destination
+    from trainer.inference import saved
+
+    model, destination = saved.read(settings.model), Destination(settings.output, settings.format)
+    ranks, cpu = device.start(MachineSettings(device="cpu"))
+    from trainer.export.run import export
+
+    export(settings, model, destination, ranks, cpu)

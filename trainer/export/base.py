@@ -1,0 +1,66 @@
+"""What a format supplies."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from trainer.data.tokens import Tokens
+from trainer.inference import loaded
+from trainer.inference.saved import Saved
+from trainer.inference.settings import InferenceSettings
+from trainer.machine.device import Device
+from trainer.machine.quiet import tf
+from trainer.machine.ranks import Ranks
+from trainer.model.config import BertConfig
+from trainer.model.encoder import Encoder
+from trainer.tasks.base import Task
+
+Padded = dict[str, np.ndarray]  # input_ids, attention_mask and token_type_ids
+
+
+@dataclass(frozen=True)
+class Source:
+    """The model to export, and the machine on which to check it."""
+
+    name: str
+    saved: Saved
+    task: Task
+    ranks: Ranks
+    device: Device
+
+    @property
+    def config(self) -> BertConfig:
+        return self.saved.pretrained.config
+
+
+class Format(ABC):
+    has_head = True
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+
+    @abstractmethod
+    def write(self, folder: Path) -> None:
+        """Write the format's files, apart from `vocab.txt` and `tokenizer.json`."""
+
+    @abstractmethod
+    def run(self, folder: Path, inputs: Padded) -> np.ndarray:
+        """Load what was written, and compute with it."""
+
+    def head(self) -> Callable[[Encoder], tf.Tensor]:
+        """What the export computes."""
+        return self.source.task.infer
+
+    def as_the_commands_do(self, model: str, config: BertConfig, tokens: Tokens) -> np.ndarray:
+        """The outputs of `head` for a model folder, by the code behind `predict` and `embed`."""
+        settings, source = InferenceSettings(model=model, data=""), self.source
+        ready = loaded.load(settings, config, self.head(), source.ranks, source.device)
+        try:
+            return ready.forward.here(ready.session, tokens)
+        finally:
+            ready.session.close()

@@ -1,0 +1,51 @@
+"""A folder for transformers: the encoder, and the head if transformers has one like it."""
+
+from __future__ import annotations
+
+import json
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from trainer import console
+from trainer.data.tokens import Tokens
+from trainer.export.base import Format, Padded, Source
+from trainer.machine.quiet import tf
+from trainer.model import hub, weights
+from trainer.model.encoder import Encoder
+from trainer.model.heads import mean_vectors
+from trainer.model.pretrained import describe
+
+
+class Export(Format):
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self._folder = hub.folder(source.name, weights=False)
+        # Training has written here which class of transformers computes the same as the model.
+        classes = json.loads((self._folder / "config.json").read_bytes()).get("architectures")
+        self.has_head = classes not in (None, ["BertModel"])
+        if not self.has_head:
+            console.warn(
+                f"transformers has no head like --head {source.saved.card.head}, so this export "
+                "holds the encoder alone. For the whole model, use --format savedmodel or pb."
+            )
+
+    def head(self) -> Callable[[Encoder], tf.Tensor]:
+        return super().head() if self.has_head else mean_vectors
+
+    def write(self, folder: Path) -> None:
+        for name in ("config.json", "tokenizer_config.json"):
+            shutil.copyfile(self._folder / name, folder / name)
+        found = weights.load(self.source.name, self.source.config)
+        kept = {k: v for k, v in found.items() if self.has_head or k.startswith("bert.")}
+        (folder / "model.safetensors").write_bytes(safetensors.numpy.save(kept, {"format": "pt"}))
+
+    def run(self, folder: Path, inputs: Padded) -> np.ndarray:
+        """With the trainer's own loader, since PyTorch need not be installed."""
+        real = inputs["attention_mask"].astype(bool)
+        ids, types = inputs["input_ids"][real], inputs["token_type_ids"][real]
+        tokens = Tokens(ids, types, real.sum(axis=1), np.ones(len(real), np.int64))
+        return self.as_the_commands_do(str(folder), describe(str(folder)).config, tokens)

@@ -1,0 +1,90 @@
+"""The encoder's index arrays, worked out in the graph from ordinary padded inputs."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+from trainer.machine.quiet import tf
+from trainer.model.config import BertConfig
+from trainer.model.inputs import Inputs
+from trainer.model.layout import padded_width
+
+NAMES = ("input_ids", "attention_mask", "token_type_ids")
+_MASKED = -1e9
+
+
+class PaddedInputs(Inputs):
+    """Each public tensor equals the array of that name in `Layout`, with one sequence for each
+    row and one bucket, whose sequences are not sorted. Those only training reads are left out.
+
+    Masked tokens are dropped wherever they stand. A row with no token keeps its first, so that a
+    server may fill a batch with rows of zeros.
+    """
+
+    def __init__(self, config: BertConfig) -> None:
+        self.placeholders = {n: tf.compat.v1.placeholder(tf.int32, [None, None], n) for n in NAMES}
+        ids, mask, types = self.placeholders.values()
+        with tf.name_scope("inputs/"):
+            real = tf.not_equal(mask, 0)
+            empty = ~tf.reduce_any(real, axis=1, keepdims=True)
+            real |= empty & tf.equal(tf.range(tf.shape(mask)[1]), 0)
+            cells = tf.where(real)
+            self._heads = tf.range(config.num_attention_heads, dtype=tf.int64)
+            self._head_count = config.num_attention_heads
+            self._lengths = tf.reduce_sum(tf.cast(real, tf.int64), axis=1)
+            self._width = padded_width(tf.maximum(tf.reduce_max(self._lengths), 1))
+            self.ids = tf.cast(tf.gather_nd(ids, cells), tf.int64)
+            kinds = tf.minimum(tf.gather_nd(types, cells), config.type_vocab_size - 1)
+            self.types = tf.cast(kinds, tf.int64)
+            self.firsts = tf.cumsum(self._lengths, exclusive=True)
+            self.token_rows = cells[:, 0]
+            self.positions = _numbered(self.ids) - tf.gather(self.firsts, self.token_rows)
+
+    def __getitem__(self, name: str) -> Any:
+        with tf.name_scope("inputs/"):
+            return getattr(self, name)
+
+    @cached_property
+    def sequence_rows(self) -> tf.Tensor:
+        return _numbered(self._lengths)
+
+    @cached_property
+    def row_windows(self) -> tf.Tensor:
+        return tf.ones_like(self.row_lengths)
+
+    @cached_property
+    def row_lengths(self) -> tf.Tensor:
+        return tf.cast(self._lengths, tf.float32)[:, None]
+
+    @cached_property
+    def grid(self) -> tf.Tensor:
+        return self.firsts[:, None] + tf.minimum(tf.range(self._width), self._lengths[:, None] - 1)
+
+    @cached_property
+    def grid_mask(self) -> tf.Tensor:
+        padding = tf.range(self._width) >= self._lengths[:, None, None]
+        return tf.cast(padding, tf.float32) * _MASKED
+
+    @cached_property
+    def from_grid(self) -> tf.Tensor:
+        return self.token_rows * self._width + self.positions
+
+    @cached_property
+    def qkv_rows(self) -> list[tf.Tensor]:
+        count = self._head_count
+        offsets = tf.reshape(tf.range(3 * count, dtype=tf.int64), [3, 1, count, 1])
+        return [3 * count * self.grid[:, None, :] + offsets]
+
+    @cached_property
+    def key_masks(self) -> list[tf.Tensor]:
+        return [self.grid_mask[:, None]]
+
+    @cached_property
+    def from_buckets(self) -> tf.Tensor:
+        first_head = self.token_rows * self._head_count * self._width + self.positions
+        return first_head[:, None] + self._heads * self._width
+
+
+def _numbered(vector: tf.Tensor) -> tf.Tensor:
+    return tf.range(tf.size(vector, tf.int64))

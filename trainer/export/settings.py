@@ -1,0 +1,29 @@
+"""The settings of `export`, and the formats. No TensorFlow, so a wrong path is refused at once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from trainer.settings import REQUIRED, setting
+
+_TOKENIZER = ("vocab.txt", "tokenizer.json")
+_VARIABLES = ("variables/variables.data-00000-of-00001", "variables/variables.index")
+
+# Each format is the module of that name in this package, with a subclass `Export` of `base.Format`.
+# Its files are stored in this order, so the one that a server looks for comes last.
+FILES = {
+    "pb": (*_TOKENIZER, "model.pb"),
+    "savedmodel": (*_TOKENIZER, *_VARIABLES, "saved_model.pb"),
+    "huggingface": (*_TOKENIZER, "tokenizer_config.json", "model.safetensors", "config.json"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportSettings:
+    model: str = setting(REQUIRED, "a run folder, or its model/ folder", metavar="DIR", path=True)
+    format: str = setting(
+        REQUIRED,
+        "pb (a frozen graph), savedmodel or huggingface (a folder for transformers)",
+        choices=tuple(FILES),
+    )
+    output: str = setting(REQUIRED, "the folder to write; for pb, also NAME.pb", metavar="PATH")
