@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 import sys
 import time
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from typing import NoReturn
 
 from trainer import __version__, console, launcher, settings
 from trainer.errors import FlagError, TrainerError
+from trainer.machine import huge_pages
 
 # Each command is the module of that name in this package, with `run(argv) -> int | None`.
 COMMANDS = {
@@ -17,6 +19,7 @@ COMMANDS = {
     "evaluate": "score a model on labelled data",
     "predict": "write one JSON line for each input row",
     "embed": "write a sentence vector for each input row",
+    "export": "write a model for serving: frozen graph, SavedModel or Hugging Face",
     "audit": "check data for leaks, rare labels and truncation",
     "compare": "show the settings and scores of runs side by side",
     "doctor": "check that this machine can train",
@@ -26,11 +29,12 @@ COMMANDS = {
     "logs": "print a submitted job's log",
     "cancel": "stop a submitted job",
 }
+_COMPUTING = ("train", "evaluate", "predict", "embed")
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
     try:
-        status = _dispatch(list(sys.argv[1:] if argv is None else argv)) or 0
+        status = _dispatch(list(sys.argv[1:] if argv is None else argv), argv is None) or 0
     except TrainerError as error:
         status = _report(error)
     except KeyboardInterrupt:
@@ -46,7 +50,7 @@ def overview() -> str:
     return "\n".join(["commands (see `trainer COMMAND --help`):", *lines])
 
 
-def _dispatch(argv: list[str]) -> int | None:
+def _dispatch(argv: list[str], own_process: bool) -> int | None:
     if argv == ["--version"]:
         print(f"trainer {__version__}")
         return 0
@@ -54,9 +58,17 @@ def _dispatch(argv: list[str]) -> int | None:
     if command not in COMMANDS:
         hint = settings.suggestion(command, COMMANDS)
         raise FlagError(f"unknown command {command!r}.{hint} See `trainer --help`.")
+    if own_process and command in _COMPUTING and _is_the_program():
+        huge_pages.restart_with_them()
     module = importlib.import_module(f"trainer.cli.{command.replace('-', '_')}")
     status: int | None = module.run(argv)
     return status
+
+
+def _is_the_program() -> bool:
+    """Not a user's script that calls `main()`, which must not be run twice."""
+    started = sys.orig_argv[1:3]
+    return started == ["-m", "trainer"] or os.path.basename("".join(started[:1])) == "trainer"
 
 
 def _report(error: TrainerError) -> int:

@@ -35,7 +35,7 @@ def load(
     rows = settings.batch_size and math.ceil(settings.batch_size / ranks.size)
     with tf.Graph().as_default() as graph:
         parameters = Parameters(config)
-        tuned = tuning.for_inference(settings.machine, device, rows)
+        tuned = tuning.for_inference(settings.machine, device, config, rows)
         forward = Forward(config, parameters, head, tuned)
 
     def read() -> list[object]:

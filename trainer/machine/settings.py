@@ -24,7 +24,7 @@ class MachineSettings:
     )
     token_cap: int = setting(
         8192,
-        "most tokens that a rank computes at once; lower it to use less memory, with the same result",
+        "most tokens that a rank computes at once; lower it for less memory and the same result",
         at_least=1,
         free=True,
     )
@@ -32,7 +32,9 @@ class MachineSettings:
         None, "threads for each rank (default: its share of the cores)", at_least=1, free=True
     )
     xla: bool | None = setting(
-        None, "compile the work between matrix products (default: where it is faster)", free=True
+        None,
+        "compile the work between matrix products (default: off)",
+        free=True,
     )
     deterministic: bool = setting(
         False, "repeat bit for bit on GPUs too, more slowly and without TF32", free=True

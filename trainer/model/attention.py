@@ -34,7 +34,7 @@ class Attention:
         def attend(qkv: tf.Tensor) -> Any:
             rows = tf.reshape(qkv, [-1, width])
             buckets = [
-                self._bucket(*tf.unstack(tf.gather(rows, index), 3), mask, keep)
+                self._bucket(tf.gather(rows, index), mask, keep)
                 for index, mask, keep in zip(
                     inputs["qkv_rows"], inputs["key_masks"], keeps, strict=True
                 )
@@ -82,8 +82,9 @@ class Attention:
         return tf.reshape(values + biases, [-1, hidden])
 
     def _bucket(
-        self, q: tf.Tensor, k: tf.Tensor, v: tf.Tensor, mask: tf.Tensor, keep: tf.Tensor | None
+        self, qkv: tf.Tensor, mask: tf.Tensor, keep: tf.Tensor | None
     ) -> tuple[tf.Tensor, _Backward]:
+        q, k, v = tf.unstack(qkv, 3)
         scores = tf.cast(tf.matmul(q, k, transpose_b=True), tf.float32)
         shares = tf.nn.softmax(scores * self._scale + mask)
         kept = shares if keep is None else shares * keep

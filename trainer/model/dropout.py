@@ -43,15 +43,15 @@ class NoDropout:
 class Dropout(NoDropout):
     def __init__(self, inputs: Inputs, config: BertConfig, seed: tf.Tensor, longest: int) -> None:
         super().__init__(inputs)
-        self._layers = config.num_hidden_layers
         self._hidden = _masks(seed, config.hidden_size, config.hidden_dropout_prob)
-        self._attention = _masks(~seed, padded_width(longest), config.attention_probs_dropout_prob)
+        rate = config.attention_probs_dropout_prob
+        self._attention = _masks(-1 - seed, padded_width(longest), rate)
 
     def tokens(self, site: int) -> Draw | None:
-        return None if self._hidden is None else (self._hidden, self._token_draws[site])
+        return None if self._hidden is None else (self._hidden, self._inputs["token_draws"][site])
 
     def firsts(self, site: int) -> Draw | None:
-        return None if self._hidden is None else (self._hidden, self._first_draws[site])
+        return None if self._hidden is None else (self._hidden, self._inputs["first_draws"][site])
 
     def rows(self) -> Draw | None:
         return None if self._hidden is None else (self._hidden, self._inputs["row_draws"])
@@ -59,7 +59,8 @@ class Dropout(NoDropout):
     def attention(self, layer: int) -> list[tf.Tensor | None]:
         if self._attention is None:
             return list(self._inputs["real_queries"])
-        return [tf.gather(masks, draws[layer]) for masks, draws in self._buckets]
+        draws = self._inputs["attention_draws"][layer * len(self._bucket_masks) :]
+        return [tf.gather(*pair) for pair in zip(self._bucket_masks, draws, strict=False)]
 
     def first_attention(self) -> tf.Tensor | None:
         if self._attention is None:
@@ -68,17 +69,8 @@ class Dropout(NoDropout):
         return tf.gather(masks, self._inputs["first_attention_draws"])
 
     @cached_property
-    def _token_draws(self) -> list[tf.Tensor]:
-        return tf.unstack(self._inputs["token_draws"], 2 * self._layers + 2)
-
-    @cached_property
-    def _first_draws(self) -> list[tf.Tensor]:
-        return tf.unstack(self._inputs["first_draws"], 2)
-
-    @cached_property
-    def _buckets(self) -> list[tuple[tf.Tensor, list[tf.Tensor]]]:
-        draws = self._inputs["attention_draws"]
-        return [(self._cut_to(each), tf.unstack(each, self._layers)) for each in draws]
+    def _bucket_masks(self) -> list[tf.Tensor]:
+        return [self._cut_to(bucket) for bucket in self._inputs["key_masks"]]
 
     def _cut_to(self, padded: tf.Tensor) -> tf.Tensor:
         return tf.slice(self._attention, [0, 0], [-1, tf.shape(padded)[-1]])

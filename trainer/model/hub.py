@@ -24,6 +24,8 @@ def folder(name: str, *, weights: bool) -> Path:
         # A run folder stands for its model, and its checkpoints are not worth a download.
         inner = storage.join(name, "model")
         found = storage.fetch(inner if storage.exists(storage.join(inner, "config.json")) else name)
+        if not found.exists():
+            raise UsageError(f"--model {name} does not exist. Give a folder, or a hub name.")
         if not found.is_dir():
             raise UsageError(f"--model {name} is a file. Give the folder that holds it.")
         return found

@@ -152,17 +152,17 @@ class Layout:
         return np.pad(keys, (0, len(self.ids) - len(keys))).astype(np.uint64)
 
     @cached_property
-    def token_draws(self) -> np.ndarray:
-        """[sites, tokens] for the embeddings, twice each layer, and the head."""
-        return _draw(_mix(self._keys), 2 * self._config.num_hidden_layers + 2)
+    def token_draws(self) -> list[np.ndarray]:
+        """[tokens] for each site: the embeddings, two in each layer, and the head."""
+        return list(_draw(_mix(self._keys), 2 * self._config.num_hidden_layers + 2))
 
     @property
-    def first_draws(self) -> np.ndarray:
-        return self.token_draws[-3:-1, self.firsts]
+    def first_draws(self) -> list[np.ndarray]:
+        return [draws[self.firsts] for draws in self.token_draws[-3:-1]]
 
     @property
     def row_draws(self) -> np.ndarray:
-        return self.token_draws[-1, starts(self._tokens.row_lengths.astype(np.int64))]
+        return self.token_draws[-1][starts(self._tokens.row_lengths.astype(np.int64))]
 
     @cached_property
     def _head_draws(self) -> np.ndarray:
@@ -172,10 +172,11 @@ class Layout:
 
     @property
     def attention_draws(self) -> list[np.ndarray]:
-        """For each bucket, [layers, sequences, heads, width]."""
+        """[sequences, heads, width] for each bucket of each layer."""
         return [
-            np.where(b.real[:, None, :], self._head_draws[..., b.tokens].swapaxes(1, 2), MASKS)
-            for b in self._buckets
+            np.where(bucket.real[:, None, :], layer[:, bucket.tokens].swapaxes(0, 1), MASKS)
+            for layer in self._head_draws
+            for bucket in self._buckets
         ]
 
     @property

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 from trainer.machine.device import Device
 from trainer.machine.settings import MachineSettings
+from trainer.model.config import BertConfig
+
+_CPU_ACTIVATIONS = 512 * 768  # tokens times width, for each thread
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,11 @@ def for_training(machine: MachineSettings, device: Device) -> Tuning:
     return Tuning(machine.precision, buckets, bool(machine.xla), machine.token_cap)
 
 
-def for_inference(machine: MachineSettings, device: Device, rows: int | None = None) -> Tuning:
+def for_inference(
+    machine: MachineSettings, device: Device, config: BertConfig, rows: int | None = None
+) -> Tuning:
     """Rows come sorted by length, so one bucket wastes little."""
-    return Tuning(machine.precision, 1, bool(machine.xla), machine.token_cap, rows)
+    cap = machine.token_cap
+    if device.kind == "cpu":  # Small pieces stay in the processor's cache.
+        cap = min(cap, _CPU_ACTIVATIONS * device.threads // config.hidden_size)
+    return Tuning(machine.precision, 1, bool(machine.xla), cap, rows)

@@ -31,7 +31,7 @@ class TrainingGraph:
         with self.graph.as_default():
             self._build_loss()
             self._build_update()
-            tuned = tuning.for_inference(job.settings.machine, job.device)
+            tuned = tuning.for_inference(job.settings.machine, job.device, job.config)
             self.forward = Forward(
                 job.config, self.parameters, job.task.infer, tuned, job.words.renumber
             )
@@ -43,7 +43,7 @@ class TrainingGraph:
         self.inputs = Inputs(Layout(SAMPLE, np.arange(1), job.config, job.tuning))
         sample = job.task.examples(job.corpus.train, np.arange(1))
         self.targets = Inputs(sample.targets, operator.getitem)
-        self.seed = placeholder(tf.int64, [2], "seed")
+        self.seed = placeholder(tf.int32, [2], "seed")  # int32, as it is needed on the host
         self.word_rows = placeholder(tf.int64, [None], "word_rows")  # that the global batch uses
 
         self._words = tf.gather(self.parameters.get(WORDS), self.word_rows)

@@ -80,7 +80,9 @@ class Loop:
         assert dev is not None
         with self.meter.paused("evaluation"):
             outputs = self.graph.forward.over(self.session, dev)
-            scores = job.ranks.from_first(lambda: scoring.brief(job.task, outputs, dev))
+            scores = job.ranks.from_first(
+                lambda: scoring.brief(job.task, outputs, dev, self.recorder.exposure)
+            )
             if best := state.evaluated(scores, job.metric):
                 job.ranks.together(lambda: self.recorder.keep_best(state, outputs))
         self.recorder.log({"step": state.step, "dev": scores})

@@ -9,6 +9,7 @@ import numpy as np
 
 from trainer import console
 from trainer.inference import saved
+from trainer.machine.quiet import tf
 from trainer.machine.session import Session
 from trainer.model import weights as weight_files
 from trainer.model.config import POOLER, WORDS
@@ -27,6 +28,10 @@ class Variables:
         self._job, self._session, self._parameters = job, session, graph.parameters
         self._sets = {"weights": {p: p.variable for p in graph.parameters}}
         self._sets |= graph.optimiser.moments
+        # On a CPU, a copy made in the graph reuses the memory that a step has just freed.
+        copied = (lambda x: tf.raw_ops.DeepCopy(x=x)) if job.device.kind == "cpu" else lambda x: x
+        with graph.graph.as_default():
+            self._copies = {name: list(map(copied, s.values())) for name, s in self._sets.items()}
         self._outside: Weights = {}  # on rank 0: the whole word table, and what the graph lacks
 
     def start(self, pretrained: Weights) -> Arrays:
@@ -86,7 +91,7 @@ class Variables:
 
     def _read(self, name: str) -> Weights:
         variables = self._sets[name]
-        values = self._session.run("a copy of the weights", list(variables.values()))
+        values = self._session.run("a copy of the weights", self._copies[name])
         pairs = zip(variables, values, strict=True)
         return {key: part for p, value in pairs for key, part in p.split(value).items()}
 

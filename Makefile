@@ -1,0 +1,56 @@
+# Every target sets up what it needs in .venv, so any of them can be the first command run.
+BASE_PYTHON ?= python3
+VENV := .venv
+PYTHON := $(VENV)/bin/python
+INSTALL := $(PYTHON) -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
+EXTRAS := xlsx,parquet$(if $(shell nvidia-smi --list-gpus 2>/dev/null | grep '^GPU'),$(shell echo ,gpu))
+export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+
+.PHONY: help install demo dev test lint bench soak gpu-graph lock
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
+
+install: $(VENV)/installed ## Install the trainer and Horovod in .venv
+	@$(PYTHON) -m trainer install-horovod
+
+demo: install ## Run the built-in demo on four ranks
+	$(VENV)/bin/horovodrun -np 4 python -m trainer
+
+dev: install $(VENV)/installed-dev ## Also install what tests and benchmarks need
+	@bash scripts/install-test-tools.sh
+
+test: dev ## Run the tests
+	$(PYTHON) -m pytest $(ARGS)
+
+lint: dev ## Check style, types and the direction of imports
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy
+	$(VENV)/bin/lint-imports --no-cache
+
+bench: dev ## Time the trainer beside transformers; see ARGS=--help
+	$(PYTHON) -m benchmarks $(ARGS)
+
+soak: dev ## Kill and resume a run 30 times over, on disk and on S3
+	$(PYTHON) -m pytest -s tests/slow/test_soak.py $(ARGS)
+
+gpu-graph: dev ## Check that every op of a step has a GPU kernel
+	$(PYTHON) -m pytest -s tests/slow/test_gpu_graph.py
+
+lock: ## Write requirements.lock from .venv
+	$(PYTHON) -m pip freeze --exclude-editable --exclude horovod | sed 's/+.*//' > requirements.lock
+
+$(PYTHON):
+	@$(BASE_PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed. Name one: make BASE_PYTHON=python3.12")'
+	$(BASE_PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: setup.py requirements.lock | $(PYTHON)
+	$(INSTALL) --editable '.[$(EXTRAS)]'
+	@touch $@
+
+$(VENV)/installed-dev: $(VENV)/installed
+	$(INSTALL) --editable '.[$(EXTRAS),dev]'
+	@touch $@
+
+include docker/image.mk

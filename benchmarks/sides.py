@@ -1,0 +1,152 @@
+"""Start either side in a child process, and time its steps from outside with one clock."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.workload import MAX_LENGTH, SEED, Workload
+from trainer.errors import TrainerError
+from trainer.machine import hardware, huge_pages
+from trainer.training.meter import WARM_UP_STEPS
+
+HUGE_PAGES = {"GLIBC_TUNABLES": f"{huge_pages.TUNABLE}=1"} | os.environ
+
+
+@dataclass(frozen=True)
+class Bench:
+    scratch: Path
+    device: str
+
+    def ours(
+        self,
+        work: Workload,
+        steps: int,
+        ranks: int = 1,
+        precision: str = "fp32",
+        flags: Sequence[str] = (),
+        launcher: Sequence[str] = (),
+    ) -> dict[str, float]:
+        """The real command, on the whole file."""
+        run = self.scratch / "run"
+        (run / "metrics.jsonl").unlink(missing_ok=True)
+        settings = {
+            "train": work.path,
+            "dev-fraction": 0,
+            "model": work.model,
+            "batch-size": work.batch_size,
+            "max-steps": WARM_UP_STEPS + steps,
+            "log-every": 1,
+            "seed": SEED,
+            "device": self.device,
+            "precision": precision,
+            "output": run,
+        }
+        command = [sys.executable, "-m", "trainer", "--overwrite", *flags]
+        command += [f"--{name}={value}" for name, value in settings.items()]
+        if ranks > 1:
+            horovodrun = str(Path(sys.executable).with_name("horovodrun"))
+            command = [horovodrun, "-np", str(ranks), *launcher, *command]
+        batches = work.our_batches(WARM_UP_STEPS + steps)
+        timed = self._clocked(command, run / "metrics.jsonl", work, batches)
+        summary = json.loads((run / "summary.json").read_text())
+        return timed | {"own_over_clock": summary["examples_per_second"] / timed["examples"]}
+
+    def peer(
+        self, work: Workload, steps: int, ranks: int = 1, precision: str = "fp32", compiled: bool = False
+    ) -> dict[str, float]:
+        batches = work.grouped_batches(WARM_UP_STEPS, steps)
+        order = self._order(work.model, work.path, precision, ranks, compiled)
+        order["batches"] = [rows.tolist() for rows in batches]
+        Path(order["log"]).unlink(missing_ok=True)
+        torchrun = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+        torchrun += ["--master-addr=127.0.0.1", "--master-port=29517"]
+        command = self._command("peer", "train", order, torchrun if ranks > 1 else [])
+        return self._clocked(command, Path(order["log"]), work, batches)
+
+    def inference(self, side: str, model: str, data: Path, batch_size: int) -> dict[str, float]:
+        """Rows a second for `predict` and `embed`. `side` is "probes" (ours) or "peer"."""
+        order = self._order(model, data, "fp32", 1, False) | {"batch_size": batch_size}
+        rows = len(data.read_bytes().splitlines())
+        return {name: rows / value for name, value in self._answer(side, "infer", order).items()}
+
+    def product(self) -> dict[str, float]:
+        return self._answer("probes", "product", {"device": self.device})
+
+    def _order(
+        self, model: str, data: Path, precision: str, ranks: int, compiled: bool
+    ) -> dict[str, Any]:
+        return {
+            "model": model,
+            "data": str(data),
+            "length": MAX_LENGTH,
+            "device": self.device,
+            "precision": precision,
+            "threads": max(1, hardware.usable_cores() // ranks),
+            "compile": compiled,
+            "log": str(self.scratch / "child-output"),
+        }
+
+    def _command(
+        self, module: str, action: str, order: dict[str, Any], launcher: Sequence[str] = ()
+    ) -> list[str]:
+        path = self.scratch / "order.json"
+        path.write_text(json.dumps(order))
+        return [sys.executable, *launcher, "-m", f"benchmarks.{module}", action, str(path)]
+
+    def _answer(self, module: str, action: str, order: dict[str, Any]) -> dict[str, float]:
+        command = self._command(module, action, order)
+        env = HUGE_PAGES if module == "probes" else None  # as the trainer's commands set it
+        done = subprocess.run(command, capture_output=True, text=True, check=False, env=env)
+        _check(command, done.returncode, done.stderr)
+        return json.loads(done.stdout)
+
+    def _clocked(
+        self, command: list[str], log: Path, work: Workload, batches: list[np.ndarray]
+    ) -> dict[str, float]:
+        """Note when the log gains its line for the last warm-up step, and for the last step."""
+        began, marks = time.perf_counter(), []
+        errors = self.scratch / "errors.txt"
+        with errors.open("w") as sink:
+            child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink)
+        for lines in (1, WARM_UP_STEPS, len(batches)):
+            while _lines(log) < lines and not _has_ended(child.pid):
+                time.sleep(0.02)
+            marks.append(time.perf_counter())
+        _, status, usage = os.wait4(child.pid, 0)
+        child.returncode = os.waitstatus_to_exitcode(status)
+        _check(command, child.returncode, errors.read_text())
+        rows, seconds = np.concatenate(batches[WARM_UP_STEPS:]), marks[2] - marks[1]
+        return {
+            # Few steps are a small sample, so the rate is that at the whole file's mean length.
+            "rate": work.lengths[rows].sum() / work.mean_length / seconds,
+            "examples": len(rows) / seconds,
+            "first_step": marks[0] - began,
+            "warm_up": marks[1] - began,
+            "peak_gb": usage.ru_maxrss * 1024 / 1e9,  # of the largest single process
+        }
+
+
+def _lines(path: Path) -> int:
+    try:
+        return path.read_bytes().count(b"\n")
+    except FileNotFoundError:
+        return 0
+
+
+def _has_ended(pid: int) -> bool:
+    return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+
+
+def _check(command: list[str], status: int, output: str) -> None:
+    if status:
+        raise TrainerError(f"{' '.join(command)} failed:\n{output[-3000:]}")

@@ -1,0 +1,130 @@
+"""`make gpu-graph`: every op of a step would run on the GPU, by TensorFlow's kernel registry.
+
+The GPU build lists its kernels without a card. Only bookkeeping may stay on the host: shapes,
+flags and other tensors of a few numbers, none of which may have to be fetched from the device.
+"""
+
+from collections import Counter
+
+import pytest
+from tensorflow.python.framework import kernels
+
+from tests import runs
+from trainer import settings
+from trainer.machine import ranks
+from trainer.machine.device import Device
+from trainer.machine.quiet import tf
+from trainer.tasks import TASKS
+from trainer.training.graph import TrainingGraph
+from trainer.training.job import prepare
+from trainer.training.settings import TrainSettings
+
+GIVEN = {"Placeholder", "Const", "Timestamp"}  # They read nothing from the device.
+FREE = {"NoOp", "Identity", "IdentityN", "Reshape", "Shape", "ShapeN", "Switch", "Merge"}
+FREE |= {"VarHandleOp", "ReadVariableOp", "AssignVariableOp", "ExpandDims", "EnsureShape"}
+CASES = [(task, head) for task, info in TASKS.items() for head in info.heads]
+
+
+def gpu_kernel(op):
+    def fits(kernel):
+        types = ((op.get_attr(c.name), c.allowed_values.list.type) for c in kernel.constraint)
+        return all(
+            t.as_datatype_enum in allowed for ts, allowed in types for t in tf.nest.flatten(ts)
+        )
+
+    listed = kernels.get_registered_kernels_for_op(op.type).kernel
+    found = (k for device in ("GPU", "DEFAULT") for k in listed if k.device_type == device)
+    return next((kernel for kernel in found if not kernel.label and fits(kernel)), None)
+
+
+def on_host(op, tensors, arguments):
+    """Those of an op's inputs or outputs that its GPU kernel keeps in host memory."""
+    kernel, names = gpu_kernel(op), []
+    for argument in arguments:
+        listed = argument.type_list_attr and len(op.get_attr(argument.type_list_attr))
+        names += [argument.name] * (
+            op.get_attr(argument.number_attr) if argument.number_attr else listed or 1
+        )
+    pairs = zip(tensors, names, strict=True)
+    return [t for t, name in pairs if kernel is None or name in kernel.host_memory_arg]
+
+
+def is_small(tensor):
+    return tensor.dtype == tf.resource or tensor.shape.num_elements() in range(9)
+
+
+def needed_for(fetches):
+    found, waiting = set(), [getattr(each, "op", each) for each in fetches]
+    while waiting:
+        if (op := waiting.pop()) not in found:
+            found.add(op)
+            waiting += [*(tensor.op for tensor in op.inputs), *op.control_inputs]
+    return found
+
+
+def problems(ops):
+    for op in (op for op in ops if op.type not in GIVEN):
+        inputs = on_host(op, op.inputs, op.op_def.input_arg)
+        outputs = on_host(op, op.outputs, op.op_def.output_arg)
+        is_shape = [t.dtype == tf.int32 and t.op.type != "Placeholder" for t in inputs + outputs]
+        if gpu_kernel(op) is None and not all(is_shape):
+            yield f"{op.name} ({op.type}) has no GPU kernel"
+        for tensor in inputs + outputs:
+            if not (is_small(tensor) or comes_from_shapes(tensor)):
+                yield f"{op.name} ({op.type}) works on {tensor.name} in host memory"
+        for tensor in (t for t in inputs if t.op.type not in GIVEN and t.dtype != tf.resource):
+            source = tensor.op
+            if not any(
+                tensor is t for t in on_host(source, source.outputs, source.op_def.output_arg)
+            ):
+                yield f"{op.name} ({op.type}) waits for {tensor.name} to leave the device"
+
+
+def comes_from_shapes(tensor):
+    if tensor.dtype != tf.int32:
+        return False
+    if tensor.op.type in ("Shape", "ShapeN", "Size", "Rank"):
+        return True
+    sources = list(tensor.op.inputs)
+    return is_small(tensor) or (bool(sources) and all(map(comes_from_shapes, sources)))
+
+
+@pytest.fixture(autouse=True)
+def _gpu_build():
+    assert tf.test.is_built_with_cuda(), "this needs the `tensorflow` package, not `tensorflow-cpu`"
+
+
+def test_the_check_can_fail():
+    with tf.Graph().as_default():
+        x = tf.compat.v1.placeholder(tf.float32, [None])
+        indices = tf.compat.v1.placeholder(tf.int32, [None])
+        cases = {
+            "has no GPU kernel": tf.strings.as_string(x),
+            "in host memory": indices + 1,
+            "to leave the device": tf.fill([tf.argmax(x)], 0.0),
+        }
+    for message, tensor in cases.items():
+        assert any(message in problem for problem in problems(needed_for([tensor])))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+@pytest.mark.parametrize(("task", "head"), CASES)
+def test_a_step_stays_on_the_gpu(small_inputs, tmp_path, task, head, precision):
+    rows = [row | {"labels": row["labels"][:1]} for row in runs.ROWS[:40] if row["labels"]]
+    paths = {
+        "train": runs.write_rows(tmp_path / "rows.jsonl", rows),
+        "model": small_inputs / "bert",
+    }
+    values = {"task": task, "head": head, "precision": precision, "dev_fraction": 0}
+    chosen = settings.build(TrainSettings, values | {k: str(v) for k, v in paths.items()})
+    graph = TrainingGraph(prepare(chosen, ranks.join(), Device("gpu", "made up", 1)))
+    sums = graph.optimiser.accumulator
+
+    step = needed_for([graph.update, graph.tally, *graph.times])
+    if found := sorted(set(problems(step | needed_for([sums.first, sums.later])))):
+        pytest.fail("\n".join(found), pytrace=False)
+    launches = Counter(op.type for op in step if op.type not in GIVEN | FREE)
+    in_layer = [op for op in step if op.type not in GIVEN | FREE and "layer_0/" in op.name]
+    print(
+        f"\n{task}, {head}, {precision}: {launches.total()} ops in two layers, {len(in_layer)} in one"
+    )
