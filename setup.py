@@ -16,7 +16,7 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     packages=find_packages(include=["trainer", "trainer.*"]),
-    package_data={"": ["*.jsonl", "*.html", "*.css", "py.typed"]},
+    package_data={"": ["*.jsonl", "*.html", "*.css", "*.pyi", "py.typed"]},
     entry_points={"console_scripts": ["trainer = trainer.cli.main:main"]},
     install_requires=[
         f"tensorflow{TENSORFLOW}",

@@ -1,1 +1,1 @@
-"""Measurements, each beside its peer. `make bench` runs them; docs/performance.md has the method."""
+"""Measurements beside a peer. `make bench` runs them, and docs/performance.md has the method."""

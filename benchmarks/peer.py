@@ -47,13 +47,18 @@ class Peer:
             torch.distributed.init_process_group("nccl" if self.device.type == "cuda" else "gloo")
             model = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
         groups = [
-            {"params": [p for p in model.parameters() if (p.ndim > 1) == decays], "weight_decay": rate}
+            {
+                "params": [p for p in model.parameters() if (p.ndim > 1) == decays],
+                "weight_decay": rate,
+            }
             for decays, rate in ((True, 0.01), (False, 0.0))
         ]
         optimiser = torch.optim.AdamW(groups, lr=5e-5, fused=True)
         scaler = torch.amp.GradScaler(self.device.type, enabled=self.order["precision"] == "fp16")
         ids = self._tokenise()
-        truth = torch.tensor([[float(n in row["labels"]) for n in self.labels] for row in self.rows])
+        truth = torch.tensor(
+            [[float(n in row["labels"]) for n in self.labels] for row in self.rows]
+        )
         for batch in self.order["batches"]:
             mine = batch[_RANK::_RANKS]
             with self._precision():

@@ -52,7 +52,9 @@ def infer(order: dict[str, Any]) -> dict[str, float]:
         ready = loaded.load(settings, model.pretrained.config, head, ranks, chosen)
         ready.forward.here(ready.session, tokenizer.encode(["warm up " * 20] * 8))
         began = time.perf_counter()
-        chunks = streaming.outputs(settings, ready, tokenizer, streaming.count_rows(settings, ranks))
+        chunks = streaming.outputs(
+            settings, ready, tokenizer, streaming.count_rows(settings, ranks)
+        )
         np.save(order["log"], np.concatenate([outputs for _, outputs in chunks]))
         seconds[name] = time.perf_counter() - began
         ready.session.close()

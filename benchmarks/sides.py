@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 from benchmarks.workload import MAX_LENGTH, SEED, Workload
 from trainer.errors import TrainerError
@@ -26,6 +27,7 @@ HUGE_PAGES = {"GLIBC_TUNABLES": f"{huge_pages.TUNABLE}=1"} | os.environ
 class Bench:
     scratch: Path
     device: str
+    peer_python: str = sys.executable
 
     def ours(
         self,
@@ -59,10 +61,17 @@ class Bench:
         batches = work.our_batches(WARM_UP_STEPS + steps)
         timed = self._clocked(command, run / "metrics.jsonl", work, batches)
         summary = json.loads((run / "summary.json").read_text())
-        return timed | {"own_over_clock": summary["examples_per_second"] / timed["examples"]}
+        timed["own_over_clock"] = summary["examples_per_second"] / timed["examples"]
+        return timed | {"save_pause": summary["seconds"]["saving"]}
 
     def peer(
-        self, work: Workload, steps: int, ranks: int = 1, precision: str = "fp32", compiled: bool = False
+        self,
+        work: Workload,
+        steps: int,
+        ranks: int = 1,
+        precision: str = "fp32",
+        compiled: bool = False,
+        huge: bool = False,
     ) -> dict[str, float]:
         batches = work.grouped_batches(WARM_UP_STEPS, steps)
         order = self._order(work.model, work.path, precision, ranks, compiled)
@@ -71,13 +80,20 @@ class Bench:
         torchrun = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
         torchrun += ["--master-addr=127.0.0.1", "--master-port=29517"]
         command = self._command("peer", "train", order, torchrun if ranks > 1 else [])
-        return self._clocked(command, Path(order["log"]), work, batches)
+        return self._clocked(
+            command, Path(order["log"]), work, batches, HUGE_PAGES if huge else None
+        )
 
     def inference(self, side: str, model: str, data: Path, batch_size: int) -> dict[str, float]:
         """Rows a second for `predict` and `embed`. `side` is "probes" (ours) or "peer"."""
         order = self._order(model, data, "fp32", 1, False) | {"batch_size": batch_size}
         rows = len(data.read_bytes().splitlines())
         return {name: rows / value for name, value in self._answer(side, "infer", order).items()}
+
+    def quick(self, *arguments: str) -> dict[str, float]:
+        began = time.perf_counter()
+        subprocess.run([sys.executable, "-m", "trainer", *arguments], capture_output=True)
+        return {"seconds": time.perf_counter() - began}
 
     def product(self) -> dict[str, float]:
         return self._answer("probes", "product", {"device": self.device})
@@ -101,7 +117,8 @@ class Bench:
     ) -> list[str]:
         path = self.scratch / "order.json"
         path.write_text(json.dumps(order))
-        return [sys.executable, *launcher, "-m", f"benchmarks.{module}", action, str(path)]
+        python = self.peer_python if module == "peer" else sys.executable
+        return [python, *launcher, "-m", f"benchmarks.{module}", action, str(path)]
 
     def _answer(self, module: str, action: str, order: dict[str, Any]) -> dict[str, float]:
         command = self._command(module, action, order)
@@ -111,17 +128,25 @@ class Bench:
         return json.loads(done.stdout)
 
     def _clocked(
-        self, command: list[str], log: Path, work: Workload, batches: list[np.ndarray]
+        self,
+        command: list[str],
+        log: Path,
+        work: Workload,
+        batches: list[np.ndarray],
+        env: dict[str, str] | None = None,
     ) -> dict[str, float]:
         """Note when the log gains its line for the last warm-up step, and for the last step."""
-        began, marks = time.perf_counter(), []
+        began, marks, sent = time.perf_counter(), [], []
         errors = self.scratch / "errors.txt"
         with errors.open("w") as sink:
-            child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink)
+            child = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink, env=env
+            )
         for lines in (1, WARM_UP_STEPS, len(batches)):
             while _lines(log) < lines and not _has_ended(child.pid):
                 time.sleep(0.02)
             marks.append(time.perf_counter())
+            sent.append(psutil.net_io_counters(pernic=True)["lo"].bytes_sent)
         _, status, usage = os.wait4(child.pid, 0)
         child.returncode = os.waitstatus_to_exitcode(status)
         _check(command, child.returncode, errors.read_text())
@@ -130,6 +155,8 @@ class Bench:
             # Few steps are a small sample, so the rate is that at the whole file's mean length.
             "rate": work.lengths[rows].sum() / work.mean_length / seconds,
             "examples": len(rows) / seconds,
+            "step_seconds": seconds / (len(batches) - WARM_UP_STEPS),
+            "loopback_mb": (sent[2] - sent[1]) / 1e6 / (len(batches) - WARM_UP_STEPS),
             "first_step": marks[0] - began,
             "warm_up": marks[1] - began,
             "peak_gb": usage.ru_maxrss * 1024 / 1e9,  # of the largest single process

@@ -72,7 +72,9 @@ def load(data: str, model: str, batch_size: int, path: Path) -> Workload:
     described = pretrained.describe(model)
     settings = DataSettings(train=data, max_length=MAX_LENGTH, dev_fraction=0)
     with console.redirected(lambda line: None):
-        split = corpus.load(settings, ReadSettings(), LabelKind.SET, described.vocabulary, SEED).train
+        split = corpus.load(
+            settings, ReadSettings(), LabelKind.SET, described.vocabulary, SEED
+        ).train
     targets = split.targets(np.arange(len(split)))
     labels = [[split.labels[n] for n in np.flatnonzero(row)] for row in targets]
     _write(path, [{"text": split.text(n), "labels": labels[n]} for n in range(len(split))])

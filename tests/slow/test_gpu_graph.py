@@ -4,8 +4,6 @@ The GPU build lists its kernels without a card. Only bookkeeping may stay on the
 flags and other tensors of a few numbers, none of which may have to be fetched from the device.
 """
 
-from collections import Counter
-
 import pytest
 from tensorflow.python.framework import kernels
 
@@ -123,8 +121,7 @@ def test_a_step_stays_on_the_gpu(small_inputs, tmp_path, task, head, precision):
     step = needed_for([graph.update, graph.tally, *graph.times])
     if found := sorted(set(problems(step | needed_for([sums.first, sums.later])))):
         pytest.fail("\n".join(found), pytrace=False)
-    launches = Counter(op.type for op in step if op.type not in GIVEN | FREE)
-    in_layer = [op for op in step if op.type not in GIVEN | FREE and "layer_0/" in op.name]
-    print(
-        f"\n{task}, {head}, {precision}: {launches.total()} ops in two layers, {len(in_layer)} in one"
-    )
+    launches = [op.name for op in step if op.type not in GIVEN | FREE]
+    in_layer = sum("layer_0/" in name for name in launches)
+    print(f"\n{task}, {head}, {precision}: {len(launches)} ops, {in_layer} in a layer's two passes")
+    assert in_layer <= 150, "a GPU pays for each launch"

@@ -13,7 +13,7 @@ from trainer.errors import UsageError
 from trainer.export.settings import FILES
 
 MANIFEST = "export.json"
-VERSION = 1
+VERSION = formats.VERSIONS["export"]
 _WRITER = "trainer export"
 
 

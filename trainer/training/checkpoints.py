@@ -54,7 +54,7 @@ class Checkpoints:
         for name, data in _files(checkpoint):
             self._folder.write(_name(step, name), data)
             files[name] = {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}
-        manifest = {
+        manifest: dict[str, object] = {
             "fingerprints": self._fingerprints,
             "state": dataclasses.asdict(checkpoint.state),
             "files": files,
@@ -68,7 +68,7 @@ class Checkpoints:
         stored = self._stored()
         whole = [step for step, names in stored.items() if _name(step, MANIFEST) in names]
         good = sorted(step for step in whole if step <= newest and step not in self._damaged)
-        for step in stored.keys() - good[-self._keep :]:
+        for step in stored.keys() - set(good[-self._keep :]):
             for name in sorted(stored[step]):  # The manifest sorts first, and so goes first.
                 self._folder.delete(name)
 

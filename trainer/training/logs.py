@@ -19,7 +19,7 @@ _UPLOAD_SECONDS = 10  # S3 cannot append, so each upload is of the whole file.
 
 
 class Logs:
-    """Starts from a checkpoint's lines and not the folder's, so a resumed run has each step once."""
+    """Starts from a checkpoint's lines, not the folder's, so a resumed run has each step once."""
 
     def __init__(self, folder: RunFolder, earlier: bytes) -> None:
         self._folder = folder

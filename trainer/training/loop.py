@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,7 +11,7 @@ from trainer.errors import TrainerError
 from trainer.inference import scoring
 from trainer.machine.session import Session
 from trainer.progress import Show, progress
-from trainer.training import feeds, profile, signals
+from trainer.training import feeds, profile
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job
 from trainer.training.meter import Meter
@@ -28,20 +29,19 @@ class Loop:
     state: State
     meter: Meter
 
-    def run(self) -> None:
+    def run(self, signalled: threading.Event) -> None:
         job, state, recorder, meter = self.job, self.state, self.recorder, self.meter
         run, stepper = job.settings.run, Stepper(job, self.graph, self.session)
         steps = range(state.step + 1, job.steps + 1)
         batches = feeds.ahead(partial(feeds.batch, job, self.graph), steps)
 
-        with signals.stop_request() as signalled, progress("step", job.steps, state.step) as show:
+        with progress("step", job.steps, state.step) as show:
             for batch in meter.arriving(batches):
                 if state.out_of_patience(run.patience):
                     break
-                stop, save = (
-                    signalled.is_set() or recorder.has_failed(),
-                    recorder.checkpoint_is_due(),
-                )
+                # These are one rank's wishes. The outcome has what all ranks are to do.
+                stop = signalled.is_set() or recorder.has_failed()
+                save = recorder.checkpoint_is_due(batch.step)
                 with profile.tracing(job, steps, batch.step, recorder) as trace:
                     outcome = stepper.step(batch, state, stop, save, trace)
                 meter.stepped(batch, outcome.waited)
@@ -49,11 +49,7 @@ class Loop:
 
                 if job.evaluates_at(state.step):
                     self._evaluate()
-                if (
-                    outcome.save
-                    or outcome.stop
-                    or state.step % (run.checkpoint_every or job.steps) == 0
-                ):
+                if outcome.save or outcome.stop:
                     self._checkpoint()
                 if outcome.stop:
                     job.ranks.together(self._stop)

@@ -38,7 +38,7 @@ class Recorder:
     def checkpoint(self, state: State) -> None:
         pass
 
-    def checkpoint_is_due(self) -> bool:
+    def checkpoint_is_due(self, step: int) -> bool:
         return False
 
     def has_failed(self) -> bool:
@@ -90,8 +90,11 @@ class FirstRecorder(Recorder):
         self._writer.submit("checkpoint", lambda: self._checkpoints.write(taken))
         self._saved_at, self._saved_step = time.monotonic(), state.step
 
-    def checkpoint_is_due(self) -> bool:
-        return time.monotonic() - self._saved_at >= 60 * self._job.settings.run.checkpoint_minutes
+    def checkpoint_is_due(self, step: int) -> bool:
+        run = self._job.settings.run
+        if run.checkpoint_every and step % run.checkpoint_every == 0:
+            return True
+        return time.monotonic() - self._saved_at >= 60 * run.checkpoint_minutes
 
     def has_failed(self) -> bool:
         return bool(self._writer.failure or self.logs.writer.failure)

@@ -18,7 +18,7 @@ from trainer.machine.ranks import Ranks
 from trainer.machine.session import Session
 from trainer.model import weights
 from trainer.report import page
-from trainer.training import announce, identity
+from trainer.training import announce, identity, signals
 from trainer.training.checkpoints import Checkpoints
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job, prepare
@@ -58,24 +58,13 @@ def train(settings: TrainSettings, ranks: Ranks, device: Device) -> None:
     variables = Variables(job, graph, session)
     recorder, state = _start(job, opened, variables)
     meter = Meter(job)
-    Loop(job, graph, session, recorder, state, meter).run()
-
-    summary = {
-        "status": "finished",
-        "steps": state.step,
-        "skipped_steps": state.step - state.updates,
-        "stopped_early": state.step < job.steps,
-        "best_step": state.best_step or state.step,
-        "best_metric": job.metric if job.corpus.dev is not None else None,
-        "world_size": ranks.size,
-        "device": device.kind,
-        "weights_sha256": ranks.gather(ranks.together(variables.digest)),
-        "examples_per_second": round(state.examples_per_second, 3),
-        "seconds": {name: round(value, 3) for name, value in meter.seconds.items()},
-    }
-    outputs = _best_outputs(job, graph, session, variables, recorder, state)
-    ranks.on_first(lambda: _conclude(job, opened, recorder, outputs, summary))
-    ranks.together(lambda: recorder.finish(summary))
+    # After the last step a signal changes nothing: storing the result is the quickest safe exit.
+    with signals.stop_request() as signalled:
+        Loop(job, graph, session, recorder, state, meter).run(signalled)
+        summary = _summary(job, state, meter, ranks.gather(ranks.together(variables.digest)))
+        outputs = _best_outputs(job, graph, session, variables, recorder, state)
+        ranks.on_first(lambda: _conclude(job, opened, recorder, outputs, summary))
+        ranks.together(lambda: recorder.finish(summary))
     ranks.on_first(lambda: announce.finished(job, path, summary))
 
 
@@ -124,6 +113,22 @@ def _start(job: Job, opened: _Opened | None, variables: Variables) -> tuple[Reco
     recorder, state, arrays = job.ranks.together(read)
     variables.load(arrays)
     return recorder, job.ranks.gather(state)[0]
+
+
+def _summary(job: Job, state: State, meter: Meter, digests: list[str]) -> dict[str, Any]:
+    return {
+        "status": "finished",
+        "steps": state.step,
+        "skipped_steps": state.step - state.updates,
+        "stopped_early": state.step < job.steps,
+        "best_step": state.best_step or state.step,
+        "best_metric": job.metric if job.corpus.dev is not None else None,
+        "world_size": job.ranks.size,
+        "device": job.device.kind,
+        "weights_sha256": digests,
+        "examples_per_second": round(state.examples_per_second, 3),
+        "seconds": {name: round(value, 3) for name, value in meter.seconds.items()},
+    }
 
 
 def _best_outputs(

@@ -1,0 +1,50 @@
+"""What each released format stored must open in every later release.
+
+The folders in `released/` are never rewritten: a new format version adds a folder. Each holds a
+finished run, its job file and inputs, and the predictions that its release made.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests import runs
+
+FOLDERS = sorted((Path(__file__).parent / "released").iterdir())
+
+
+@pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
+def stored(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "copy"))
+    return request.param
+
+
+def test_it_is_known_to_be_finished(stored):
+    assert "already finished" in runs.here("--config", "job.yaml")
+
+
+def test_it_resumes_to_the_same_model(stored):
+    Path("run/summary.json").unlink()
+    shutil.rmtree("run/model")
+    shutil.rmtree(max(Path("run/checkpoints").iterdir()))
+    assert "Resuming from the checkpoint of step 4" in runs.here("--config", "job.yaml")
+    np.testing.assert_allclose(runs.losses(Path("run")), runs.losses(stored / "run"), atol=1e-5)
+    resumed = runs.weights(Path("run"))
+    for name, value in runs.weights(stored / "run").items():
+        np.testing.assert_allclose(resumed[name], value, atol=1e-3, err_msg=name)
+
+
+def test_its_model_predicts_the_same(stored):
+    runs.here("predict", "--model", "run", "--data", "dev.jsonl", "--output", "now.jsonl")
+    now, then = runs.lines(Path("now.jsonl")), runs.lines(stored / "predictions.jsonl")
+    for ours, theirs in zip(now, then, strict=True):
+        assert ours["labels"] == theirs["labels"]
+        assert ours["scores"] == pytest.approx(theirs["scores"], abs=1e-5)
+
+
+def test_its_model_still_knows_its_training_texts(stored, capsys):
+    runs.here("evaluate", "--model", "run", "--data", "train.jsonl", "--json")
+    assert json.loads(capsys.readouterr().out)["seen_examples"] == 12
