@@ -28,6 +28,7 @@ setup(
         "numpy>=2,<3",
         "psutil>=5.9",
         "pyyaml>=6,<7",
+        "regex>=2023.3",  # Unlike `re`, it can time a match out.
         "safetensors>=0.5,<1",
         "tokenizers>=0.21,<1",
         "tqdm>=4.66,<5",

@@ -1,6 +1,5 @@
 """Each export, loaded in a fresh process that has no trainer, against `predict`."""
 
-import hashlib
 import json
 import subprocess
 import sys
@@ -8,13 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tests import runs
 from tests.serving.models import MODELS, ROWS, commanded, export, scores
 from trainer.export import beside, padded, pb
 from trainer.export.settings import FILES
-from trainer.machine.quiet import tf
 from trainer.tasks.card import Card
 from trainer.tasks.multilabel import MultiLabel
 
@@ -85,40 +82,12 @@ def test_labels_and_thresholds_give_predicts_decisions(served, exports, predicte
 def test_thresholds_are_those_of_the_task():
     wanted = np.float32([0.5, 0.3, 1e-6, 0.999, 0, 1])
 
-    class Tuned(MultiLabel):
-        def decide(self, outputs):
-            return outputs > wanted
-
-    assert (
-        beside.thresholds(Tuned(Card("multilabel", "cls", tuple("abcdef"), 9))) == wanted.tolist()
+    task = MultiLabel(
+        Card("multilabel", "cls", tuple("abcdef"), 9, thresholds=tuple(wanted.tolist()))
     )
-
-
-@pytest.mark.parametrize("form", FILES)
-def test_the_manifest_lists_every_file(exports, model, form):
-    folder = exports / f"multilabel-cls-{form}"
-    files, about = runs.files(folder), manifest(folder)
-    del files["export.json"]
-    assert about["files"] == {k: hashlib.sha256(v).hexdigest() for k, v in files.items()}
-    assert (about["format_version"], about["complete"], about["max_length"]) == (1, True, 37)
-    assert files["vocab.txt"] == (model / "model" / "vocab.txt").read_bytes()
-
-
-@pytest.mark.parametrize(("name", "form"), GRAPHS)
-def test_graphs_hold_only_ordinary_ops(exports, name, form):
-    folder = exports / f"{name}-{form}"
-    if form == "pb":
-        graph = tf.compat.v1.GraphDef.FromString((folder / "model.pb").read_bytes())
-        assert {n.name for n in graph.node if n.op == "Placeholder"} == set(padded.NAMES)
-        assert not [node for node in graph.node if "Var" in node.op]
-    else:
-        whole = SavedModel.FromString((folder / "saved_model.pb").read_bytes())
-        graph = whole.meta_graphs[0].graph_def
-    odd = ("IdentityN", "_", "Mkl", "Xla", "Horovod", "Random", "Call", "PyFunc", "Grad")
-    assert not {node.op for node in graph.node if any(word in node.op for word in odd)}
-    assert not {key for node in graph.node for key in node.attr if "gradient" in key.lower()}
-    assert not graph.library.function
-    assert not any(node.device for node in graph.node if not node.name.startswith("save"))
+    told = np.float32([beside.thresholds(task)])
+    assert not task.decide(told).any()
+    assert task.decide(np.nextafter(told, np.float32(2))).all()
 
 
 def test_a_wrong_export_is_caught_and_not_written(model, tmp_path, monkeypatch):

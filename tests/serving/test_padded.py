@@ -38,7 +38,8 @@ def test_every_array_equals_the_layouts(kinds):
 
 
 @pytest.mark.parametrize(
-    ("task", "head"), [(task, head) for task, info in TASKS.items() for head in info.heads]
+    ("task", "head"),
+    [(task, head) for task, info in TASKS.items() for head in info.heads if info.predicts],
 )
 def test_every_head_finds_the_arrays_that_it_reads(task, head):
     """A new array in `Layout` that a head reads needs its twin in `PaddedInputs`."""

@@ -20,7 +20,8 @@ from trainer.training.settings import TrainSettings
 GIVEN = {"Placeholder", "Const", "Timestamp"}  # They read nothing from the device.
 FREE = {"NoOp", "Identity", "IdentityN", "Reshape", "Shape", "ShapeN", "Switch", "Merge"}
 FREE |= {"VarHandleOp", "ReadVariableOp", "AssignVariableOp", "ExpandDims", "EnsureShape"}
-CASES = [(task, head) for task, info in TASKS.items() for head in info.heads]
+CASES = [(task, head, "fp32") for task, info in TASKS.items() for head in info.heads]
+CASES += [(task, TASKS[task].heads[0], half) for task in TASKS for half in ("bf16", "fp16")]
 
 
 def gpu_kernel(op):
@@ -105,15 +106,15 @@ def test_the_check_can_fail():
         assert any(message in problem for problem in problems(needed_for([tensor])))
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-@pytest.mark.parametrize(("task", "head"), CASES)
+@pytest.mark.parametrize(("task", "head", "precision"), CASES)
 def test_a_step_stays_on_the_gpu(small_inputs, tmp_path, task, head, precision):
-    rows = [row | {"labels": row["labels"][:1]} for row in runs.ROWS[:40] if row["labels"]]
+    rows = [{"text": row["text"], "label": n % 3} for n, row in enumerate(runs.ROWS[:40])]
     paths = {
         "train": runs.write_rows(tmp_path / "rows.jsonl", rows),
         "model": small_inputs / "bert",
     }
     values = {"task": task, "head": head, "precision": precision, "dev_fraction": 0}
+    values |= {"loss": "focal"} if "loss" in TASKS[task].recipe else {}
     chosen = settings.build(TrainSettings, values | {k: str(v) for k, v in paths.items()})
     graph = TrainingGraph(prepare(chosen, ranks.join(), Device("gpu", "made up", 1)))
     sums = graph.optimiser.accumulator

@@ -30,7 +30,8 @@ def run(argv: Sequence[str]) -> None:
     from trainer.export.destination import Destination
     from trainer.inference import saved
 
-    model, destination = saved.read(settings.model), Destination(settings.output, settings.format)
+    model = saved.read(settings.model, to_predict=settings.format != "huggingface")
+    destination = Destination(settings.output, settings.format)
     ranks, cpu = device.start(MachineSettings(device="cpu"))
     from trainer.export.run import export
 

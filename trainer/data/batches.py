@@ -8,13 +8,22 @@ from functools import lru_cache
 
 import numpy as np
 
+from trainer.data.split import Split
+
 
 class BatchPlan:
-    """The rows of a step are a pure function of (seed, step). Each epoch has each row once."""
+    """The rows of a step are a pure function of (seed, step).
 
-    def __init__(self, rows: int, batch_size: int, seed: int) -> None:
-        self._rows, self._batch_size, self._seed = rows, batch_size, seed
-        self.steps_per_epoch = math.ceil(rows / batch_size)
+    Each epoch has each row once, or as often as `repeats` says.
+    """
+
+    def __init__(
+        self, rows: int, batch_size: int, seed: int, repeats: np.ndarray | None = None
+    ) -> None:
+        self._pool = None if repeats is None else np.repeat(np.arange(rows), repeats)
+        self.rows_per_epoch = rows if self._pool is None else len(self._pool)
+        self.steps_per_epoch = math.ceil(self.rows_per_epoch / batch_size)
+        self._batch_size, self._seed = batch_size, seed
 
     def epoch(self, step: int) -> int:
         """Steps count from 1, epochs from 0."""
@@ -22,7 +31,18 @@ class BatchPlan:
 
     def rows(self, step: int) -> np.ndarray:
         first = (step - 1) % self.steps_per_epoch * self._batch_size
-        return _order(self._rows, self._seed, self.epoch(step))[first : first + self._batch_size]
+        order = _order(self.rows_per_epoch, self._seed, self.epoch(step))
+        places = order[first : first + self._batch_size]
+        return places if self._pool is None else self._pool[places]
+
+
+def oversampled(split: Split, cap: int) -> np.ndarray:
+    """Each row's repeats: the root of how much rarer its rarest label is than the commonest."""
+    counts = split.label_counts
+    wanted = np.clip(np.rint(np.sqrt(counts.max() / np.maximum(counts, 1))), 1, cap).astype(int)
+    repeats, (rows, labels) = np.ones(len(split), int), split.positives(np.arange(len(split)))
+    np.maximum.at(repeats, rows, wanted[labels])
+    return repeats
 
 
 def shares(lengths: np.ndarray, ranks: int) -> list[np.ndarray]:

@@ -15,6 +15,7 @@ class Tokens:
     types: np.ndarray  # [tokens] 0, or 1 in the second text of a pair
     lengths: np.ndarray  # [sequences] tokens in each sequence
     windows: np.ndarray  # [rows] sequences in each row, at least 1
+    targets: np.ndarray | None = None  # [tokens] what to predict at each, or -1
 
     def __len__(self) -> int:
         return len(self.windows)
@@ -27,9 +28,9 @@ class Tokens:
     def take(self, rows: np.ndarray) -> Tokens:
         sequences = spans(starts(self.windows)[rows], self.windows[rows])
         tokens = spans(starts(self.lengths)[sequences], self.lengths[sequences])
-        return Tokens(
-            self.ids[tokens], self.types[tokens], self.lengths[sequences], self.windows[rows]
-        )
+        targets = None if self.targets is None else self.targets[tokens]
+        lengths, windows = self.lengths[sequences], self.windows[rows]
+        return Tokens(self.ids[tokens], self.types[tokens], lengths, windows, targets)
 
 
 def starts(lengths: np.ndarray) -> np.ndarray:

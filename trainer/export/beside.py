@@ -37,6 +37,7 @@ def description(export: Format) -> dict[str, Any]:
         "head": task.card.head if export.has_head else None,
         "labels": task.card.labels if export.has_head else [],
         "thresholds": thresholds(task) if export.has_head else None,
+        "rules": task.card.rules if export.has_head else "",
         "max_length": task.card.max_length,
         "window_overlap": task.card.window_overlap,
         "lowercase": vocabulary.lowercase,
@@ -46,18 +47,7 @@ def description(export: Format) -> dict[str, Any]:
 
 
 def thresholds(task: Task) -> list[float] | None:
-    """For each label, the highest float32 score at which `predict` does not yet choose it.
-
-    They are found by asking the task, so they cannot differ from what it does. Positive floats
-    are in the order of their bits, so setting one bit at a time is a binary search.
-    """
+    """For each label, the highest float32 score at which `predict` does not yet choose it."""
     if TASKS[task.card.task].labels is not LabelKind.SET:
         return None
-    labels = task.card.labels
-    bits = np.zeros(len(labels), np.int32)
-    for bit in reversed(range(30)):
-        higher = bits | 1 << bit
-        scores = np.minimum(higher.view(np.float32), 1)
-        chosen = set(task.records(scores[None])[0]["labels"])
-        bits = np.where([label in chosen for label in labels], bits, higher)
-    return np.minimum(bits.view(np.float32), 1).tolist()
+    return np.array(task.card.thresholds or [0.5] * len(task.card.labels), np.float32).tolist()

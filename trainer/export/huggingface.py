@@ -18,6 +18,7 @@ from trainer.model import hub, weights
 from trainer.model.encoder import Encoder
 from trainer.model.heads import mean_vectors
 from trainer.model.pretrained import describe
+from trainer.tasks import TASKS
 
 
 class Export(Format):
@@ -26,8 +27,9 @@ class Export(Format):
         self._folder = hub.folder(source.name, weights=False)
         # Training has written here which class of transformers computes the same as the model.
         classes = json.loads((self._folder / "config.json").read_bytes()).get("architectures")
-        self.has_head = classes not in (None, ["BertModel"])
-        if not self.has_head:
+        self._whole = classes not in (None, ["BertModel"])
+        self.has_head = self._whole and TASKS[source.saved.card.task].predicts
+        if not self._whole:
             console.warn(
                 f"transformers has no head like --head {source.saved.card.head}, so this export "
                 "holds the encoder alone. For the whole model, use --format savedmodel or pb."
@@ -40,7 +42,7 @@ class Export(Format):
         for name in ("config.json", "tokenizer_config.json"):
             shutil.copyfile(self._folder / name, folder / name)
         found = weights.load(self.source.name, self.source.config)
-        kept = {k: v for k, v in found.items() if self.has_head or k.startswith("bert.")}
+        kept = {k: v for k, v in found.items() if self._whole or k.startswith("bert.")}
         (folder / "model.safetensors").write_bytes(safetensors.numpy.save(kept, {"format": "pt"}))
 
     def run(self, folder: Path, inputs: Padded) -> np.ndarray:

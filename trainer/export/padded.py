@@ -71,6 +71,21 @@ class PaddedInputs(Inputs):
         return self.token_rows * self._width + self.positions
 
     @cached_property
+    def scans(self) -> list[tf.Tensor]:
+        forwards = tf.transpose(self.grid)
+        return [forwards, 2 * self.firsts + self._lengths - 1 - forwards]
+
+    @cached_property
+    def from_scans(self) -> list[tf.Tensor]:
+        count = tf.size(self._lengths, tf.int64)
+        from_end = tf.gather(self._lengths, self.token_rows) - 1 - self.positions
+        return [steps * count + self.token_rows for steps in (self.positions, from_end)]
+
+    @cached_property
+    def scan_steps(self) -> tf.Tensor:
+        return tf.maximum(tf.reduce_max(self._lengths), 0)
+
+    @cached_property
     def qkv_rows(self) -> list[tf.Tensor]:
         count = self._head_count
         offsets = tf.reshape(tf.range(3 * count, dtype=tf.int64), [3, 1, count, 1])

@@ -25,6 +25,7 @@ from trainer.model import tuning, weights
 from trainer.model.heads import POOLINGS
 from trainer.model.parameters import Parameters
 from trainer.model.pretrained import describe
+from trainer.tasks import TASKS
 from trainer.tasks.base import create
 
 
@@ -36,7 +37,8 @@ class Resident:
     def __init__(self, name: str, device_choice: str) -> None:
         device, pretrained = _device(device_choice), describe(name)
         self._name, self.config, self.card = name, pretrained.config, saved.card_of(name)
-        self._task = create(self.card) if self.card else None
+        predicts = self.card and TASKS[self.card.task].predicts
+        self._task = create(saved.read(name).card) if predicts else None
         self._tokenizer = functools.lru_cache(4)(
             functools.partial(Tokenizer, pretrained.vocabulary)
         )
@@ -53,11 +55,15 @@ class Resident:
     def predict(self, texts: list[str], pairs: list[str | None]) -> list[dict[str, Any]]:
         if self._task is None:
             raise UsageError(
-                f"{self._name} was not trained here, so it can embed but not predict. Train it "
+                f"{self._name} was not trained here for a task, so it can embed but not predict. Train it "
                 f"first: trainer train --model {self._name} --train FILE"
             )
-        chunks = self._outputs("task", texts, pairs, None)
-        return [record for outputs in chunks for record in self._task.records(outputs)]
+        records: list[dict[str, Any]] = []
+        for outputs in self._outputs("task", texts, pairs, None):
+            records += self._task.records(
+                outputs, texts[len(records) : len(records) + len(outputs)]
+            )
+        return records
 
     def embed(
         self, texts: list[str], pairs: list[str | None], pooling: str, max_length: int | None

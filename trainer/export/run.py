@@ -33,6 +33,11 @@ def export(
             f"this model reads long texts in windows, but an export reads one sequence for each "
             f"row. For texts beyond {card.max_length} tokens, its scores differ from `predict`'s."
         )
+    if card.rules:
+        console.warn(
+            "this model has rules, which read text and so are not in the network. They are in "
+            "export.json: apply them in your server, or its labels differ from `predict`'s."
+        )
     with tempfile.TemporaryDirectory(prefix="trainer-export-") as name:
         folder = Path(name)
         with _explained():

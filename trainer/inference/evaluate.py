@@ -16,7 +16,7 @@ from trainer.tasks.base import create
 def evaluate(settings: EvaluateSettings, ranks: Ranks, device: Device) -> dict[str, Any]:
     model = ranks.from_first(lambda: saved.read(settings.model))
     exposure = ranks.on_first(lambda: saved.exposure_of(settings.model))
-    card, task = model.card, create(model.card)
+    card, task = model.card, create(model.card, model.pretrained.vocabulary)
     split = ranks.together(
         lambda: load_labelled(
             settings.data,
@@ -30,5 +30,5 @@ def evaluate(settings: EvaluateSettings, ranks: Ranks, device: Device) -> dict[s
     )
     ready = loaded.load(settings, model.pretrained.config, task.infer, ranks, device)
     with streaming.row_progress(len(split)) as advance:
-        outputs = ready.forward.over(ready.session, split, advance)
+        outputs = ready.forward.over(ready.session, split, task.tokens, advance)
     return ranks.from_first(lambda: scoring.score(task, outputs, split, exposure))

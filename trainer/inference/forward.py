@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -63,13 +64,17 @@ class Forward:
         return outputs
 
     def over(
-        self, session: Session, split: Split, advance: Callable[[int], None] = lambda done: None
+        self,
+        session: Session,
+        split: Split,
+        take: Callable[[Split, np.ndarray], Tokens],
+        advance: Callable[[int], None] = lambda done: None,
     ) -> np.ndarray:
         """The outputs for a whole split. `advance` hears how many rows are done."""
         parts, size = [], chunk_size(session.ranks)
         for first in range(0, len(split), size):
             rows = np.arange(first, min(first + size, len(split)))
-            parts.append(self.spread(session, rows, split.take))
+            parts.append(self.spread(session, rows, functools.partial(take, split)))
             advance(first + len(rows))
         return np.concatenate(parts)
 

@@ -14,7 +14,7 @@ from trainer.tasks.base import create
 
 
 def predict(settings: PredictSettings, ranks: Ranks, device: Device) -> None:
-    model = ranks.from_first(lambda: saved.read(settings.model))
+    model = ranks.from_first(lambda: saved.read(settings.model, to_predict=True))
     card, task = model.card, create(model.card)
     tokenizer = Tokenizer(model.pretrained.vocabulary, card.max_length, card.window_overlap)
     total = streaming.count_rows(settings, ranks)
@@ -23,7 +23,8 @@ def predict(settings: PredictSettings, ranks: Ranks, device: Device) -> None:
         for rows, outputs in streaming.outputs(settings, ready, tokenizer, total):
             if file is None:
                 continue
-            for row, record in zip(rows, task.records(outputs), strict=True):
+            records = task.records(outputs, [row.text for row in rows])
+            for row, record in zip(rows, records, strict=True):
                 line = record if row.id is None else {"id": row.id, **record}
                 text = json.dumps(line, ensure_ascii=False)
                 file.write(text.encode(errors="backslashreplace") + b"\n")

@@ -26,6 +26,11 @@ from trainer.tasks.card import Card
 
 CARD, WEIGHTS, SEEN = "trainer.json", "model.safetensors", "seen.npz"
 FILES = (CARD, WEIGHTS, SEEN, "config.json", "vocab.txt", "tokenizer_config.json")
+_PROBLEMS = {
+    LabelKind.SET: "multi_label_classification",
+    LabelKind.ONE: "single_label_classification",
+    LabelKind.NUMBER: "regression",
+}
 
 
 @dataclass(frozen=True)
@@ -44,8 +49,9 @@ def constant_files(pretrained: Pretrained, card: Card, exposure: Exposure) -> di
         "tokenize_chinese_chars": vocabulary.split_chinese,
         "model_max_length": card.max_length,
     }
+    constant = {k: v for k, v in dataclasses.asdict(card).items() if k != "thresholds"}
     return {
-        CARD: formats.encode("model", dataclasses.asdict(card)),
+        CARD: formats.encode("model", constant),
         SEEN: exposure.encode(),
         "vocab.txt": "".join(f"{piece}\n" for piece in vocabulary.pieces).encode(),
         "tokenizer_config.json": _json(tokenizer),
@@ -58,7 +64,7 @@ def weights_file(weights: Weights, chosen: dict[str, Any]) -> bytes:
 
 
 def card_of(name: str) -> Card | None:
-    """None for a model that was not trained here."""
+    """None for a model that was not trained here. Only `read` adds the thresholds."""
     path = hub.folder(name, weights=False) / CARD
     if not path.exists():
         return None
@@ -94,30 +100,33 @@ def exposure_of(name: str) -> Exposure | None:
         ) from None
 
 
-def read(name: str) -> Saved:
+def read(name: str, *, to_predict: bool = False) -> Saved:
     pretrained, card = describe(name), card_of(name)
-    if card is None:
+    if card is None or (to_predict and not TASKS[card.task].predicts):
+        why = f"was only pretrained, by --task {card.task}" if card else "was not trained here"
         raise UsageError(
-            f"--model {name} was not trained here (it has no {CARD}). Give a run folder, or "
+            f"--model {name} {why}{'' if card else f' (it has no {CARD})'}. Give a run folder, or "
             f"train one first: trainer train --model {name} --train FILE"
         )
     path = hub.folder(name, weights=False) / WEIGHTS
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
-            return Saved(pretrained, card, json.loads((file.metadata() or {}).get("trainer", "{}")))
+            chosen = json.loads((file.metadata() or {}).get("trainer", "{}"))
     except (OSError, ValueError, safetensors.SafetensorError) as error:
         raise UsageError(f"cannot read {path} ({error}). Copy the model again.") from None
+    thresholds = tuple(chosen.get("thresholds") or ()) or None
+    return Saved(pretrained, dataclasses.replace(card, thresholds=thresholds), chosen)
 
 
 def _for_transformers(card: Card) -> dict[str, Any]:
     if card.head != "cls":
-        return {"architectures": ["BertModel"]}
-    kind = "multi" if TASKS[card.task].labels is LabelKind.SET else "single"
+        return {"architectures": ["BertForMaskedLM" if card.head == "mlm" else "BertModel"]}
+    labels = card.labels or ("value",)
     return {
         "architectures": ["BertForSequenceClassification"],
-        "problem_type": f"{kind}_label_classification",
-        "id2label": dict(enumerate(card.labels)),
-        "label2id": {label: number for number, label in enumerate(card.labels)},
+        "problem_type": _PROBLEMS[TASKS[card.task].labels],
+        "id2label": dict(enumerate(labels)),
+        "label2id": {label: number for number, label in enumerate(labels)},
     }
 
 

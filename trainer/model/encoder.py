@@ -31,7 +31,7 @@ class Encoder:
     ) -> None:
         self.config, self.parameters, self.inputs = config, parameters, inputs
         self.dropout = dropout or NoDropout(inputs)
-        self._dtype, self._xla = DTYPES[tuning.precision], tuning.xla
+        self.dtype, self._xla = DTYPES[tuning.precision], tuning.xla
         self._words = parameters.get(WORDS) if words is None else words
         self._attention = Attention(config, inputs)
 
@@ -45,7 +45,7 @@ class Encoder:
                 qkv = self._dense(x, *projections)
                 context = self._attention.everywhere(qkv, self.dropout.attention(number))
                 draws = [self.dropout.tokens(2 * number + site) for site in (1, 2)]
-                x = self._finish(name, x, context, draws, self._dtype, self._xla)
+                x = self._finish(name, x, context, draws, self.dtype, self._xla)
         return x
 
     def firsts(self) -> tf.Tensor:
@@ -98,7 +98,7 @@ class Encoder:
     def _dense(self, x: tf.Tensor, *names: str, dtype: tf.DType | None = None) -> tf.Tensor:
         weight = self.parameters.get(*(f"{name}.weight" for name in names))
         bias = self.parameters.get(*(f"{name}.bias" for name in names))
-        return blocks.dense(x, weight, bias, dtype or self._dtype)
+        return blocks.dense(x, weight, bias, dtype or self.dtype)
 
     def _norm(
         self,

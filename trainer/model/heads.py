@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from trainer.machine.quiet import tf
-from trainer.model import blocks
+from trainer.model import blocks, lstm
 from trainer.model.config import POOLER
 from trainer.model.encoder import Encoder
+from trainer.model.inputs import Inputs
+
+LSTM_UNITS = 200  # each way
 
 
 def cls_vectors(encoder: Encoder) -> tf.Tensor:
@@ -23,9 +26,7 @@ def mean_vectors(encoder: Encoder) -> tf.Tensor:
 
 
 def max_vectors(encoder: Encoder) -> tf.Tensor:
-    rows = tf.shape(encoder.inputs["row_lengths"])[0]
-    largest = tf.math.unsorted_segment_max(encoder.tokens(), encoder.inputs["token_rows"], rows + 1)
-    return largest[:-1]
+    return _row_maxima(encoder.tokens(), encoder.inputs)
 
 
 def linear(encoder: Encoder, name: str, x: tf.Tensor, outputs: int) -> tf.Tensor:
@@ -44,6 +45,50 @@ def _mean(encoder: Encoder, outputs: int) -> tf.Tensor:
     return linear(encoder, "mean_classifier", pooled, outputs)
 
 
+def _rcnn(encoder: Encoder, outputs: int) -> tf.Tensor:
+    """Lai et al. 2015, "Recurrent Convolutional Neural Networks for Text Classification"."""
+    features = linear(encoder, "rcnn.dense", _in_context(encoder), encoder.config.hidden_size)
+    pooled = tf.nn.relu(_row_maxima(features, encoder.inputs))  # The same as ReLU, then max.
+    pooled = blocks.dropped(pooled, encoder.dropout.rows())
+    return linear(encoder, "rcnn.classifier", pooled, outputs)
+
+
+def _rcnn_attention(encoder: Encoder, outputs: int) -> tf.Tensor:
+    """Tokens are weighed by softmax(tanh(token) · u), over all of a row's windows."""
+    rows, lengths = encoder.inputs["token_rows"], encoder.inputs["row_lengths"]
+    x = _in_context(encoder)
+    u = encoder.parameters.add("rcnn.attention.weight", 1, x.shape[1])
+    scores = tf.matmul(tf.tanh(x), u, transpose_b=True)
+    highest = tf.math.unsorted_segment_max(scores, rows, tf.shape(lengths)[0] + 1)
+    weights = tf.exp(scores - tf.stop_gradient(tf.gather(highest, rows)))
+    pooled = _row_means(weights * x, rows, lengths) / _row_means(weights, rows, lengths)
+    return linear(encoder, "rcnn.attention_classifier", tf.tanh(pooled), outputs)
+
+
+def _in_context(encoder: Encoder) -> tf.Tensor:
+    """Each token as [state from its left, its own vector, state from its right]."""
+    x = blocks.dropped(encoder.tokens(), encoder.dropout.tokens(-1))
+    left, right = lstm.neighbours(encoder, "rcnn.lstm", x, LSTM_UNITS)
+    return tf.ensure_shape(tf.concat([left, x, right], 1), [None, x.shape[1] + 2 * LSTM_UNITS])
+
+
+def _row_maxima(x: tf.Tensor, inputs: Inputs) -> tf.Tensor:
+    rows, count = inputs["token_rows"], tf.shape(inputs["row_lengths"])[0] + 1
+
+    @tf.custom_gradient
+    def maxima(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+        largest = tf.math.unsorted_segment_max(x, rows, count)
+
+        def backward(dy: tf.Tensor) -> tf.Tensor:
+            won = tf.cast(tf.equal(x, tf.gather(largest, rows)), tf.float32)
+            ties = tf.maximum(tf.math.unsorted_segment_sum(won, rows, count), 1)
+            return won * tf.gather(tf.pad(dy, [[0, 1], [0, 0]]) / ties, rows)
+
+        return largest[:-1], backward
+
+    return tf.ensure_shape(maxima(x), [None, x.shape[1]])
+
+
 def _row_means(x: tf.Tensor, rows: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
     @tf.custom_gradient
     def means(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
@@ -53,5 +98,10 @@ def _row_means(x: tf.Tensor, rows: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
     return tf.ensure_shape(means(x), [None, x.shape[1]])
 
 
-HEADS: dict[str, Callable[[Encoder, int], tf.Tensor]] = {"cls": _cls, "mean": _mean}
+HEADS: dict[str, Callable[[Encoder, int], tf.Tensor]] = {
+    "cls": _cls,
+    "mean": _mean,
+    "rcnn": _rcnn,
+    "rcnn-att": _rcnn_attention,
+}
 POOLINGS = {"mean": mean_vectors, "cls": cls_vectors, "max": max_vectors}

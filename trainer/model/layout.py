@@ -74,6 +74,18 @@ class Layout:
     def row_lengths(self) -> np.ndarray:
         return self._tokens.row_lengths.astype(np.float32)[:, None]
 
+    # The tokens that have a target of their own.
+
+    @cached_property
+    def marked(self) -> np.ndarray:
+        targets = self._tokens.targets
+        return np.flatnonzero([] if targets is None else targets >= 0)
+
+    @property
+    def marks(self) -> np.ndarray:
+        targets = self._tokens.targets
+        return self.marked if targets is None else targets[self.marked].astype(np.int64)
+
     # All sequences as one rectangle.
 
     @cached_property
@@ -93,6 +105,23 @@ class Layout:
     def from_grid(self) -> np.ndarray:
         """[tokens] each token's cell."""
         return np.flatnonzero(self._grid.real)
+
+    @property
+    def scans(self) -> list[np.ndarray]:
+        """[width, sequences] the grid by time step: forwards, and from each sequence's end."""
+        return [self.grid.T, 2 * self.firsts + self._lengths - 1 - self.grid.T]
+
+    @property
+    def from_scans(self) -> list[np.ndarray]:
+        """[tokens] each token's cell in each of `scans`."""
+        count = len(self._lengths)
+        sequences = np.repeat(np.arange(count), self._lengths)
+        from_end = self._lengths[sequences] - 1 - self.positions
+        return [self.positions * count + sequences, from_end * count + sequences]
+
+    @property
+    def scan_steps(self) -> np.ndarray:
+        return np.array(self._lengths.max())
 
     # Attention. Its inputs and outputs are viewed as rows of one head's width, so that a gather
     # both pads and moves the heads to the front, and nothing is ever transposed.
@@ -153,22 +182,22 @@ class Layout:
 
     @cached_property
     def token_draws(self) -> list[np.ndarray]:
-        """[tokens] for each site: the embeddings, two in each layer, and the head."""
-        return list(_draw(_mix(self._keys), 2 * self._config.num_hidden_layers + 2))
+        """[tokens] for each site: the embeddings, two in each layer, and two in the head."""
+        return list(_draw(mix(self._keys), 2 * self._config.num_hidden_layers + 3))
 
     @property
     def first_draws(self) -> list[np.ndarray]:
-        return [draws[self.firsts] for draws in self.token_draws[-3:-1]]
+        return [draws[self.firsts] for draws in self.token_draws[-4:-2]]
 
     @property
     def row_draws(self) -> np.ndarray:
-        return self.token_draws[-1][starts(self._tokens.row_lengths.astype(np.int64))]
+        return self.token_draws[-2][starts(self._tokens.row_lengths.astype(np.int64))]
 
     @cached_property
     def _head_draws(self) -> np.ndarray:
         """[layers, heads, tokens]"""
         keys = self._keys + ((self._heads.astype(np.uint64)[:, None] + 1) << 24)
-        return _draw(_mix(keys), self._config.num_hidden_layers)
+        return _draw(mix(keys), self._config.num_hidden_layers)
 
     @property
     def attention_draws(self) -> list[np.ndarray]:
@@ -228,7 +257,7 @@ def _filler(lengths: np.ndarray, round_up: bool) -> np.ndarray:
     return np.diff(np.append(np.arange(total, wanted, width), wanted))
 
 
-def _mix(keys: np.ndarray) -> np.ndarray:
+def mix(keys: np.ndarray) -> np.ndarray:
     """Scramble 64-bit keys so that neighbours give unrelated values (SplitMix64's constants)."""
     keys = (keys + 0x9E3779B97F4A7C15) * 0xBF58476D1CE4E5B9
     keys = (keys ^ (keys >> 29)) * 0x94D049BB133111EB
@@ -237,5 +266,5 @@ def _mix(keys: np.ndarray) -> np.ndarray:
 
 def _draw(mixed: np.ndarray, sites: int) -> np.ndarray:
     """A mask number for each site and key, by multiply-shift hashing."""
-    multipliers = _mix(np.arange(sites, dtype=np.uint64)) | 1
+    multipliers = mix(np.arange(sites, dtype=np.uint64)) | 1
     return (np.multiply.outer(multipliers, mixed) >> (64 - MASK_BITS)).view(np.int64)

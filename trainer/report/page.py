@@ -65,6 +65,7 @@ def render(
         caveats=[note for name, its in splits.items() for note in scores.caveats(name, its)],
         curves=[chart for chart in _curves(summary, lines) if chart],
         labels=[_labels(name, its) for name, its in splits.items() if its.get("per_label")],
+        rules={name: scores.rules(its) for name, its in splits.items() if its.get("rules")},
         warnings=audit.warnings(),
         audit=audit,
         data=_data(audit),

@@ -79,7 +79,8 @@ def per_label(name: str, scores: Scores, most: int | None = None) -> Cells:
     entries, unseen = scores["per_label"], (scores.get("unseen") or {}).get("per_label")
     weakest = set(sorted(entries, key=lambda k: (entries[k]["absent"], entries[k]["f1"]))[:most])
     twice = ["unseen: precision", "recall", "F1", name] if unseen else []
-    cells = [["label", "precision", "recall", "F1", "train", name, *twice, "note"]]
+    tuned = ["threshold"] if any("threshold" in entry for entry in entries.values()) else []
+    cells = [["label", "precision", "recall", "F1", "train", name, *twice, *tuned, "note"]]
     for label, entry in entries.items():
         if label in weakest:
             trained = "?" if entry["train_support"] is None else f"{entry['train_support']:,}"
@@ -87,7 +88,18 @@ def per_label(name: str, scores: Scores, most: int | None = None) -> Cells:
             if unseen:
                 row += [*_rates(unseen[label]), f"{unseen[label]['support']:,}"]
                 note = note or (unseen[label]["note"] and f"unseen rows: {unseen[label]['note']}")
+            if tuned:
+                row.append(f"{entry['threshold']:.3f}" if "threshold" in entry else "-")
             cells.append([*row, note or ""])
+    return cells
+
+
+def rules(scores: Scores) -> Cells:
+    cells = [["rule for", "line", "fired", "precision", "effect on score", "pattern"]]
+    for rule in scores["rules"]:
+        precision = "-" if rule["precision"] is None else f"{rule['precision']:.3f}"
+        figures = (str(rule["line"]), f"{rule['fired']:,}", precision, f"{rule['effect']:+.4f}")
+        cells.append([rule["label"], *figures, rule["pattern"][:60]])
     return cells
 
 
@@ -100,6 +112,8 @@ def text(splits: Mapping[str, Scores], most_labels: int | None = None) -> str:
         more = len(first["per_label"]) - (len(cells) - 1)
         rest = f"\n(the lowest F1s; the report has {count(more, 'more label')})" if more else ""
         parts.append(table(cells, left=(0, len(cells[0]) - 1)) + rest)
+    if first.get("rules"):
+        parts.append(table(rules(first), left=(0, 5)))
     notes = [note for name, scores in splits.items() for note in caveats(name, scores)]
     return "\n\n".join([*parts, "\n".join([table(overview(splits)), *notes])])
 

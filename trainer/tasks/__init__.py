@@ -13,12 +13,23 @@ class TaskInfo:
     labels: LabelKind
     heads: tuple[str, ...]  # the default first
     metrics: tuple[str, ...]  # those that can choose the best model, the headline one first
+    recipe: tuple[str, ...] = ()  # the `RecipeSettings` that it heeds
+    predicts: bool = True  # or only prepares a model for further training
 
 
-_POOLED = ("cls", "mean")
+_POOLED = ("cls", "mean", "rcnn", "rcnn-att")
+_LOSS = ("loss", "focal_alpha", "focal_gamma", "positive_weight", "prior_bias")
 TASKS = {
     "multilabel": TaskInfo(
-        "multilabel:MultiLabel", LabelKind.SET, _POOLED, ("score", "micro_f1", "macro_f1")
+        "multilabel:MultiLabel",
+        LabelKind.SET,
+        _POOLED,
+        ("score", "micro_f1", "macro_f1"),
+        (*_LOSS, "oversample", "tune_thresholds", "thresholds_from", "rules"),
     ),
-    "classify": TaskInfo("classify:Classify", LabelKind.ONE, _POOLED, ("accuracy", "macro_f1")),
+    "classify": TaskInfo(
+        "classify:Classify", LabelKind.ONE, _POOLED, ("accuracy", "macro_f1"), ("oversample",)
+    ),
+    "regress": TaskInfo("regress:Regress", LabelKind.NUMBER, _POOLED, ("pearson", "spearman")),
+    "mlm": TaskInfo("mlm:MaskedWords", LabelKind.NONE, ("mlm",), ("loss",), ("mask_rate",), False),
 }

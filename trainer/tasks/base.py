@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from trainer.data.corpus import Split
 from trainer.data.tokens import Tokens
+from trainer.data.vocabulary import Vocabulary
 from trainer.machine.quiet import tf
 from trainer.model.encoder import Encoder
 from trainer.model.heads import HEADS
@@ -18,6 +21,7 @@ from trainer.model.inputs import Inputs
 from trainer.tasks import TASKS
 from trainer.tasks.card import Card
 from trainer.tasks.mistakes import Mistake
+from trainer.tasks.settings import RecipeSettings
 
 
 @dataclass(frozen=True)
@@ -29,33 +33,41 @@ class Examples:
     count: int  # the terms that their loss sums
 
 
+class Draw(NamedTuple):
+    """All that a training example's randomness may depend on, beside its row."""
+
+    seed: int
+    epoch: int
+
+
+@dataclass(frozen=True)
 class Task(ABC):
     ABSENT_LABEL = "not scored"  # how `metrics` counts a label in neither truth nor prediction
+    PRETRAINED: ClassVar[tuple[str, ...]] = ()  # prefixes of head weights that a BERT may bring
+    USES_ALL_WORDS = False  # whether words that are not in the data get a gradient
 
-    def __init__(self, card: Card) -> None:
-        self.card = card
+    card: Card
+    vocabulary: Vocabulary | None = None
+    recipe: RecipeSettings = RecipeSettings()
 
     def logits(self, encoder: Encoder) -> tf.Tensor:
         return HEADS[self.card.head](encoder, len(self.card.labels))
 
-    def infer(self, encoder: Encoder) -> tf.Tensor:
-        return self.outputs(self.logits(encoder))
-
     @abstractmethod
-    def examples(self, split: Split, rows: np.ndarray) -> Examples:
+    def examples(self, split: Split, rows: np.ndarray, draw: Draw) -> Examples:
         """A row's example must not depend on which other rows come with it."""
 
     @abstractmethod
-    def loss(self, logits: tf.Tensor, targets: Inputs) -> tf.Tensor:
+    def loss(self, encoder: Encoder, targets: Inputs) -> tf.Tensor:
         """A sum, not a mean: it is divided by the count of the global batch."""
 
     @abstractmethod
-    def outputs(self, logits: tf.Tensor) -> tf.Tensor:
-        """What evaluation and prediction fetch, with one entry for each row."""
+    def infer(self, encoder: Encoder) -> tf.Tensor:
+        """The outputs that evaluation and prediction fetch, with one entry for each row."""
 
     @abstractmethod
-    def records(self, outputs: np.ndarray) -> list[dict[str, Any]]:
-        """The lines that `predict` writes."""
+    def records(self, outputs: np.ndarray, texts: Sequence[str] = ()) -> list[dict[str, Any]]:
+        """The lines that `predict` writes. Without `texts`, by the network alone."""
 
     @abstractmethod
     def metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
@@ -66,6 +78,26 @@ class Task(ABC):
         return TASKS[self.card.task].metrics[0]
 
     # What follows is optional. Scores and the report go without what a task leaves as it is.
+
+    def tokens(self, split: Split, rows: np.ndarray) -> Tokens:
+        """What evaluation reads."""
+        return split.take(rows)
+
+    def output_bias(self, train: Split) -> np.ndarray | None:
+        """Where a new head's last bias starts, if not at zero."""
+        return None
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        """The fields of the card that `choose` settles."""
+        return ()
+
+    def choose(self, outputs: np.ndarray, dev: Split) -> dict[str, Any]:
+        """Values for `choices` that suit the weights which gave these outputs."""
+        return {}
+
+    def having(self, chosen: dict[str, Any]) -> Task:
+        return dataclasses.replace(self, card=dataclasses.replace(self.card, **chosen))
 
     def tallies(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray | None:
         """[rows, n] numbers whose sums over the rows decide the headline metric."""
@@ -88,6 +120,9 @@ class Task(ABC):
         return {k: float(str(p)) for k, p in zip(self.card.labels, probabilities, strict=True)}
 
 
-def create(card: Card) -> Task:
+def create(
+    card: Card, vocabulary: Vocabulary | None = None, recipe: RecipeSettings | None = None
+) -> Task:
     module, name = TASKS[card.task].implementation.split(":")
-    return getattr(importlib.import_module(f"trainer.tasks.{module}"), name)(card)
+    task = getattr(importlib.import_module(f"trainer.tasks.{module}"), name)
+    return task(card, vocabulary, recipe or RecipeSettings())

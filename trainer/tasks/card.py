@@ -12,3 +12,5 @@ class Card:
     labels: tuple[str, ...]
     max_length: int
     window_overlap: int | None = None
+    rules: str = ""  # the text of the rules file
+    thresholds: tuple[float, ...] | None = None  # for each label; None is 0.5 for all

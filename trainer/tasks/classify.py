@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from trainer.data.corpus import Split
 from trainer.machine.quiet import tf
+from trainer.model.encoder import Encoder
 from trainer.model.inputs import Inputs
-from trainer.tasks.base import Examples, Task
+from trainer.tasks.base import Draw, Examples, Task
 from trainer.tasks.counts import Counts, tallies
 from trainer.tasks.mistakes import Mistake, worst_labelled
 
@@ -17,20 +19,20 @@ from trainer.tasks.mistakes import Mistake, worst_labelled
 class Classify(Task):
     ABSENT_LABEL = "left out of macro_f1"
 
-    def examples(self, split: Split, rows: np.ndarray) -> Examples:
+    def examples(self, split: Split, rows: np.ndarray, draw: Draw) -> Examples:
         truth = split.targets(rows).astype(np.float32)
         return Examples(split.take(rows), {"truth": truth}, len(rows))
 
-    def loss(self, logits: tf.Tensor, targets: Inputs) -> tf.Tensor:
-        return -tf.reduce_sum(tf.nn.log_softmax(logits) * targets["truth"])
+    def loss(self, encoder: Encoder, targets: Inputs) -> tf.Tensor:
+        return -tf.reduce_sum(tf.nn.log_softmax(self.logits(encoder)) * targets["truth"])
 
-    def outputs(self, logits: tf.Tensor) -> tf.Tensor:
-        return tf.nn.softmax(logits)
+    def infer(self, encoder: Encoder) -> tf.Tensor:
+        return tf.nn.softmax(self.logits(encoder))
 
     def decide(self, outputs: np.ndarray) -> np.ndarray:
         return outputs.argmax(axis=1)[:, None] == np.arange(outputs.shape[1])
 
-    def records(self, outputs: np.ndarray) -> list[dict[str, Any]]:
+    def records(self, outputs: np.ndarray, texts: Sequence[str] = ()) -> list[dict[str, Any]]:
         labels = self.card.labels
         return [{"label": labels[row.argmax()], "scores": self._scores(row)} for row in outputs]
 

@@ -10,6 +10,7 @@ from trainer.console import count, say
 from trainer.data.audit import Audit
 from trainer.inference.exposure import Exposure
 from trainer.report import page, scores
+from trainer.tasks import TASKS
 from trainer.training.job import Job
 
 _FEWEST_ROWS_FOR_A_GPU = 8
@@ -27,7 +28,10 @@ def plan(job: Job, output: str, audit: Audit, exposure: Exposure) -> None:
         + ("" if frozen is None else f"; embeddings and {count(frozen, 'layer')} frozen")
     )
     sizes = (count(len(split), f"{name} row") for name, split in corpus.splits.items())
-    say(f"Data: {', '.join(sizes)}; {settings.task}, {count(len(corpus.labels), 'label')}")
+    labels = f", {count(len(corpus.labels), 'label')}" if corpus.labels else ""
+    say(f"Data: {', '.join(sizes)}; {settings.task}{labels}")
+    if extra := job.plan.rows_per_epoch - len(corpus.train):
+        say(f"Oversampling adds {count(extra, 'row')} with rare labels to each epoch.")
     say(
         f"Plan: {count(job.steps, 'step')} of {count(optimiser.batch_size, 'row')} "
         f"({job.steps / job.plan.steps_per_epoch:.3g} epochs), learning rate "
@@ -77,6 +81,8 @@ def _results(job: Job, output: str, summary: dict[str, Any]) -> None:
         f"trainer evaluate --model {model} --data {data}",
         f"trainer predict --model {model} --data {data} --output predictions.jsonl",
     ]
+    if not TASKS[job.settings.task].predicts:
+        commands[1] = f"trainer train --model {model} --train FILE"
     if job.is_demo:
         commands.append("horovodrun -np 4 python -m trainer --train YOUR_FILE")
     say("\n  ".join(["Next:", *commands]))

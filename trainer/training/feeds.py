@@ -13,6 +13,7 @@ import numpy as np
 from trainer.data import batches
 from trainer.model.inputs import Feed
 from trainer.model.layout import Layout
+from trainer.tasks.base import Draw
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job
 
@@ -30,19 +31,19 @@ class Batch:
 
 def batch(job: Job, graph: TrainingGraph, step: int) -> Batch:
     """Every rank works out the whole batch, so nothing has to be said about who takes what."""
-    rows = job.plan.rows(step)
-    whole = job.task.examples(job.corpus.train, rows)
+    rows, draw = job.plan.rows(step), Draw(job.settings.optimiser.seed, job.plan.epoch(step))
+    whole = job.task.examples(job.corpus.train, rows, draw)
     lengths = whole.tokens.row_lengths
-    touched = np.unique(whole.tokens.ids)
+    touched = job.words.ids if job.task.USES_ALL_WORDS else np.unique(whole.tokens.ids)
     common = {
         graph.word_rows: job.words.renumber[touched],
-        graph.seed: [job.settings.optimiser.seed, step],
+        graph.seed: [draw.seed, step],
     }
     mine = batches.shares(lengths, job.ranks.size)[job.ranks.rank]
     pieces = []
     for piece in batches.pieces(lengths[mine], job.tuning.token_cap):
         slots = mine[piece]
-        examples = job.task.examples(job.corpus.train, rows[slots])
+        examples = job.task.examples(job.corpus.train, rows[slots], draw)
         tokens = dataclasses.replace(examples.tokens, ids=touched.searchsorted(examples.tokens.ids))
         layout = Layout(tokens, slots, job.config, job.tuning)
         feed = common | graph.inputs.feed(layout) | graph.targets.feed(examples.targets)

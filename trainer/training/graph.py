@@ -16,6 +16,7 @@ from trainer.model.encoder import Encoder
 from trainer.model.inputs import Inputs
 from trainer.model.layout import SAMPLE, Layout
 from trainer.model.parameters import Parameter, Parameters
+from trainer.tasks.base import Draw
 from trainer.training.job import Job
 from trainer.training.optimiser import AdamW
 
@@ -41,25 +42,25 @@ class TrainingGraph:
         shapes = {WORDS: (len(job.words.ids), job.config.hidden_size)}
         self.parameters = Parameters(job.config, shapes)
         self.inputs = Inputs(Layout(SAMPLE, np.arange(1), job.config, job.tuning))
-        sample = job.task.examples(job.corpus.train, np.arange(1))
+        sample = job.task.examples(job.corpus.train, np.arange(1), Draw(0, 0))
         self.targets = Inputs(sample.targets, operator.getitem)
         self.seed = placeholder(tf.int32, [2], "seed")  # int32, as it is needed on the host
         self.word_rows = placeholder(tf.int64, [None], "word_rows")  # that the global batch uses
 
-        self._words = tf.gather(self.parameters.get(WORDS), self.word_rows)
+        table = self.parameters.get(WORDS)
+        self._words = table if job.task.USES_ALL_WORDS else tf.gather(table, self.word_rows)
         dropout = Dropout(self.inputs, job.config, self.seed, job.task.card.max_length)
         encoder = Encoder(
             job.config, self.parameters, self.inputs, job.tuning, dropout, self._words
         )
-        self.loss = job.task.loss(job.task.logits(encoder), self.targets)
+        self.loss = job.task.loss(encoder, self.targets)
 
     def _build_update(self) -> None:
         job, ranks, placeholder = self._job, self._job.ranks, tf.compat.v1.placeholder
         words, *_ = parameters = list(self.parameters)
         trained = [p for p in parameters if not _frozen(p, job.settings.model.freeze_layers)]
-        self.optimiser = AdamW(
-            job.settings.optimiser, trained, {words: (self._words, self.word_rows)}
-        )
+        gathered = {} if job.task.USES_ALL_WORDS else {words: (self._words, self.word_rows)}
+        self.optimiser = AdamW(job.settings.optimiser, trained, gathered)
         compress = job.settings.optimiser.compress_gradients
         distributed = ranks.distributed(self.optimiser, _groups(trained), compress)
 

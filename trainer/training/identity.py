@@ -15,6 +15,7 @@ from trainer import __version__
 from trainer.model import weights
 from trainer.model.weights import Weights
 from trainer.settings import declared, flag, flatten
+from trainer.training import recipe
 from trainer.training.job import Job
 from trainer.training.settings import TrainSettings
 
@@ -31,7 +32,9 @@ def describe(job: Job, pretrained: Weights) -> dict[str, Any]:
             versions[name] = metadata.version(name)
     return {
         "settings": flatten(job.settings),
-        "fingerprints": job.corpus.fingerprints | {"model": _sha256(model)},
+        "fingerprints": job.corpus.fingerprints
+        | recipe.fingerprints(job.task.card)
+        | {"model": _sha256(model)},
         "steps": job.steps,
         "labels": list(job.corpus.labels),
         "versions": versions,

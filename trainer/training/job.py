@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from trainer import demo
 from trainer.data import corpus as corpora
-from trainer.data.batches import BatchPlan
+from trainer.data.batches import BatchPlan, oversampled
 from trainer.data.corpus import Corpus
 from trainer.errors import UsageError
 from trainer.machine.device import Device
@@ -20,7 +20,7 @@ from trainer.model.tuning import Tuning
 from trainer.settings import changed
 from trainer.tasks import TASKS
 from trainer.tasks.base import Task, create
-from trainer.tasks.card import Card
+from trainer.training import recipe
 from trainer.training.settings import TrainSettings
 from trainer.training.words import WordRows
 
@@ -64,21 +64,23 @@ def prepare(settings: TrainSettings, ranks: Ranks, device: Device) -> Job:
     fingerprints = ranks.gather(corpus.fingerprints)
     ranks.together(lambda: _check(settings, corpus, fingerprints))
 
-    plan = BatchPlan(len(corpus.train), optimiser.batch_size, optimiser.seed)
+    cap = settings.recipe.oversample
+    repeats = oversampled(corpus.train, cap) if cap > 1 else None
+    plan = BatchPlan(len(corpus.train), optimiser.batch_size, optimiser.seed, repeats)
     steps = optimiser.max_steps or math.ceil(round(optimiser.epochs * plan.steps_per_epoch, 6))
-    head = settings.model.head or info.heads[0]
+    card = ranks.from_first(lambda: recipe.card(settings, corpus))
     one_rate = config.hidden_dropout_prob == config.attention_probs_dropout_prob
     resolved = changed(
         settings,
-        head=head,
+        head=card.head,
         layers=config.num_hidden_layers,
         lowercase=vocabulary.lowercase,
         dropout=config.hidden_dropout_prob if one_rate else None,
         eval_every=settings.run.eval_every or plan.steps_per_epoch,
         best_metric=settings.run.best_metric or info.metrics[0],
     )
-    task = create(Card(settings.task, head, corpus.labels, data.max_length, data.window_overlap))
-    words = WordRows(config.vocab_size, corpus.splits.values())
+    task = create(card, vocabulary, settings.recipe)
+    words = WordRows(config.vocab_size, None if task.USES_ALL_WORDS else corpus.splits.values())
     tuned = tuning.for_training(settings.machine, device)
     return Job(
         resolved,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from trainer import console
 from trainer.errors import TrainerError
@@ -74,12 +75,16 @@ class Loop:
     def _evaluate(self) -> None:
         job, state, dev = self.job, self.state, self.job.corpus.dev
         assert dev is not None
+
+        def judge() -> tuple[scoring.Scores, dict[str, Any]]:
+            choices = job.task.choose(outputs, dev)
+            task = job.task.having(choices)
+            return scoring.brief(task, outputs, dev, self.recorder.exposure), choices
+
         with self.meter.paused("evaluation"):
-            outputs = self.graph.forward.over(self.session, dev)
-            scores = job.ranks.from_first(
-                lambda: scoring.brief(job.task, outputs, dev, self.recorder.exposure)
-            )
-            if best := state.evaluated(scores, job.metric):
+            outputs = self.graph.forward.over(self.session, dev, job.task.tokens)
+            scores, choices = job.ranks.from_first(judge)
+            if best := state.evaluated(scores, choices, job.metric):
                 job.ranks.together(lambda: self.recorder.keep_best(state, outputs))
         self.recorder.log({"step": state.step, "dev": scores})
         console.say(f"dev at step {state.step}: {scoring.headline(scores)}{'  (best)' * best}")

@@ -79,18 +79,22 @@ class AdamW(tf.compat.v1.train.Optimizer):
         limit = self._settings.clip_norm
         clip = limit / tf.maximum(self.norm, limit) if limit else 1.0
         # A skipped step is an update with these values, which needs no branch in the graph.
-        factor, rate, beta_1, beta_2, kept = (
+        factor, rate, decay, beta_1, beta_2 = (
             tf.where(finite, usual, skipping)
             for usual, skipping in (
                 (clip / self._loss_scale, 0.0),
                 (self._rate, 0.0),
+                (self._decay, 0.0),
                 (BETA_1, 1.0),
                 (BETA_2, 1.0),
-                (1 - self._decay, 1.0),
             )
         )
+        peak = self._settings.learning_rate
+        ratio = (self._settings.head_learning_rate or peak) / peak
+        for_bert, for_head = (rate, 1 - decay), (rate * ratio, 1 - decay * ratio)
         zero, updates = tf.constant(0.0), []
         for parameter, gradient in zip(self.trained, gradients, strict=True):
+            rate, kept = for_bert if parameter.names[0].startswith("bert.") else for_head
             gradient = tf.raw_ops.MulNoNan(x=gradient, y=factor)
             if parameter in self._gathered:
                 numbers = self._gathered[parameter][1][:, None]

@@ -67,7 +67,7 @@ class FirstRecorder(Recorder):
         self._saved_at, self._saved_step = time.monotonic(), resumed.state.step if resumed else 0
         self.best: Weights = resumed.arrays.get("best", {}) if resumed else {}
         self.best_dev = resumed.arrays.get("best_dev", {}) if resumed else {}
-        self._chosen = {"step": resumed.state.best_step if resumed else None}
+        self._chosen = self._chosen_by(resumed.state if resumed else State())
         self._constants_stored = self._best_submitted = False
 
     def log(self, line: dict[str, Any]) -> None:
@@ -79,7 +79,7 @@ class FirstRecorder(Recorder):
     def keep_best(self, state: State, dev_outputs: np.ndarray | None) -> None:
         self.best = self._variables.model(state.idle_scale)
         self.best_dev = {} if dev_outputs is None else {"outputs": dev_outputs}
-        self._chosen = {"step": state.step}
+        self._chosen = self._chosen_by(state)
         self._submit_best()
 
     def checkpoint(self, state: State) -> None:
@@ -110,6 +110,10 @@ class FirstRecorder(Recorder):
         if summary:
             self.write(SUMMARY, formats.encode("run folder", summary))
             self._writer.finish(timeout)
+
+    def _chosen_by(self, state: State) -> dict[str, Any]:
+        thresholds = self._job.task.having(state.best_choices).card.thresholds
+        return {"step": state.best_step or state.step, "thresholds": thresholds}
 
     def _submit_best(self) -> None:
         weights, chosen = self.best, self._chosen

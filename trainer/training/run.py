@@ -63,7 +63,7 @@ def train(settings: TrainSettings, ranks: Ranks, device: Device) -> None:
         Loop(job, graph, session, recorder, state, meter).run(signalled)
         summary = _summary(job, state, meter, ranks.gather(ranks.together(variables.digest)))
         outputs = _best_outputs(job, graph, session, variables, recorder, state)
-        ranks.on_first(lambda: _conclude(job, opened, recorder, outputs, summary))
+        ranks.on_first(lambda: _conclude(job, opened, recorder, state, outputs, summary))
         ranks.together(lambda: recorder.finish(summary))
     ranks.on_first(lambda: announce.finished(job, path, summary))
 
@@ -78,12 +78,22 @@ def _open(job: Job) -> _Opened:
             f"--model {model} is in --output, and the run would replace the weights that it "
             "starts from. Choose another --output."
         )
-    # With a single evaluation, at the end, dev has no steps to choose between.
-    dev_chooses = ["step"] if (run.eval_every or job.steps) < job.steps else []
-    exposure = Exposure.of(job.corpus, dev_chooses, parent=saved.exposure_of(model))
+    exposure = _exposure(job)
     folder = RunFolder(path)
     summary = folder.open(config, run.overwrite)
     return _Opened(folder, config, pretrained, audit(job.corpus), exposure, summary)
+
+
+def _exposure(job: Job) -> Exposure:
+    settings = job.settings
+    # With a single evaluation, at the end, dev has no steps to choose between.
+    step = ["step"] if (settings.run.eval_every or job.steps) < job.steps else []
+    parent = saved.exposure_of(settings.model.model)
+    exposure = Exposure.of(job.corpus, [*step, *job.task.choices], parent)
+    lender = settings.recipe.thresholds_from and saved.exposure_of(settings.recipe.thresholds_from)
+    if lender and "thresholds" in lender.chose:
+        exposure.chose["thresholds"] = lender.chose["thresholds"]
+    return exposure
 
 
 def _announce(job: Job, opened: _Opened | None) -> None:
@@ -149,7 +159,7 @@ def _best_outputs(
     if job.corpus.test is not None:
         if state.best_step not in (None, state.step):
             variables.load({"weights": first.best} if first else None)
-        outputs["test"] = graph.forward.over(session, job.corpus.test)
+        outputs["test"] = graph.forward.over(session, job.corpus.test, job.task.tokens)
     return outputs
 
 
@@ -157,17 +167,18 @@ def _conclude(
     job: Job,
     opened: _Opened | None,
     recorder: Recorder,
+    state: State,
     outputs: dict[str, np.ndarray],
     summary: dict[str, Any],
 ) -> None:
     """On rank 0: add the scores to `summary`, and write the report."""
     assert opened is not None
     assert isinstance(recorder, FirstRecorder)
-    splits, review = job.corpus.splits, None
+    task, splits, review = job.task.having(state.best_choices), job.corpus.splits, None
     summary |= {"dev": None, "test": None}
     for name, its in outputs.items():
-        summary[name] = scoring.score(job.task, its, splits[name], opened.exposure)
-        review = review or page.Review.of(name, job.task, its, splits[name])
+        summary[name] = scoring.score(task, its, splits[name], opened.exposure)
+        review = review or page.Review.of(name, task, its, splits[name])
     report = page.render(opened.config, summary, recorder.logs.lines, opened.audit, review)
     recorder.write(page.FILE, report)
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from trainer.data.settings import DataSettings, ReadSettings
 from trainer.errors import UsageError
 from trainer.machine.settings import MachineSettings
-from trainer.settings import setting
+from trainer.settings import declared, setting
 from trainer.tasks import TASKS
+from trainer.tasks.settings import RecipeSettings
 
 DEFAULT_MODEL = "google-bert/bert-base-uncased"
 _HEADS = tuple(dict.fromkeys(head for task in TASKS.values() for head in task.heads))
@@ -33,7 +34,9 @@ class ModelSettings:
         None, "leave the embeddings and the first N layers untrained", at_least=0
     )
     head: str | None = setting(
-        None, "cls (the default) is BERT's pooler; mean averages the tokens", choices=_HEADS
+        None,
+        "cls (the default) is BERT's pooler, mean averages the tokens, rcnn adds a BiLSTM",
+        choices=_HEADS,
     )
     dropout: float | None = setting(
         None, "dropout rate (default: the model's)", at_least=0, below=1
@@ -48,6 +51,9 @@ class OptimiserSettings:
     epochs: float = setting(3.0, "passes over the training data", above=0)
     max_steps: int | None = setting(None, "updates to make; replaces --epochs", at_least=1)
     learning_rate: float = setting(5e-5, "the peak, reached after the warm-up", above=0)
+    head_learning_rate: float | None = setting(
+        None, "the peak for the layers on top of BERT (default: --learning-rate)", above=0
+    )
     warmup: float = setting(0.1, "share of the steps spent warming up", at_least=0, below=1)
     weight_decay: float = setting(0.01, "decoupled; not on biases or layer norms", at_least=0)
     clip_norm: float = setting(1.0, "the largest global gradient norm; 0 never clips", at_least=0)
@@ -105,6 +111,7 @@ class TrainSettings:
     read: ReadSettings = field(default_factory=ReadSettings)
     model: ModelSettings = field(default_factory=ModelSettings)
     optimiser: OptimiserSettings = field(default_factory=OptimiserSettings)
+    recipe: RecipeSettings = field(default_factory=RecipeSettings)
     machine: MachineSettings = field(default_factory=MachineSettings)
     run: RunSettings = field(default_factory=RunSettings)
 
@@ -118,3 +125,7 @@ class TrainSettings:
                 raise UsageError(
                     f"--task {self.task} has no {flag} {value}. Choose from: {', '.join(allowed)}"
                 )
+        for name, item in declared(RecipeSettings).items():
+            if name not in task.recipe and getattr(self.recipe, name) != item.default:
+                users = " or ".join(key for key, other in TASKS.items() if name in other.recipe)
+                raise UsageError(f"{item.flag} is for --task {users}, not {self.task}. Remove it.")

@@ -19,6 +19,7 @@ class State:
     skipped_in_a_row: int = 0
     best_step: int | None = None
     best_dev: dict[str, Any] = field(default_factory=dict)
+    best_choices: dict[str, Any] = field(default_factory=dict)  # such as its thresholds
     evaluations_since_best: int = 0
     examples_per_second: float = 0.0
 
@@ -37,13 +38,14 @@ class State:
         self.skipped_in_a_row += self.loss_scale == 1
         self.loss_scale, self.steps_at_scale = max(self.loss_scale / 2, 1.0), 0
 
-    def evaluated(self, dev: dict[str, Any], metric: str) -> bool:
+    def evaluated(self, dev: dict[str, Any], choices: dict[str, Any], metric: str) -> bool:
         """Whether this step is the new best. `loss` is the one metric in which less is better."""
         sign = -1 if metric == "loss" else 1
         if self.best_step is not None and sign * dev[metric] <= sign * self.best_dev[metric]:
             self.evaluations_since_best += 1
             return False
-        self.best_step, self.best_dev, self.evaluations_since_best = self.step, dev, 0
+        self.best_step, self.best_dev, self.best_choices = self.step, dev, choices
+        self.evaluations_since_best = 0
         return True
 
     def out_of_patience(self, patience: int | None) -> bool:

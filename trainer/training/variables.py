@@ -15,6 +15,7 @@ from trainer.model import weights as weight_files
 from trainer.model.config import POOLER, WORDS
 from trainer.model.parameters import Parameter
 from trainer.model.weights import Weights
+from trainer.tasks import TASKS
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job
 
@@ -38,7 +39,8 @@ class Variables:
         """The pretrained weights, with new ones where the task needs them."""
         job, name = self._job, self._job.settings.model.model
         encoder = job.config.shapes()
-        kept = {k: v for k, v in pretrained.items() if k in encoder or k.startswith(POOLER)}
+        brought = (POOLER, *job.task.PRETRAINED)
+        kept = {k: v for k, v in pretrained.items() if k in encoder or k.startswith(brought)}
         earlier = saved.card_of(name)
         wanted = job.task.card
         if earlier and (earlier.task, earlier.head, earlier.labels) == (
@@ -47,15 +49,18 @@ class Variables:
             wanted.labels,
         ):
             kept = dict(pretrained)
-        elif earlier:
+        added = {k: shape for k, shape in self._parameters.used().items() if k not in encoder}
+        new = [key for key in added if key not in kept]
+        if new and earlier and TASKS[earlier.task].predicts:
             console.say(
                 f"The head of {name} is for another task or other labels, so it starts anew."
             )
-        added = {k: shape for k, shape in self._parameters.used().items() if k not in encoder}
-        new = [key for key in added if key not in kept]
-        if any(key.startswith(POOLER) for key in new):
-            console.say(f"{name} has no pooler, so a new one is created and trained.")
+        for what, prefixes in (("pooler", POOLER), (f"{wanted.task} head", job.task.PRETRAINED)):
+            if any(key.startswith(prefixes) for key in new):
+                console.say(f"{name} has no {what}, so a new one is created and trained.")
         kept |= {key: self._parameters.fresh(key, job.settings.optimiser.seed) for key in new}
+        if new and (bias := job.task.output_bias(job.corpus.train)) is not None:
+            kept[new[-1]] = bias.astype(np.float32)  # A head's last weight is its output bias.
         weight_files.check(kept, added, f"--model {name}")
         return {"weights": kept}
 

@@ -14,8 +14,10 @@ from trainer.data.corpus import Split
 
 
 class WordRows:
-    def __init__(self, vocab_size: int, splits: Iterable[Split]) -> None:
-        self.ids = np.unique(np.concatenate([split.used_ids(vocab_size) for split in splits]))
+    def __init__(self, vocab_size: int, splits: Iterable[Split] | None) -> None:
+        """With no `splits`, all rows are kept."""
+        used = [split.used_ids(vocab_size) for split in splits or ()] or [np.arange(vocab_size)]
+        self.ids = np.unique(np.concatenate(used))
         self.renumber = np.zeros(vocab_size, np.int64)
         self.renumber[self.ids] = np.arange(len(self.ids))
 

@@ -9,3 +9,4 @@ max-steps: 8
 learning-rate: 0.01
 log-every: 1
 checkpoint-every: 4
+rules: rules.txt

@@ -1,0 +1,187 @@
+"""Losses, thresholds, oversampling and rules."""
+
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import f1_score
+
+import trainer
+from tests import runs, support
+from trainer.data.batches import BatchPlan, oversampled
+from trainer.errors import UsageError
+from trainer.machine.quiet import tf
+from trainer.tasks import rules, thresholds
+from trainer.tasks.multilabel import sigmoid_loss
+
+LABELS = ("a", "b", "law: art. 5")
+
+
+def test_focal_loss_follows_its_formula_and_is_finite_at_any_logit():
+    values = np.float32([-1e30, -200, -9, -1, 0, 2, 9, 200, 1e30])
+    for gamma in (0, 0.5, 2):
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            x = tf.constant(values)
+            loss = sigmoid_loss(x, gamma)
+            ours, slopes = session.run([loss, tf.gradients(loss, x)[0]])
+        wrong = torch.tensor(values[2:-2], dtype=torch.float64, requires_grad=True)
+        right = 1 - wrong.sigmoid()
+        expected = -((1 - right) ** gamma) * right.log()
+        expected.sum().backward()
+        np.testing.assert_allclose(ours[2:-2], expected.detach(), rtol=1e-3)
+        np.testing.assert_allclose(slopes[2:-2], wrong.grad, rtol=1e-3)
+        np.testing.assert_allclose([ours[[0, 1, -2]], slopes[[0, 1, -1]]], [[0, 0, 200], [0, 0, 1]])
+
+
+def test_no_single_threshold_can_be_bettered_and_rare_labels_share_one():
+    random = np.random.default_rng(0)
+    truth = random.random((400, 5)) < [0.4, 0.15, 0.06, 0.01, 0.012]
+    logits = 2.5 * truth + random.standard_normal(truth.shape) + [0, -2, -3, -3, -4]
+    probabilities = (1 / (1 + np.exp(-logits))).astype(np.float32)
+
+    def score(chosen):
+        decided = probabilities > np.float32(chosen)
+        return sum(f1_score(truth, decided, average=way) for way in ("micro", "macro")) / 2
+
+    tuned = thresholds.tune(probabilities, truth)
+    assert tuned[3] == tuned[4]
+    assert len(set(tuned)) >= 3
+    assert score(tuned) > score(0.5) + 0.05
+    for label in range(3):
+        others = ([*tuned[:label], t, *tuned[label + 1 :]] for t in thresholds._GRID[::4])
+        assert max(map(score, others)) <= score(tuned) + 1e-9
+    assert thresholds.tune(probabilities, np.zeros_like(truth)) == [0.5] * 5
+
+
+def test_oversampling_is_capped_and_every_repeat_is_in_the_epoch():
+    truth = np.zeros((105, 3), bool)
+    truth[:100, 0] = truth[75:100, 1] = truth[99, 2] = True
+
+    class Split(SimpleNamespace):
+        def __len__(self):
+            return len(truth)
+
+    repeats = oversampled(Split(label_counts=truth.sum(0), positives=lambda _: truth.nonzero()), 4)
+    assert repeats.tolist() == [1] * 75 + [2] * 24 + [4] + [1] * 5
+    plan = BatchPlan(105, 32, 0, repeats)
+    epoch = np.concatenate([plan.rows(step + 1) for step in range(plan.steps_per_epoch)])
+    assert np.bincount(epoch).tolist() == repeats.tolist()
+
+
+def test_a_negation_cancels_only_its_own_rule():
+    text = (
+        "# comment\r\na：婚后生育\r\n  unless: 未生育|没有\r\n\r\nlaw: art. 5: (?i)section: 5\r\n"
+    )
+    texts = ["婚后生育一女", "婚后生育，没有 Section: 5", ""]
+    parsed = rules.parse(text, LABELS, "rules.txt")
+    found = rules.applied(parsed, rules.firings(parsed, texts), np.zeros((3, 3)))
+    assert found.tolist() == [[1, 0, 0], [0, 0, 1], [0, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("a: (open", "not a valid regular expression"),
+        ("bb: x", "'bb' is not one of the labels"),
+        ("just words", "write `LABEL: PATTERN`"),
+        ("a:", "write `LABEL: PATTERN`"),
+        ("unless: x", "there is none"),
+    ],
+)
+def test_a_bad_rule_is_named_with_its_line(line, message):
+    with pytest.raises(UsageError, match=r"rules\.txt, line 2: ") as error:
+        rules.parse(f"\n{line}", LABELS, "rules.txt")
+    assert message in str(error.value)
+
+
+def test_a_slow_pattern_is_stopped(monkeypatch):
+    monkeypatch.setattr(rules, "SECONDS_FOR_A_TEXT", 0.05)
+    with pytest.raises(UsageError, match="line 1: this pattern takes over"):
+        rules.firings(rules.parse("a: (a|aa)+$", LABELS, "rules.txt"), ["a" * 200 + "!"])
+
+
+def test_the_first_loss_has_the_prior_and_the_weights(small_flags, tmp_path):
+    """A new head's logits are nearly its bias, so the loss is known from the label counts."""
+    recipe = ("--prior-bias", "--positive-weight", 1.5, "--loss", "focal", "--head", "mean")
+    rates = ("--learning-rate", 1e-12, "--head-learning-rate", 0.01)
+    runs.here(
+        *small_flags, *recipe, *rates, "--batch-size", 67, "--max-steps", 1, "--output", tmp_path
+    )
+    counts = np.array(
+        [e["train_support"] for e in runs.summary(tmp_path)["dev"]["per_label"].values()]
+    )
+    p = counts / 67
+    positive = 0.25 * np.minimum((1 - p) / p, 1.5) * (1 - p) ** 2 * -np.log(p)
+    expected = np.mean(p * positive + (1 - p) * 0.75 * p**2 * -np.log(1 - p))
+    assert runs.losses(tmp_path)[0] == pytest.approx(expected, rel=0.05)
+    moved = runs.weights(tmp_path)["mean_classifier.bias"] - np.log(
+        (counts + 0.5) / (67.5 - counts)
+    )
+    np.testing.assert_allclose(np.abs(moved), 0.01 * 0.1 / 0.001**0.5, rtol=0.05)
+
+
+@pytest.fixture(scope="module")
+def flags(small_flags, tmp_path_factory):
+    path = tmp_path_factory.mktemp("rules") / "rules.txt"
+    path.write_text("account: (?i)password|account\n  unless: accountant\n", encoding="utf-16")
+    recipe = ("--head", "rcnn-att", "--loss", "focal", "--oversample", 3, "--rules", path)
+    return (*small_flags, *recipe, "--max-steps", 9)
+
+
+@pytest.fixture(scope="module")
+def run(flags, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    assert "effect on score" in runs.here(*flags, "--output", folder)
+    return folder
+
+
+def test_every_way_to_predict_agrees_with_the_summary(run, small_inputs, tmp_path, capsys):
+    dev, data = runs.summary(run)["dev"], small_inputs / "dev.jsonl"
+    assert "thresholds" in dev["chose"]
+    assert {entry["threshold"] for entry in dev["per_label"].values()} != {0.5}
+    assert dev["rules"][0]["precision"] == 1
+    assert dev["rules"][0]["fired"] > 0
+    assert "Rules on dev" in (run / "report.html").read_text()
+
+    runs.here("evaluate", "--model", run, "--data", data, "--json")
+    assert json.loads(capsys.readouterr().out)["per_label"] == dev["per_label"]
+    runs.here("predict", "--model", run, "--data", data, "--output", tmp_path / "out")
+    lines = runs.lines(tmp_path / "out")
+    for label, entry in dev["per_label"].items():
+        assert sum(label in line["labels"] for line in lines) == entry["predicted"]
+    assert sum(line["scores"]["account"] == 1 for line in lines) == dev["rules"][0]["fired"]
+    in_python = trainer.load(run).predict([row["text"] for row in runs.lines(data)])
+    assert [line["labels"] for line in in_python] == [line["labels"] for line in lines]
+
+
+def test_its_export_has_the_thresholds_and_says_that_rules_are_apart(run, tmp_path):
+    assert "has rules" in runs.here(
+        "export", "--model", run, "--format", "pb", "--output", tmp_path
+    )
+    about = json.loads((tmp_path / "export.json").read_text())
+    tuned = [entry["threshold"] for entry in runs.summary(run)["dev"]["per_label"].values()]
+    assert about["thresholds"] == pytest.approx(tuned)
+    assert "accountant" in about["rules"]
+
+
+def test_two_ranks_give_the_same(flags, run, tmp_path):
+    support.trainer(*flags, "--output", tmp_path, "--token-cap", 150, ranks=2)
+    np.testing.assert_allclose(runs.losses(tmp_path), runs.losses(run), atol=1e-5)
+
+
+def test_thresholds_carry_to_a_run_on_all_the_data(run, small_inputs, tmp_path, capsys):
+    flags = ("--model", small_inputs / "bert", "--train", small_inputs / "train.jsonl")
+    flags += ("--dev-fraction", 0, "--max-steps", 1, "--thresholds-from", run)
+    runs.here(*flags, "--output", tmp_path)
+    runs.here("evaluate", "--model", tmp_path, "--data", small_inputs / "dev.jsonl", "--json")
+    ours, theirs = json.loads(capsys.readouterr().out), runs.summary(run)["dev"]
+    assert ours["chose"] == {"thresholds": 33}
+    for label, entry in ours["per_label"].items():
+        assert entry["threshold"] == theirs["per_label"][label]["threshold"]
+
+
+def test_an_option_of_another_task_is_refused(small_flags):
+    said = runs.here(*small_flags, "--task", "classify", "--loss", "focal", status=2)
+    assert "--loss is for --task multilabel, not classify" in said

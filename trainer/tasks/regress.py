@@ -1,0 +1,67 @@
+"""One number for each row, such as the similarity of a pair, by squared error."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from trainer.data.corpus import Split
+from trainer.machine.quiet import tf
+from trainer.model.encoder import Encoder
+from trainer.model.heads import HEADS
+from trainer.model.inputs import Inputs
+from trainer.tasks.base import Draw, Examples, Task
+from trainer.tasks.mistakes import Mistake
+
+
+class Regress(Task):
+    def examples(self, split: Split, rows: np.ndarray, draw: Draw) -> Examples:
+        return Examples(split.take(rows), {"truth": split.targets(rows)}, len(rows))
+
+    def loss(self, encoder: Encoder, targets: Inputs) -> tf.Tensor:
+        return tf.reduce_sum(tf.square(self.infer(encoder) - targets["truth"]))
+
+    def infer(self, encoder: Encoder) -> tf.Tensor:
+        return HEADS[self.card.head](encoder, 1)
+
+    def output_bias(self, train: Split) -> np.ndarray:
+        return train.targets(np.arange(len(train))).mean(axis=0, dtype=float)
+
+    def records(self, outputs: np.ndarray, texts: Sequence[str] = ()) -> list[dict[str, Any]]:
+        return [{"label": float(str(value))} for value in outputs[:, 0]]
+
+    def metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
+        ours, truth = outputs[:, 0].astype(float), split.targets(rows)[:, 0].astype(float)
+        return {
+            "examples": len(rows),
+            "pearson": float(self.headline(_moments(ours, truth).sum(axis=0))),
+            "spearman": float(self.headline(_moments(_ranks(ours), _ranks(truth)).sum(axis=0))),
+            "rmse": float(np.sqrt(np.mean((ours - truth) ** 2))),
+        }
+
+    def tallies(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
+        return _moments(outputs[:, 0].astype(float), split.targets(rows)[:, 0].astype(float))
+
+    def headline(self, totals: np.ndarray) -> np.ndarray:
+        """The correlation; 0 where either side is constant."""
+        _, x, y, xx, yy, xy = np.moveaxis(totals / totals[..., :1], -1, 0)
+        varies = (xx - x * x > 1e-12 * xx) & (yy - y * y > 1e-12 * yy)
+        spread = np.sqrt(np.where(varies, (xx - x * x) * (yy - y * y), 1))
+        return np.where(varies, np.clip((xy - x * y) / spread, -1, 1), 0.0)
+
+    def mistakes(self, outputs: np.ndarray, split: Split, most: int) -> list[Mistake]:
+        ours, truth = outputs[:, 0], split.targets(np.arange(len(split)))[:, 0]
+        worst = np.argsort(-np.abs(ours - truth), kind="stable")[:most].tolist()
+        return [Mistake(row, (f"{truth[row]:.4g}",), (f"{ours[row]:.4g}",)) for row in worst]
+
+
+def _moments(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.stack([np.ones_like(x), x, y, x * x, y * y, x * y], axis=1)
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """Equal values share the mean of their ranks."""
+    _, groups, sizes = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(sizes) - (sizes - 1) / 2)[groups]

@@ -1,0 +1,54 @@
+"""The parts of `RecipeSettings` that are settled once, before training: rules and thresholds."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+
+from trainer.data.corpus import Corpus
+from trainer.errors import UsageError
+from trainer.inference import saved
+from trainer.tasks import TASKS, rules
+from trainer.tasks.card import Card
+from trainer.training.settings import TrainSettings
+
+
+def card(settings: TrainSettings, corpus: Corpus) -> Card:
+    data, recipe = settings.data, settings.recipe
+    return Card(
+        settings.task,
+        settings.model.head or TASKS[settings.task].heads[0],
+        corpus.labels,
+        data.max_length,
+        data.window_overlap,
+        _rules(recipe.rules, corpus) if recipe.rules else "",
+        _thresholds(recipe.thresholds_from, corpus.labels) if recipe.thresholds_from else None,
+    )
+
+
+def fingerprints(card: Card) -> dict[str, str]:
+    parts = {"rules": card.rules, "thresholds_from": card.thresholds}
+    return {k: hashlib.sha256(json.dumps(v).encode()).hexdigest() for k, v in parts.items() if v}
+
+
+def _rules(path: str, corpus: Corpus) -> str:
+    text = rules.read(path)
+    parsed = rules.parse(text, corpus.labels, path)
+    if not parsed:
+        raise UsageError(f"{path} has no rules. Write lines such as `{corpus.labels[0]}: pattern`.")
+    for split in filter(None, (corpus.dev, corpus.test)):  # A slow one fails now, and not later.
+        rules.firings(parsed, map(split.text, range(len(split))))
+    return text
+
+
+def _thresholds(run: str, labels: tuple[str, ...]) -> tuple[float, ...]:
+    theirs = saved.read(run).card
+    if not theirs.thresholds:
+        raise UsageError(f"--thresholds-from {run}: that run tuned no thresholds. Give it --dev.")
+    known = dict(zip(theirs.labels, theirs.thresholds, strict=True))
+    if missing := [label for label in labels if label not in known]:
+        raise UsageError(
+            f"--thresholds-from {run} has no threshold for {', '.join(missing[:5])}. "
+            "Give both runs the same --labels."
+        )
+    return tuple(known[label] for label in labels)
