@@ -49,7 +49,7 @@ def test_a_run_ends_with_its_scores_twice_and_a_report(parent):
     run, said = parent
     dev = summary(run)["dev"]
     assert (dev["examples"], dev["seen_examples"], dev["unseen"]["examples"]) == (45, 10, 35)
-    assert dev["chose"] == {"step": 45}
+    assert dev["chose"] == {"step": 45, "thresholds": 45}
     report = made_up.Page((run / "report.html").read_bytes())
     for view in (dev, dev["unseen"]):
         assert f"{view['score']:.4f}" in said.partition("dev, all rows")[2]
@@ -63,7 +63,8 @@ def test_a_model_has_seen_what_its_parent_saw(child):
     run, said = child
     dev = summary(run)["dev"]
     assert dev["seen_examples"] == 15
-    assert dev["chose"] == {"step": 45}  # Of its 50: only the parent had steps to choose between.
+    # Of its 50 dev rows, only the parent's had steps to choose between.
+    assert dev["chose"] == {"step": 45, "thresholds": 50}
     assert "was itself trained on 10 dev rows" in said
 
 
