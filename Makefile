@@ -31,6 +31,7 @@ lint: dev ## Check style, types and the direction of imports
 
 bench: dev ## Time the trainer beside transformers; see ARGS=--help
 	$(PYTHON) -m benchmarks $(ARGS)
+	$(if $(ARGS),,$(PYTHON) benchmarks/data_scale.py && $(PYTHON) benchmarks/scoring_cost.py)
 
 soak: dev ## Kill and resume a run 30 times over, on disk and on S3
 	$(PYTHON) -m pytest -s tests/slow/test_soak.py $(ARGS)

@@ -11,12 +11,11 @@ from benchmarks.workload import Workload
 from trainer.machine import hardware
 
 Trials = dict[str, Callable[[], dict[str, float]]]
-INFERENCE_ROWS = 256
 
 
 def repeated(bench: Bench, base: Workload, tiny: Workload, steps: int, ranks: int) -> Trials:
     """The comparisons with the peer, which every round repeats."""
-    sample = base.sample(INFERENCE_ROWS * (1 if bench.device == "cpu" else 64))
+    sample = base.sample(steps + 1)
     infer = partial(bench.inference, data=sample, batch_size=base.batch_size)
     trials: Trials = {
         "product": bench.product,

@@ -50,11 +50,16 @@ class Workload:
         shuffled = [chosen[n] for n in np.random.default_rng(SEED).permutation(timed)]
         return [full[-1], *full[: warm_up - 1], *shuffled]
 
-    def sample(self, rows: int) -> Path:
-        """Evenly spaced rows, for `predict` and `embed`."""
+    def sample(self, batches: int) -> Path:
+        """For `predict` and `embed`: whole batches of the sorted file, at even quantiles.
+
+        Sorting the sample then leaves the peer as little padding as sorting the whole file would.
+        """
         lines = self.path.read_bytes().splitlines(keepends=True)
+        cut = _cut(np.argsort(self.lengths, kind="stable"), self.batch_size)
+        rows = np.concatenate([cut[int((n + 0.5) / batches * len(cut))] for n in range(batches)])
         path = self.path.with_suffix(".sample.jsonl")
-        path.write_bytes(b"".join(lines[:: math.ceil(len(lines) / rows)]))
+        path.write_bytes(b"".join(lines[row] for row in np.sort(rows)))
         return path
 
     def filled(self) -> Workload:

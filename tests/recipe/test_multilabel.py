@@ -96,10 +96,13 @@ def test_a_bad_rule_is_named_with_its_line(line, message):
     assert message in str(error.value)
 
 
-def test_a_slow_pattern_is_stopped(monkeypatch):
-    monkeypatch.setattr(rules, "SECONDS_FOR_A_TEXT", 0.05)
-    with pytest.raises(UsageError, match="line 1: this pattern takes over"):
-        rules.firings(rules.parse("a: (a|aa)+$", LABELS, "rules.txt"), ["a" * 200 + "!"])
+@pytest.mark.parametrize(
+    "texts", [["a" * 200 + "!"], ["a" * 24 + "!"] * 10**6], ids=["once", "often"]
+)
+def test_a_slow_pattern_is_stopped(monkeypatch, texts):
+    monkeypatch.setattr(rules, "SECONDS", 0.2)
+    with pytest.raises(UsageError, match="line 1: this pattern is too slow"):
+        rules.firings(rules.parse("a: (a|aa)+$", LABELS, "rules.txt"), texts)
 
 
 def test_the_first_loss_has_the_prior_and_the_weights(small_flags, tmp_path):

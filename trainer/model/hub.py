@@ -44,7 +44,8 @@ def _download(name: str, patterns: list[str]) -> Path:
     try:
         # What is cached is used without asking the hub, so a restart sees the same revision.
         cached = Path(snapshot_download(name, allow_patterns=patterns, local_files_only=True))
-        if any(cached.glob(patterns[0])):
+        has_pieces = any((cached / file).exists() for file in ("vocab.txt", "tokenizer.json"))
+        if has_pieces and any(cached.glob(patterns[0])):
             return cached
     except (OSError, ValueError):
         pass

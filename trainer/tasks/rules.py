@@ -7,6 +7,7 @@ DV1: 婚后生育|婚生[子女]
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -17,22 +18,28 @@ from trainer import storage
 from trainer.errors import UsageError
 from trainer.settings import suggestion
 
-SECONDS_FOR_A_TEXT = 2.0
+# A pattern may use this much processor time, which each text that it reads tops up by its length.
+SECONDS, SECONDS_FOR_A_CHARACTER = 2.0, 1e-4
 
 
-@dataclass(frozen=True)
+@dataclass
 class Pattern:
     compiled: regex.Pattern
     where: str
+    overdrawn: float = 0.0
 
     def found_in(self, text: str) -> bool:
+        began = time.thread_time()
         try:
-            return self.compiled.search(text, timeout=SECONDS_FOR_A_TEXT) is not None
+            found = self.compiled.search(text, timeout=max(SECONDS - self.overdrawn, 1e-3))
         except TimeoutError:
             raise UsageError(
-                f"{self.where}: this pattern takes over {SECONDS_FOR_A_TEXT:g} s on the text "
-                f"{text[:40]!r}. Remove nested repeats such as (a+)+, and write .{{0,20}} for .*"
+                f"{self.where}: this pattern is too slow, as on the text {text[:40]!r}. Remove "
+                "nested repeats such as (a+)+, and write .{0,20} in place of .*"
             ) from None
+        spent = time.thread_time() - began - SECONDS_FOR_A_CHARACTER * len(text)
+        self.overdrawn = max(0.0, self.overdrawn + spent)
+        return found is not None
 
 
 @dataclass(frozen=True)
