@@ -55,8 +55,8 @@ class Resident:
     def predict(self, texts: list[str], pairs: list[str | None]) -> list[dict[str, Any]]:
         if self._task is None:
             raise UsageError(
-                f"{self._name} was not trained here for a task, so it can embed but not predict. Train it "
-                f"first: trainer train --model {self._name} --train FILE"
+                f"{self._name} was not trained here for a task, so it can embed but not predict. "
+                f"Train it first: trainer train --model {self._name} --train FILE"
             )
         records: list[dict[str, Any]] = []
         for outputs in self._outputs("task", texts, pairs, None):
