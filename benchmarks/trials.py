@@ -47,13 +47,13 @@ def options(bench: Bench, base: Workload, tiny: Workload, steps: int, ranks: int
         "base ours, --xla": partial(bench.ours, base, steps, flags=["--xla"]),
         "tiny ours, --xla": partial(bench.ours, tiny, 50 * steps, flags=["--xla"]),
         "base peer, huge pages": partial(bench.peer, base, steps, huge=True),
-        "tiny peer, torch.compile": partial(bench.peer, tiny, 50 * steps, compiled=True),
-        "base peer, torch.compile": partial(bench.peer, base, steps, compiled=True),
     }
     if ranks > 1 and shutil.which("mpirun"):  # Otherwise Gloo is what the rounds have timed.
         for name, work, count in (("base", base, steps), ("tiny", tiny, 50 * steps)):
             gloo = partial(bench.ours, work, count, ranks, launcher=["--gloo"])
             trials[f"{name} ranks ours, Gloo"] = gloo
+    trials["base peer, torch.compile"] = partial(bench.peer, base, steps, compiled=True)
+    trials["tiny peer, torch.compile"] = partial(bench.peer, tiny, 50 * steps, compiled=True)
     return trials
 
 

@@ -39,7 +39,7 @@ def _scan(
         wci=no_peephole,
         wcf=no_peephole,
         wco=no_peephole,
-        b=bias + np.repeat(np.float32([0, 0, 1, 0]), units),  # At first it forgets little.
+        b=bias + np.repeat(np.array([0, 0, 1, 0], "f4"), units),  # At first it forgets little.
         forget_bias=0.0,
         cell_clip=-1.0,
     ).h

@@ -103,7 +103,7 @@ def _split(line: str, labels: Sequence[str], where: str) -> tuple[str, str]:
         head, source = line[:at].strip(), line[at + 1 :].strip()
         if head in (*labels, "unless") and source:
             return head, source
-    head = line[: colons[0]].strip() if colons else None
-    if head is None or head in (*labels, "unless"):
+    head = line[: colons[0]].strip() if colons else ""
+    if head in (*labels, "unless", ""):
         raise UsageError(f"{where}: write `LABEL: PATTERN`, or `unless: PATTERN` below a rule")
     raise UsageError(f"{where}: {head!r} is not one of the labels.{suggestion(head, labels)}")
