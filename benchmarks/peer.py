@@ -80,7 +80,8 @@ class Peer:
         seconds = {}
         for name, compute in (("predict", self._probabilities), ("embed", self._vectors)):
             with torch.inference_mode(), self._precision():
-                compute(self._padded(self._tokenise(), list(range(8))))
+                longest = sorted(self._tokenise(), key=len)[-self.order["batch_size"] :]
+                compute(self._padded(longest, list(range(len(longest)))))
                 began = time.perf_counter()
                 ids = self._tokenise()
                 order, size = np.argsort([len(row) for row in ids]), self.order["batch_size"]

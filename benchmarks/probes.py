@@ -50,7 +50,7 @@ def infer(order: dict[str, Any]) -> dict[str, float]:
     seconds = {}
     for name, head in (("predict", create(model.card).infer), ("embed", mean_vectors)):
         ready = loaded.load(settings, model.pretrained.config, head, ranks, chosen)
-        ready.forward.here(ready.session, tokenizer.encode(["warm up " * 20] * 8))
+        ready.forward.here(ready.session, tokenizer.encode(["warm up " * 64] * 16))
         began = time.perf_counter()
         chunks = streaming.outputs(
             settings, ready, tokenizer, streaming.count_rows(settings, ranks)
