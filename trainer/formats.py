@@ -27,8 +27,11 @@ def check(kind: str, document: Mapping[str, Any], where: str) -> None:
 
 
 def encode(kind: str, document: Mapping[str, Any]) -> bytes:
-    stamped = {"format_version": VERSIONS[kind], **document}
-    return (json.dumps(stamped, indent=2, ensure_ascii=False) + "\n").encode()
+    return json_bytes({"format_version": VERSIONS[kind], **document})
+
+
+def json_bytes(document: Mapping[str, Any]) -> bytes:
+    return (json.dumps(document, indent=2, ensure_ascii=False) + "\n").encode()
 
 
 def decode(kind: str, data: bytes, where: str) -> dict[str, Any]:

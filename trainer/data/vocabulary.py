@@ -11,3 +11,7 @@ class Vocabulary:
     lowercase: bool
     strip_accents: bool | None = None  # None: whenever text is lower-cased, as in Google's BERT
     split_chinese: bool = True
+
+    def file(self) -> bytes:
+        """The content of `vocab.txt`."""
+        return "".join(f"{piece}\n" for piece in self.pieces).encode()

@@ -27,7 +27,7 @@ def write_tokenizer(folder: Path, vocabulary: Vocabulary, max_length: int) -> No
     tokenizer.enable_truncation(max_length)
     tokenizer.enable_padding(pad_id=ids.get("[PAD]", 0))
     (folder / "tokenizer.json").write_bytes(tokenizer.to_str().encode())
-    (folder / "vocab.txt").write_bytes("".join(f"{p}\n" for p in vocabulary.pieces).encode())
+    (folder / "vocab.txt").write_bytes(vocabulary.file())
 
 
 def description(export: Format) -> dict[str, Any]:

@@ -86,9 +86,8 @@ class Destination:
         )
 
     def _write_manifest(self, document: dict[str, Any]) -> None:
-        stamped = {"format_version": VERSION, "written_by": _WRITER, **document}
-        text = json.dumps(stamped, indent=2, ensure_ascii=False) + "\n"
-        storage.write_bytes(self._path(MANIFEST), text.encode())
+        data = formats.encode("export", {"written_by": _WRITER, **document})
+        storage.write_bytes(self._path(MANIFEST), data)
 
     def _path(self, file: str) -> str:
         return storage.join(self._folder, self._names[file])

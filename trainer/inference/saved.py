@@ -37,7 +37,6 @@ _PROBLEMS = {
 class Saved:
     pretrained: Pretrained
     card: Card
-    chosen: dict[str, Any]  # what training settled along with these weights, such as the step
 
 
 def constant_files(pretrained: Pretrained, card: Card, exposure: Exposure) -> dict[str, bytes]:
@@ -53,9 +52,9 @@ def constant_files(pretrained: Pretrained, card: Card, exposure: Exposure) -> di
     return {
         CARD: formats.encode("model", constant),
         SEEN: exposure.encode(),
-        "vocab.txt": "".join(f"{piece}\n" for piece in vocabulary.pieces).encode(),
-        "tokenizer_config.json": _json(tokenizer),
-        "config.json": _json(pretrained.config.to_json() | _for_transformers(card)),
+        "vocab.txt": vocabulary.file(),
+        "tokenizer_config.json": formats.json_bytes(tokenizer),
+        "config.json": formats.json_bytes(pretrained.config.to_json() | _for_transformers(card)),
     }
 
 
@@ -115,7 +114,7 @@ def read(name: str, *, to_predict: bool = False) -> Saved:
     except (OSError, ValueError, safetensors.SafetensorError) as error:
         raise UsageError(f"cannot read {path} ({error}). Copy the model again.") from None
     thresholds = tuple(chosen.get("thresholds") or ()) or None
-    return Saved(pretrained, dataclasses.replace(card, thresholds=thresholds), chosen)
+    return Saved(pretrained, dataclasses.replace(card, thresholds=thresholds))
 
 
 def _for_transformers(card: Card) -> dict[str, Any]:
@@ -128,7 +127,3 @@ def _for_transformers(card: Card) -> dict[str, Any]:
         "id2label": dict(enumerate(labels)),
         "label2id": {label: number for number, label in enumerate(labels)},
     }
-
-
-def _json(document: dict[str, Any]) -> bytes:
-    return (json.dumps(document, indent=2, ensure_ascii=False) + "\n").encode()

@@ -15,11 +15,10 @@ class Accumulator:
     """
 
     def __init__(self, gradients: Iterable[tf.Tensor]) -> None:
-        self.gradients = list(gradients)
         self.has_earlier = tf.compat.v1.placeholder(tf.bool, [], "has_earlier")
         pairs = [
             (tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=None, shared_name=f"sum_{n}"), each)
-            for n, each in enumerate(self.gradients)
+            for n, each in enumerate(gradients)
         ]
         self.first = tf.group([tf.raw_ops.AssignVariableOp(resource=s, value=g) for s, g in pairs])
         self.later = tf.group(
