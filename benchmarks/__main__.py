@@ -31,7 +31,7 @@ def arguments() -> argparse.Namespace:
     add("--device", default="cpu", choices=("cpu", "gpu"), help="for both sides")
     add("--ranks", default=2, type=int, help="for the trials on several ranks; 1 leaves them out")
     add("--batch-size", default=32, type=int, help="over all ranks")
-    add("--steps", default=3, type=int, help="timed steps; BERT-Tiny takes 50 times as many")
+    add("--steps", default=4, type=int, help="timed steps; BERT-Tiny takes 50 times as many")
     add("--rounds", default=3, type=int, help="of the suite `peer`")
     add("--suites", default=list(SUITES), nargs="*", choices=SUITES, help="which to run")
     add("--peer-python", default=sys.executable, help="if PyTorch is in another environment")

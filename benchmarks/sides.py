@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,8 +20,9 @@ import psutil
 from benchmarks.workload import MAX_LENGTH, SEED, Workload
 from trainer.errors import TrainerError
 from trainer.machine import hardware, huge_pages
-from trainer.training.meter import WARM_UP_STEPS
+from trainer.training import meter
 
+WARM_UP_STEPS = 4  # Memory pools grow over the first steps, and new pages are slow.
 HUGE_PAGES = {"GLIBC_TUNABLES": f"{huge_pages.TUNABLE}=1"} | os.environ
 
 
@@ -135,31 +138,33 @@ class Bench:
         batches: list[np.ndarray],
         env: dict[str, str] | None = None,
     ) -> dict[str, float]:
-        """Note when the log gains its line for the last warm-up step, and for the last step."""
-        began, marks, sent = time.perf_counter(), [], []
+        """Note when the log gains the lines of certain steps. Memory is that of the largest process."""
+        began, marks, sent, peaks = time.perf_counter(), [], [], []
         errors = self.scratch / "errors.txt"
         with errors.open("w") as sink:
             child = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink, env=env
             )
-        for lines in (1, WARM_UP_STEPS, len(batches)):
+        for lines in (1, meter.WARM_UP_STEPS, WARM_UP_STEPS, len(batches) - 1, len(batches)):
             while _lines(log) < lines and not _has_ended(child.pid):
                 time.sleep(0.02)
             marks.append(time.perf_counter())
             sent.append(psutil.net_io_counters(pernic=True)["lo"].bytes_sent)
+            peaks.append(_peak_bytes(child.pid))
         _, status, usage = os.wait4(child.pid, 0)
         child.returncode = os.waitstatus_to_exitcode(status)
         _check(command, child.returncode, errors.read_text())
-        rows, seconds = np.concatenate(batches[WARM_UP_STEPS:]), marks[2] - marks[1]
+        rows, seconds = np.concatenate(batches[WARM_UP_STEPS:]), marks[4] - marks[2]
         return {
             # Few steps are a small sample, so the rate is that at the whole file's mean length.
             "rate": work.lengths[rows].sum() / work.mean_length / seconds,
-            "examples": len(rows) / seconds,
+            "examples": sum(map(len, batches[meter.WARM_UP_STEPS :])) / (marks[4] - marks[1]),
             "step_seconds": seconds / (len(batches) - WARM_UP_STEPS),
-            "loopback_mb": (sent[2] - sent[1]) / 1e6 / (len(batches) - WARM_UP_STEPS),
+            "loopback_mb": (sent[4] - sent[2]) / 1e6 / (len(batches) - WARM_UP_STEPS),
             "first_step": marks[0] - began,
-            "warm_up": marks[1] - began,
-            "peak_gb": usage.ru_maxrss * 1024 / 1e9,  # of the largest single process
+            "warm_up": marks[2] - began,
+            "training_gb": peaks[3] / 1e9,  # before the last step, at which the trainer saves
+            "peak_gb": usage.ru_maxrss * 1024 / 1e9,
         }
 
 
@@ -168,6 +173,16 @@ def _lines(path: Path) -> int:
         return path.read_bytes().count(b"\n")
     except FileNotFoundError:
         return 0
+
+
+def _peak_bytes(pid: int) -> int:
+    """The most memory that the process, or any one below it, has held so far."""
+    peaks = [0]
+    with suppress(OSError, psutil.Error):
+        for process in (parent := psutil.Process(pid), *parent.children(recursive=True)):
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            peaks += [1024 * int(size) for size in re.findall(r"VmHWM:\s*(\d+)", status)]
+    return max(peaks)
 
 
 def _has_ended(pid: int) -> bool:
