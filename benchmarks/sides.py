@@ -138,7 +138,7 @@ class Bench:
         batches: list[np.ndarray],
         env: dict[str, str] | None = None,
     ) -> dict[str, float]:
-        """Note when the log gains the lines of certain steps. Memory is that of the largest process."""
+        """Note when the log gains the lines of certain steps."""
         began, marks, sent, peaks = time.perf_counter(), [], [], []
         errors = self.scratch / "errors.txt"
         with errors.open("w") as sink:

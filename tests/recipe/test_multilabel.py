@@ -159,6 +159,36 @@ def test_every_way_to_predict_agrees_with_the_summary(run, small_inputs, tmp_pat
     assert [line["labels"] for line in in_python] == [line["labels"] for line in lines]
 
 
+def test_cross_tuned_scores_take_each_half_s_thresholds_from_the_other(run, small_inputs):
+    dev, rows = runs.summary(run)["dev"], runs.lines(small_inputs / "dev.jsonl")
+    labels, lines = list(dev["per_label"]), trainer.load(run).predict([r["text"] for r in rows])
+    truth = np.array([[label in row["labels"] for label in labels] for row in rows])
+    found = np.float32([[line["scores"][label] for label in labels] for line in lines])
+    decided = np.zeros_like(truth)
+    for mine, other in ((np.s_[::2], np.s_[1::2]), (np.s_[1::2], np.s_[::2])):
+        decided[mine] = found[mine] > np.float32(thresholds.tune(found[other], truth[other]))
+    for way in ("micro", "macro"):
+        expected = f1_score(truth, decided, average=way)
+        assert dev["cross_tuned"][f"{way}_f1"] == pytest.approx(expected)
+    assert "dev, cross-tuned" in (run / "report.html").read_text()
+
+
+def test_reports_call_labels_by_their_names(small_flags, small_inputs, run, tmp_path):
+    labels, names = list(runs.summary(run)["dev"]["per_label"]), tmp_path / "names.txt"
+    (tmp_path / "labels.txt").write_text("\n".join(labels))
+    flags = (*small_flags, "--max-steps", 1, "--label-names", names, "--output", tmp_path / "run")
+    names.write_text("名称\n")
+    assert "Add --labels FILE" in runs.here(*flags, status=2)
+    flags += ("--labels", tmp_path / "labels.txt")
+    assert f"has 1 name for {len(labels)} labels" in runs.here(*flags, status=2)
+
+    names.write_text("".join(f"名称{number}\n" for number in range(len(labels))))
+    assert f"{labels[1]} 名称1" in runs.here(*flags)
+    assert f"{labels[1]} 名称1" in (tmp_path / "run/report.html").read_text()
+    scored = runs.summary(tmp_path / "run")["dev"]["per_label"]
+    assert [entry["name"] for entry in scored.values()] == names.read_text().split()
+
+
 def test_its_export_has_the_thresholds_and_says_that_rules_are_apart(run, tmp_path):
     assert "has rules" in runs.here(
         "export", "--model", run, "--format", "pb", "--output", tmp_path

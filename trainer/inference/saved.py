@@ -73,7 +73,9 @@ def card_of(name: str) -> Card | None:
         card = Card(**{name: document[name] for name in fields})
         if card.head not in TASKS[card.task].heads:
             raise KeyError(card.head)
-        return dataclasses.replace(card, labels=tuple(card.labels))
+        return dataclasses.replace(
+            card, labels=tuple(card.labels), label_names=tuple(card.label_names)
+        )
     except (KeyError, TypeError) as error:
         raise UsageError(f"{path} is damaged, or from a later release ({error})") from None
 

@@ -21,22 +21,31 @@ Scores = dict[str, Any]
 
 def score(task: Task, outputs: np.ndarray, split: Split, exposure: Exposure | None) -> Scores:
     """With no `exposure`, what the model has seen is unknown, and is given as None."""
+    names = dict(zip(task.card.labels, task.card.label_names, strict=False))
 
     def of(rows: np.ndarray) -> Scores:
         scores = task.metrics(outputs[rows], split, rows)
         scores["interval"] = bootstrap.interval(task, outputs[rows], split, rows)
         for label, entry in scores.get("per_label", {}).items():
+            if label in names:
+                entry["name"] = names[label]
             entry["train_support"] = exposure.positives.get(label, 0) if exposure else None
             entry["absent"] = not (entry["support"] or entry["predicted"])
             entry["note"] = _note(task, entry, known=label not in split.extra_labels)
         return scores
 
     seen = exposure.seen(split) if exposure else None
-    return of(np.arange(len(split))) | {
-        "chose": exposure.choosers(split) if exposure else None,
+    chose = exposure.choosers(split) if exposure else None
+    scores = of(np.arange(len(split))) | {
+        "chose": chose,
         "seen_examples": None if seen is None else int(seen.sum()),
         "unseen": _unseen(of, seen),
     }
+    tuned_here = chose and chose.get("thresholds") == len(split)
+    if tuned_here and (crossed := task.cross_tuned(outputs, split)) is not None:
+        interval = bootstrap.interval(task, crossed, split, np.arange(len(split)))
+        scores["cross_tuned"] = brief(task, crossed, split, exposure) | {"interval": interval}
+    return scores
 
 
 def brief(

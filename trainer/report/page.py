@@ -58,6 +58,7 @@ def render(
     )
     environment.filters.update(flag=flag, duration=console.duration, count=console.count)
     splits = {name: summary[name] for name in ("dev", "test") if summary[name]}
+    entries = [item for its in splits.values() for item in its.get("per_label", {}).items()]
     page = environment.get_template("page.html").render(
         config=config,
         summary=summary,
@@ -70,6 +71,7 @@ def render(
         audit=audit,
         data=_data(audit),
         review=review,
+        called={label: scores.called(label, entry) for label, entry in entries},
         frame=charts,
     )
     return page.encode(errors="backslashreplace")  # A file's name may not be valid UTF-8.
@@ -94,7 +96,7 @@ def _curves(summary: dict[str, Any], lines: Sequence[dict[str, Any]]) -> Iterato
 def _labels(name: str, its: scores.Scores) -> dict[str, Any]:
     unseen = (its.get("unseen") or {}).get("per_label")
     points = {
-        label: (entry["train_support"] or 0, entry["f1"])
+        scores.called(label, entry): (entry["train_support"] or 0, entry["f1"])
         for label, entry in (unseen or its["per_label"]).items()
         if not entry["absent"]
     }

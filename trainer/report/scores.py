@@ -32,9 +32,11 @@ def interval(scores: Scores) -> str:
 
 
 def overview(splits: Mapping[str, Scores]) -> Cells:
-    shown = {
-        title: view for name, its in splits.items() for title, view in views(name, its).items()
-    }
+    shown: dict[str, Scores] = {}
+    for name, its in splits.items():
+        shown |= views(name, its)
+        if "cross_tuned" in its:
+            shown |= views(f"{name}, cross-tuned", its["cross_tuned"])
     names = list(dict.fromkeys(name for view in shown.values() for name in metrics(view)))
     some = next((view["interval"] for view in shown.values() if view.get("interval")), None)
     cells = [
@@ -66,6 +68,8 @@ def caveats(name: str, scores: Scores) -> Iterator[str]:
             if rows == total
             else f"{rows:,} of the {total:,} {name} rows helped to choose {what}."
         )
+    if "cross_tuned" in scores:
+        yield "Cross-tuned scores give each half of the documents the other half's thresholds."
     for title, view in views(name, scores).items():
         if absent := [entry for entry in view.get("per_label", {}).values() if entry["absent"]]:
             yield (
@@ -84,7 +88,8 @@ def per_label(name: str, scores: Scores, most: int | None = None) -> Cells:
     for label, entry in entries.items():
         if label in weakest:
             trained = "?" if entry["train_support"] is None else f"{entry['train_support']:,}"
-            row, note = [label, *_rates(entry), trained, f"{entry['support']:,}"], entry["note"]
+            row = [called(label, entry), *_rates(entry), trained, f"{entry['support']:,}"]
+            note = entry["note"]
             if unseen:
                 row += [*_rates(unseen[label]), f"{unseen[label]['support']:,}"]
                 note = note or (unseen[label]["note"] and f"unseen rows: {unseen[label]['note']}")
@@ -94,12 +99,17 @@ def per_label(name: str, scores: Scores, most: int | None = None) -> Cells:
     return cells
 
 
+def called(label: str, entry: dict[str, Any]) -> str:
+    return f"{label} {entry['name']}" if "name" in entry else label
+
+
 def rules(scores: Scores) -> Cells:
     cells = [["rule for", "line", "fired", "precision", "effect on score", "pattern"]]
     for rule in scores["rules"]:
         precision = "-" if rule["precision"] is None else f"{rule['precision']:.3f}"
         figures = (str(rule["line"]), f"{rule['fired']:,}", precision, f"{rule['effect']:+.4f}")
-        cells.append([rule["label"], *figures, rule["pattern"][:60]])
+        label = called(rule["label"], scores["per_label"][rule["label"]])
+        cells.append([label, *figures, rule["pattern"][:60]])
     return cells
 
 

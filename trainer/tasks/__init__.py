@@ -25,10 +25,14 @@ TASKS = {
         LabelKind.SET,
         _POOLED,
         ("score", "micro_f1", "macro_f1"),
-        (*_LOSS, "oversample", "tune_thresholds", "thresholds_from", "rules"),
+        (*_LOSS, "oversample", "tune_thresholds", "thresholds_from", "rules", "label_names"),
     ),
     "classify": TaskInfo(
-        "classify:Classify", LabelKind.ONE, _POOLED, ("accuracy", "macro_f1"), ("oversample",)
+        "classify:Classify",
+        LabelKind.ONE,
+        _POOLED,
+        ("accuracy", "macro_f1"),
+        ("oversample", "label_names"),
     ),
     "regress": TaskInfo("regress:Regress", LabelKind.NUMBER, _POOLED, ("pearson", "spearman")),
     "mlm": TaskInfo("mlm:MaskedWords", LabelKind.NONE, ("mlm",), ("loss",), ("mask_rate",), False),

@@ -99,6 +99,10 @@ class Task(ABC):
     def having(self, chosen: dict[str, Any]) -> Task:
         return dataclasses.replace(self, card=dataclasses.replace(self.card, **chosen))
 
+    def cross_tuned(self, outputs: np.ndarray, dev: Split) -> np.ndarray | None:
+        """Outputs that decide each half of dev's documents as the other half would `choose`."""
+        return None
+
     def tallies(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray | None:
         """[rows, n] numbers whose sums over the rows decide the headline metric."""
         return None

@@ -14,3 +14,4 @@ class Card:
     window_overlap: int | None = None
     rules: str = ""  # the text of the rules file
     thresholds: tuple[float, ...] | None = None  # for each label; None is 0.5 for all
+    label_names: tuple[str, ...] = ()  # what reports call each label, where labels are codes

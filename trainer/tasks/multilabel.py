@@ -55,6 +55,16 @@ class MultiLabel(Task):
         rows = np.arange(len(dev))
         return {"thresholds": thresholds.tune(self._ruled(outputs, dev, rows), dev.targets(rows))}
 
+    def cross_tuned(self, outputs: np.ndarray, dev: Split) -> np.ndarray | None:
+        rows, odd = np.arange(len(dev)), dev.groups % 2 == 1
+        if not odd.any():
+            return None
+        ruled, truth = self._ruled(outputs, dev, rows), dev.targets(rows)
+        decided = np.empty_like(outputs)
+        for half in (odd, ~odd):
+            decided[half] = ruled[half] > np.float32(thresholds.tune(ruled[~half], truth[~half]))
+        return decided
+
     def decide(self, outputs: np.ndarray) -> np.ndarray:
         return outputs > np.array(self.card.thresholds or 0.5, np.float32)
 

@@ -30,4 +30,7 @@ class RecipeSettings:
     rules: str | None = setting(
         None, "regular expressions that add labels", metavar="FILE", path=True
     )
+    label_names: str | None = setting(
+        None, "what reports call each line of --labels, one a line", metavar="FILE", path=True
+    )
     mask_rate: float = setting(0.15, "share of words that mlm hides in training", above=0, below=1)

@@ -1,11 +1,14 @@
-"""The parts of `RecipeSettings` that are settled once, before training: rules and thresholds."""
+"""The parts of `RecipeSettings` that are settled once, before training, and kept in the card."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 
+from trainer.console import count
+from trainer.data import sources
 from trainer.data.corpus import Corpus
+from trainer.data.labels import read_names
 from trainer.errors import UsageError
 from trainer.inference import saved
 from trainer.tasks import TASKS, rules
@@ -23,6 +26,7 @@ def card(settings: TrainSettings, corpus: Corpus) -> Card:
         data.window_overlap,
         _rules(recipe.rules, corpus) if recipe.rules else "",
         _thresholds(recipe.thresholds_from, corpus.labels) if recipe.thresholds_from else None,
+        _label_names(settings, corpus.labels),
     )
 
 
@@ -39,6 +43,22 @@ def _rules(path: str, corpus: Corpus) -> str:
     for split in filter(None, (corpus.dev, corpus.test)):  # A slow one fails now, and not later.
         rules.firings(parsed, map(split.text, range(len(split))))
     return text
+
+
+def _label_names(settings: TrainSettings, labels: tuple[str, ...]) -> tuple[str, ...]:
+    path = settings.recipe.label_names
+    if path is None:
+        return ()
+    if settings.data.labels is None:
+        raise UsageError("--label-names goes line by line with --labels. Add --labels FILE.")
+    files = sources.find(path)
+    names = tuple(name for file in files for name in read_names(file, settings.read.encoding))
+    if len(names) != len(labels):
+        raise UsageError(
+            f"--label-names {path} has {count(len(names), 'name')} for {len(labels)} labels. "
+            "Write one for each line of --labels, in the same order."
+        )
+    return names
 
 
 def _thresholds(run: str, labels: tuple[str, ...]) -> tuple[float, ...]:
