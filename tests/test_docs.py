@@ -1,14 +1,17 @@
 """The docs and the ready job files stay true of the code."""
 
+import ast
 import re
 import runpy
 
 import pytest
 
+from tests import doc_pages
+from tests.doc_pages import PAGES
 from tests.support import ROOT
+from trainer import __version__
 from trainer.cli import train
-
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+from trainer.cli.main import main
 
 
 def test_the_settings_page_is_current():
@@ -25,6 +28,26 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
     assert not [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme]
+
+
+def test_every_quoted_message_is_in_the_source():
+    """Python joins a message's lines as it parses; `…` in the docs stands for a value."""
+    written = []
+    for file in ROOT.glob("trainer/**/*.py"):
+        nodes = list(ast.walk(ast.parse(file.read_text())))
+        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+        constants = {node for node in nodes if isinstance(node, ast.Constant)} - docstrings
+        written += [str(node.value) for node in constants]
+    cells = [cell for page in PAGES for cell in doc_pages.first_column(page, "The message says")]
+    quoted = [part.strip() for span in doc_pages.spans("".join(cells)) for part in span.split("…")]
+    assert len(quoted) >= len(cells) > 0
+    assert not [part for part in quoted if not any(part in text for text in written)]
+
+
+def test_the_version_is_printed(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"trainer {__version__}\n"
 
 
 @pytest.mark.parametrize("job", sorted(ROOT.glob("jobs/*.yaml")), ids=lambda job: job.name)

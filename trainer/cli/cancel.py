@@ -10,19 +10,22 @@ from trainer.cluster import mpijob
 from trainer.cluster.settings import ClusterSettings
 
 ABOUT = "Stop a job and remove it, with its log. A run saves a checkpoint first, and can resume."
+EXAMPLES = ("trainer cancel reviews --namespace trainer",)
+
+
+def resolve(argv: Sequence[str]) -> tuple[ClusterSettings, str]:
+    parser = flags.Parser("cancel", ClusterSettings, ABOUT, EXAMPLES)
+    parser.add_operand("name", "NAME", "the job")
+    given = parser.given(argv)
+    return settings.build(ClusterSettings, given), given["name"]
 
 
 def run(argv: Sequence[str]) -> None:
-    parser = flags.Parser("cancel", ClusterSettings, ABOUT)
-    parser.usage = "%(prog)s NAME [flags]"
-    parser.add_argument("name", metavar="NAME", help="the job")
-    given = parser.given(argv)
-    chosen = settings.build(ClusterSettings, given)
-
+    chosen, name = resolve(argv)
     from trainer.cluster import api  # The Kubernetes client is slow to import.
 
     cluster = api.Cluster(chosen)
-    job = cluster.existing_job(given["name"])
+    job = cluster.existing_job(name)
     cluster.delete_job(job)
     kept = f" What it has saved stays in {mpijob.output(job)}" if mpijob.output(job) else ""
-    console.say(f"Cancelled {given['name']}.{kept}")
+    console.say(f"Cancelled {name}.{kept}")

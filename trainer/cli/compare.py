@@ -22,16 +22,18 @@ class Settings:
     json: bool = setting(False, "print JSON")
 
 
-def run(argv: Sequence[str]) -> None:
+def resolve(argv: Sequence[str]) -> tuple[Settings, list[str]]:
     parser = flags.Parser("compare", Settings, ABOUT, EXAMPLES)
-    parser.usage = "%(prog)s RUN [RUN ...] [flags]"
-    parser.add_argument("runs", metavar="RUN", nargs="+", help="a run folder, local or s3://")
+    parser.add_operand("runs", "RUN", "a run folder, local or s3://", nargs="+")
     given = parser.given(argv)
-    chosen = settings.build(Settings, given)
+    return settings.build(Settings, given), given["runs"]
 
+
+def run(argv: Sequence[str]) -> None:
+    chosen, paths = resolve(argv)
     from trainer.report import compare  # Storage is slow to import.
 
-    runs = [compare.read(path) for path in given["runs"]]
+    runs = [compare.read(path) for path in paths]
     if launcher.rank() > 0:
         return
     if chosen.json:

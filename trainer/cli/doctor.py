@@ -31,8 +31,12 @@ class Settings:
     json: bool = setting(False, "print the findings as JSON")
 
 
+def resolve(argv: Sequence[str]) -> Settings:
+    return flags.parse("doctor", Settings, argv, ABOUT, EXAMPLES)
+
+
 def run(argv: Sequence[str]) -> int:
-    chosen = flags.parse("doctor", Settings, argv, ABOUT, EXAMPLES)
+    chosen = resolve(argv)
     from trainer.machine.doctor import full
 
     console.say(f"Checking, with a training step of at most {console.duration(chosen.timeout)}.")

@@ -11,6 +11,7 @@ from trainer.machine import device
 ABOUT = "Write one float32 vector for each input row, in input order."
 EXAMPLES = (
     "trainer embed --model google-bert/bert-base-uncased --data texts.txt --output vectors.npy",
+    "trainer embed --model runs/reviews --data new.csv --pooling cls --output vectors.npy",
 )
 
 

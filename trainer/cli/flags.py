@@ -31,6 +31,12 @@ class Parser(argparse.ArgumentParser):
         for item in self.declared.values():
             groups[item.group].add_argument(item.flag, **_argument(item))
 
+    def add_operand(self, name: str, metavar: str, help: str, nargs: str | None = None) -> None:
+        """A word that is no flag. `given` returns it under `name`."""
+        shown = {None: metavar, "?": f"[{metavar}]", "+": f"{metavar} [{metavar} ...]"}[nargs]
+        self.usage = f"%(prog)s {shown} [flags]"
+        self.add_argument(name, metavar=metavar, nargs=nargs, help=help)
+
     def given(self, argv: Sequence[str]) -> dict[str, Any]:
         """The checked values that the command line sets, over those of its `--config` file."""
         found, unknown = self.parse_known_args(argv)

@@ -10,6 +10,10 @@ from trainer.machine import horovod_build
 from trainer.settings import setting
 
 ABOUT = "Build Horovod for the installed TensorFlow: with Gloo, and MPI or NCCL where present."
+EXAMPLES = (
+    "trainer install-horovod",
+    "HOROVOD_CUDA_HOME=/usr/local/cuda trainer install-horovod --nccl",
+)
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,10 @@ class Settings:
     rebuild: bool = setting(False, "compile again even if a cached wheel fits")
 
 
+def resolve(argv: Sequence[str]) -> Settings:
+    return flags.parse("install-horovod", Settings, argv, ABOUT, EXAMPLES)
+
+
 def run(argv: Sequence[str]) -> None:
-    chosen = flags.parse("install-horovod", Settings, argv, ABOUT)
+    chosen = resolve(argv)
     horovod_build.install(require_nccl=chosen.nccl, rebuild=chosen.rebuild)

@@ -12,6 +12,7 @@ from trainer.cluster.settings import ClusterSettings
 from trainer.settings import setting
 
 ABOUT = "Print a job's log: the output of all its ranks, through all its tries."
+EXAMPLES = ("trainer logs reviews --follow", "trainer logs reviews --tail 50 --namespace trainer")
 
 
 @dataclass(frozen=True)
@@ -21,13 +22,15 @@ class Settings:
     cluster: ClusterSettings = field(default_factory=ClusterSettings)
 
 
-def run(argv: Sequence[str]) -> None:
-    parser = flags.Parser("logs", Settings, ABOUT)
-    parser.usage = "%(prog)s NAME [flags]"
-    parser.add_argument("name", metavar="NAME", help="the job")
+def resolve(argv: Sequence[str]) -> tuple[Settings, str]:
+    parser = flags.Parser("logs", Settings, ABOUT, EXAMPLES)
+    parser.add_operand("name", "NAME", "the job")
     given = parser.given(argv)
-    chosen, name = settings.build(Settings, given), given["name"]
+    return settings.build(Settings, given), given["name"]
 
+
+def run(argv: Sequence[str]) -> None:
+    chosen, name = resolve(argv)
     from trainer.cluster import api, follow  # The Kubernetes client is slow to import.
 
     cluster = api.Cluster(chosen.cluster)

@@ -47,7 +47,8 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
 
 def overview() -> str:
     lines = (f"  {name:<17}{summary}" for name, summary in COMMANDS.items())
-    return "\n".join(["commands (see `trainer COMMAND --help`):", *lines])
+    heading = "commands (see `trainer COMMAND --help`; `trainer --version` names the release):"
+    return "\n".join([heading, *lines])
 
 
 def _dispatch(argv: list[str], own_process: bool) -> int | None:

@@ -12,6 +12,7 @@ from trainer.cluster.settings import ClusterSettings
 from trainer.settings import setting
 
 ABOUT = "List the jobs of a namespace, or show one with its step, time left and any problems."
+EXAMPLES = ("trainer status --namespace trainer", "trainer status reviews --json")
 
 
 @dataclass(frozen=True)
@@ -20,18 +21,20 @@ class Settings:
     cluster: ClusterSettings = field(default_factory=ClusterSettings)
 
 
-def run(argv: Sequence[str]) -> None:
-    parser = flags.Parser("status", Settings, ABOUT)
-    parser.usage = "%(prog)s [NAME] [flags]"
-    parser.add_argument("name", metavar="NAME", nargs="?", help="the job (default: all)")
+def resolve(argv: Sequence[str]) -> tuple[Settings, str | None]:
+    parser = flags.Parser("status", Settings, ABOUT, EXAMPLES)
+    parser.add_operand("name", "NAME", "the job (default: all)", nargs="?")
     given = parser.given(argv)
-    chosen = settings.build(Settings, given)
+    return settings.build(Settings, given), given["name"]
 
+
+def run(argv: Sequence[str]) -> None:
+    chosen, name = resolve(argv)
     from trainer.cluster import api, summary  # The Kubernetes client is slow to import.
 
     cluster = api.Cluster(chosen.cluster)
-    if given["name"]:
-        one = summary.of_job(cluster, given["name"])
+    if name:
+        one = summary.of_job(cluster, name)
         print(json.dumps(one, indent=2) if chosen.json else summary.page(one))
     else:
         jobs = summary.of_all(cluster)

@@ -94,10 +94,6 @@ def _command(words: list[str]) -> plan.Command:
             f"cannot submit {name!r}.{settings.suggestion(name, _COMMANDS)} After `--` comes one "
             f"of {', '.join(_COMMANDS)}, or just the flags of train."
         )
-    module = importlib.import_module(f"trainer.cli.{name}")
-    if name == "doctor":
-        checked = flags.parse(name, module.Settings, argv, module.ABOUT)
-    else:
-        checked = module.resolve(argv)
+    checked = importlib.import_module(f"trainer.cli.{name}").resolve(argv)
     parser = flags.Parser(name, type(checked), "")
     return plan.Command(name, argv, parser.given(argv), parser.declared)

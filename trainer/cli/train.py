@@ -9,9 +9,7 @@ from trainer.cli import flags, main
 from trainer.machine import device
 from trainer.training.settings import TrainSettings
 
-ABOUT = f"""Fine-tune BERT, or resume the run in --output. Without --train: the built-in demo.
-
-{main.overview()}"""
+ABOUT = "Fine-tune BERT, or resume the run in --output. Without --train: the built-in demo."
 EXAMPLES = (
     "horovodrun -np 4 python -m trainer",
     "trainer train --task classify --train reviews.csv --output runs/reviews",
@@ -21,7 +19,9 @@ EXAMPLES = (
 
 def resolve(argv: Sequence[str]) -> TrainSettings:
     """The checked settings. `data.train` is None for the demo."""
-    given = flags.Parser("train", TrainSettings, ABOUT, EXAMPLES).given(argv)
+    parser = flags.Parser("train", TrainSettings, ABOUT, EXAMPLES)
+    parser.epilog = f"{parser.epilog}\n\n{main.overview()}"  # Last, so that it stays on screen.
+    given = parser.given(argv)
     return settings.build(TrainSettings, given if given.get("train") else demo.settings(given))
 
 

@@ -16,7 +16,9 @@ VOLUME = "/data"
 class ClusterSettings:
     TITLE = "Cluster"
 
-    namespace: str | None = setting(None, "default: the kube context's", metavar="NS")
+    namespace: str | None = setting(
+        None, "the jobs' namespace (default: the kube context's)", metavar="NS"
+    )
     context: str | None = setting(
         None, "the kube context (default: the current one)", metavar="NAME"
     )
@@ -35,7 +37,7 @@ class Resources:
     workers: int = setting(1, "worker pods", at_least=1, below=10_000)
     ranks_per_worker: int | None = setting(None, "with --cpu-only (default: 1)", at_least=1)
     cores_per_worker: str | None = setting(
-        None, "default: 3 for each GPU, or 2 for each CPU rank", metavar="N"
+        None, "of each worker (default: 3 for each GPU, or 2 for each CPU rank)", metavar="N"
     )
     memory: str | None = setting(
         None, "of each worker, such as 24Gi (default: 10Gi for each rank)", metavar="SIZE"
@@ -126,9 +128,11 @@ class Access:
 class JobSettings:
     TITLE = "Job"
 
-    name: str | None = setting(None, "default: from the last part of --output", metavar="NAME")
+    name: str | None = setting(
+        None, "the job's name (default: from the last part of --output)", metavar="NAME"
+    )
     image: str | None = setting(
-        None, f"default: trainer:{__version__}-gpu or trainer:{__version__}-cpu", metavar="IMAGE"
+        None, f"the pods' image (default: trainer:{__version__}-gpu, or -cpu)", metavar="IMAGE"
     )
     retries: int | None = setting(
         None,
