@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import json
 import logging
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import urllib3
-import yaml
-from kubernetes import client, config
+from kubernetes import client
 
 from trainer import settings
-from trainer.cluster import mpijob
+from trainer.cluster import kubeconfig, mpijob
 from trainer.cluster.mpijob import Object, dig
 from trainer.cluster.settings import ClusterSettings
 from trainer.errors import TrainerError, UsageError
@@ -27,7 +24,6 @@ INSTALL_OPERATOR = (
 )
 _TIMEOUT = (5, 30)  # To connect, and to answer.
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
 class Unreachable(TrainerError):
@@ -47,7 +43,7 @@ class Cluster:
 
     def __init__(self, chosen: ClusterSettings) -> None:
         self.chosen = chosen
-        configuration, usual_namespace = _configure(chosen.context)
+        configuration, usual_namespace = kubeconfig.load(chosen.context)
         logging.getLogger("urllib3").setLevel(logging.ERROR)
         configuration.retries = urllib3.Retry(total=2, read=0, backoff_factor=0.2)
         self.namespace = chosen.namespace or usual_namespace
@@ -199,29 +195,3 @@ def _message(answer: bytes) -> str | None:
         return dig(json.loads(answer), "message")
     except ValueError:
         return None
-
-
-def _configure(context: str | None) -> tuple[Any, str]:
-    """The client's settings and the usual namespace, from the kubeconfig or else from this pod."""
-    files = os.environ.get("KUBECONFIG") or "~/.kube/config"
-    configuration = client.Configuration()
-    try:
-        if not any(Path(file).expanduser().is_file() for file in files.split(os.pathsep)):
-            if "KUBERNETES_SERVICE_HOST" not in os.environ or context:
-                raise config.ConfigException("there is no such file")
-            config.load_incluster_config(configuration)
-            return configuration, _OWN_NAMESPACE.read_text().strip()
-        merged = config.kube_config.KubeConfigMerger(files).config
-        contexts = {item["name"]: item for item in merged["contexts"]} if merged else {}
-        if context and context not in contexts:
-            raise UsageError(f"{files} has no context {context!r}, only: {', '.join(contexts)}")
-        config.load_kube_config(files, context, configuration)
-        current = contexts[context or merged["current-context"]]
-        return configuration, current["context"].safe_get("namespace") or "default"
-    except (config.ConfigException, yaml.YAMLError, OSError, TypeError, ValueError) as error:
-        # A YAML error would quote the file, which holds credentials.
-        cause = "it is not valid YAML" if isinstance(error, yaml.YAMLError) else str(error)
-        raise TrainerError(
-            f"no cluster is set up in {files}: {cause.rstrip('.')}. Point KUBECONFIG at a file "
-            "that kubectl works with. `trainer submit --dry-run` needs no cluster."
-        ) from None
