@@ -1,12 +1,14 @@
 # Every target sets up what it needs in .venv, so any of them can be the first command run.
 BASE_PYTHON ?= python3
+WORKERS ?= 2
 VENV := .venv
 PYTHON := $(VENV)/bin/python
 INSTALL := $(PYTHON) -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
 EXTRAS := xlsx,parquet$(if $(shell nvidia-smi --list-gpus 2>/dev/null | grep '^GPU'),$(shell echo ,gpu))
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: help install demo dev test lint bench soak gpu-graph lock
+.PHONY: help install demo dev dev-packages test-tools test lint wheel-check bench soak gpu-graph
+.PHONY: picture lock
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
@@ -17,17 +19,24 @@ install: $(VENV)/installed ## Install the trainer and Horovod in .venv
 demo: install ## Run the built-in demo on four ranks
 	$(VENV)/bin/horovodrun -np 4 python -m trainer
 
-dev: install $(VENV)/installed-dev ## Also install what tests and benchmarks need
+dev: install dev-packages ## Also install what tests and benchmarks need
+
+dev-packages: $(VENV)/installed-dev test-tools
+
+test-tools:
 	@bash scripts/install-test-tools.sh
 
-test: dev ## Run the tests
-	$(PYTHON) -m pytest $(ARGS)
+test: dev ## Run the tests, in WORKERS processes that take a file at a time
+	$(PYTHON) -m pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: dev ## Check style, types and the direction of imports
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
 	$(VENV)/bin/lint-imports --no-cache
+
+wheel-check: dev ## Install a wheel in a new environment, and train with it
+	BASE_PYTHON=$(BASE_PYTHON) bash scripts/check-wheel.sh
 
 bench: dev ## Time the trainer beside transformers; see ARGS=--help
 	$(PYTHON) -m benchmarks $(ARGS)
@@ -38,6 +47,9 @@ soak: dev ## Kill and resume a run 30 times over, on disk and on S3
 
 gpu-graph: dev ## Check that every op of a step has a GPU kernel
 	$(PYTHON) -m pytest -s tests/slow/test_gpu_graph.py
+
+picture: install ## Draw docs/run.svg from a run of the demo
+	$(PYTHON) scripts/demo_picture.py
 
 lock: ## Write requirements.lock from .venv
 	$(PYTHON) -m pip freeze --exclude-editable --exclude horovod | sed 's/+.*//' > requirements.lock

@@ -31,3 +31,10 @@ os.environ.update(
     TF_CPP_MIN_LOG_LEVEL="3",
     PATH=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
 )
+
+_SLOWEST = ("training/test_ranks.py", "cluster/test_pods.py", "training/test_resume.py")
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: not item.path.as_posix().endswith(_SLOWEST))
