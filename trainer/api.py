@@ -38,14 +38,21 @@ class Model:
 
     @property
     def labels(self) -> tuple[str, ...]:
-        """In the order of `scores`. Empty for a model that was not trained here."""
+        """In the order of `scores`; of a tagger, the types of its spans. Empty for a model that
+        was not trained here.
+        """
         return self._resident.card.labels if self._resident.card else ()
 
     def predict(
-        self, texts: Iterable[str], pairs: Iterable[str | None] | None = None
+        self, texts: Iterable[Any], pairs: Iterable[str | None] | None = None
     ) -> list[dict[str, Any]]:
-        """For each text, the record that `trainer predict` writes."""
-        return self._resident.predict(*_rows(texts, pairs))
+        """For each text, the record that `trainer predict` writes.
+
+        A tagger also takes a list of words, or a dict like a line of JSON Lines, for a text.
+        """
+        card = self._resident.card
+        kinds = (str, list, tuple, dict) if card and card.tagging else (str,)
+        return self._resident.predict(*_rows(texts, pairs, kinds))
 
     def embed(
         self,
@@ -85,19 +92,20 @@ def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
 
 
 def _rows(
-    texts: Iterable[str], pairs: Iterable[str | None] | None
-) -> tuple[list[str], list[str | None]]:
-    firsts = list(_strings("texts", texts))
-    seconds = [None] * len(firsts) if pairs is None else list(_strings("pairs", pairs, gaps=True))
+    texts: Iterable[Any], pairs: Iterable[str | None] | None, kinds: tuple[type, ...] = (str,)
+) -> tuple[list[Any], list[str | None]]:
+    firsts = list(_checked("texts", texts, kinds))
+    pairs = [None] * len(firsts) if pairs is None else pairs
+    seconds = list(_checked("pairs", pairs, (str, type(None))))
     if len(seconds) != len(firsts):
         raise UsageError(f"texts has {len(firsts):,} items and pairs has {len(seconds):,}")
     return firsts, seconds
 
 
-def _strings(name: str, values: Iterable[Any], gaps: bool = False) -> Iterator[Any]:
+def _checked(name: str, values: Iterable[Any], kinds: tuple[type, ...]) -> Iterator[Any]:
     if isinstance(values, str | bytes):
         raise TypeError(f"{name} takes a list of strings. For one text, write [text].")
     for number, value in enumerate(values):
-        if not (isinstance(value, str) or (gaps and value is None)):
+        if not isinstance(value, kinds):
             raise TypeError(f"{name}[{number}] is of type {type(value).__name__}, not a string")
         yield value

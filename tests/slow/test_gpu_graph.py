@@ -8,6 +8,7 @@ import pytest
 from tensorflow.python.framework import kernels
 
 from tests import runs
+from tests.tagging import made_up
 from trainer import settings
 from trainer.machine import ranks
 from trainer.machine.device import Device
@@ -109,11 +110,16 @@ def test_the_check_can_fail():
 @pytest.mark.parametrize(("task", "head", "precision"), CASES)
 def test_a_step_stays_on_the_gpu(small_inputs, tmp_path, task, head, precision):
     rows = [{"text": row["text"], "label": n % 3} for n, row in enumerate(runs.ROWS[:40])]
+    columns = {}
+    if task == "tag":
+        rows = [row | {"predicate": 0} for row in made_up.sentences(40, 0)]
+        columns = {"label_column": ["tags", "kinds"], "feature_column": ["case"]}
     paths = {
         "train": runs.write_rows(tmp_path / "rows.jsonl", rows),
         "model": small_inputs / "bert",
     }
     values = {"task": task, "head": head, "precision": precision, "dev_fraction": 0}
+    values |= columns
     values |= {"loss": "focal"} if "loss" in TASKS[task].recipe else {}
     chosen = settings.build(TrainSettings, values | {k: str(v) for k, v in paths.items()})
     graph = TrainingGraph(prepare(chosen, ranks.join(), Device("gpu", "made up", 1)))

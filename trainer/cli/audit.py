@@ -5,8 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import sys
-import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +14,7 @@ from trainer.cli import flags
 from trainer.data.settings import DataSettings, ReadSettings
 from trainer.data.vocabulary import Vocabulary
 from trainer.errors import TrainerError, UsageError
+from trainer.report.table import table
 from trainer.settings import setting
 from trainer.tasks import TASKS
 from trainer.training.settings import TrainSettings
@@ -70,7 +70,7 @@ def run(argv: Sequence[str]) -> None:
         return
     text = json.dumps(found.to_json(), indent=2) if chosen.json else _text(found)
     encoding = sys.stdout.encoding  # An ASCII locale cannot show every label.
-    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    console.result(text.encode(encoding, "backslashreplace").decode(encoding))
     for warning in found.warnings():
         console.warn(warning)
     if not found.warnings():
@@ -93,12 +93,8 @@ def _audit(chosen: Settings, model_is_given: bool) -> Audit:
         console.warn(
             f"cannot fetch {chosen.model}, so lengths and [UNK] go unchecked. Give --model."
         )
-    if model and chosen.data.max_length > model.config.max_position_embeddings:
-        raise UsageError(
-            f"--max-length {chosen.data.max_length} is beyond the "
-            f"{model.config.max_position_embeddings} positions of {chosen.model}. "
-            "Lower it; --window-overlap reads longer texts."
-        )
+    if model:
+        model.config.check_length(chosen.data.max_length)
     vocabulary = model.vocabulary if model else Vocabulary(("[UNK]", "[CLS]", "[SEP]"), False)
     kind = TASKS[chosen.task].labels
     found = audit.audit(corpus.load(chosen.data, chosen.read, kind, vocabulary, chosen.seed))
@@ -106,46 +102,12 @@ def _audit(chosen: Settings, model_is_given: bool) -> Audit:
 
 
 def _text(found: Audit) -> str:
-    splits = list(found.examples)
-    rows: list[list[Any]] = [["", *splits]]
-    for title, values in _figures(found):
-        if values:
-            rows.append([title, *(values.get(name, "") for name in splits)])
+    splits, rows = list(found.examples), found.cells()
     labels = list(dict.fromkeys(label for counts in found.positives.values() for label in counts))
     if labels:
-        rows += [[], ["rows with the label", *splits]]
+        rows += [[], [f"{found.unit}s with the label", *splits]]
     for label in labels[:_MOST_LABELS]:
-        shown = label if label.isprintable() else repr(label)
-        rows.append([shown[:40], *(found.positives[name].get(label, 0) for name in splits)])
+        rows.append([label[:40], *(f"{found.positives[name].get(label, 0):,}" for name in splits)])
     if len(labels) > _MOST_LABELS:
         rows.append([f"and {len(labels) - _MOST_LABELS:,} more (see --json)"])
-    width = max(_width(row[0]) for row in rows if row)
-    return "\n".join(_line(row, width) for row in rows)
-
-
-def _figures(found: Audit) -> Iterator[tuple[str, dict[str, Any]]]:
-    def each(parts: dict[str, Any], name: str) -> dict[str, Any]:
-        return {split: getattr(part, name) for split, part in parts.items()}
-
-    yield "rows", found.examples
-    yield "bad rows skipped", {name: s["count"] for name, s in found.skipped.items() if s["count"]}
-    yield "also in train", each(found.leaks, "exact")
-    yield "  ignoring width, case, spaces", each(found.leaks, "folded")
-    yield "duplicates", each(found.repeats, "duplicates")
-    yield "texts with conflicting labels", each(found.repeats, "conflicts")
-    yield "tokens in the median row", each(found.lengths, "median")
-    yield "  95th percentile", each(found.lengths, "p95")
-    yield "  99th percentile", each(found.lengths, "p99")
-    yield "  longest", each(found.lengths, "longest")
-    yield "rows truncated", each(found.lengths, "truncated")
-    yield "[UNK] tokens", {name: f"{its.unknown_share:.2%}" for name, its in found.lengths.items()}
-
-
-def _line(row: list[Any], width: int) -> str:
-    title, *cells = row or [""]
-    figures = (f"{cell:>12,}" if isinstance(cell, int) else f"{cell:>12}" for cell in cells)
-    return (title + " " * (width - _width(title)) + "".join(figures)).rstrip()
-
-
-def _width(text: str) -> int:
-    return sum(1 + (unicodedata.east_asian_width(character) in "WF") for character in text)
+    return table(rows)

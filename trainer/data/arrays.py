@@ -53,6 +53,19 @@ class Writer:
                     os.fsync(file.fileno())
 
 
+class Bounds:
+    """Writes a `…_bounds` array from the lengths of its items."""
+
+    def __init__(self, writer: Writer, name: str) -> None:
+        self._writer, self._name, self._end = writer, name, 0
+        writer.append(**{name: [0]})
+
+    def extend(self, lengths: Any) -> None:
+        ends = self._end + np.cumsum(lengths, dtype=np.int64)
+        self._writer.append(**{self._name: ends})
+        self._end = int(ends[-1])
+
+
 def cached(key: str, types: Mapping[str, str], fill: Callable[[Writer], Any]) -> tuple[Arrays, Any]:
     """The arrays that `fill` writes, and the notes that it returns after a trip through JSON."""
     home = cache_folder("tokens")

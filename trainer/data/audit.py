@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 
 from trainer.console import count
-from trainer.data import hashes
+from trainer.data import hashes, tag_audit
 from trainer.data.corpus import Corpus
 from trainer.data.labels import listed
-from trainer.data.settings import LabelKind
 from trainer.data.split import Split
 
 FEW_POSITIVES = 10
@@ -68,9 +67,47 @@ class Audit:
     max_length: int
     lengths: dict[str, Lengths]
     skipped: dict[str, dict[str, Any]]  # `count`, and the first `rows`
+    tags: dict[str, dict[str, tag_audit.Tags]]  # by column, then by split
+
+    @property
+    def unit(self) -> str:
+        """What `positives` counts."""
+        return "span" if self.tags else "row"
 
     def warnings(self) -> list[str]:
-        return [*self._of_leaks(), *self._of_labels(), *self._of_repeats(), *self._of_lengths()]
+        labels = [*self._of_labels(), *tag_audit.warnings(self.tags)]
+        return [*self._of_leaks(), *labels, *self._of_repeats(), *self._of_lengths()]
+
+    def _figures(self) -> Iterator[tuple[str, dict[str, str]]]:
+        """Each has a cell for the splits to which it applies."""
+
+        def each(parts: dict[str, Any], name: str, form: str = ",") -> dict[str, str]:
+            return {split: format(getattr(part, name), form) for split, part in parts.items()}
+
+        yield "rows", {name: f"{rows:,}" for name, rows in self.examples.items()}
+        yield (
+            "bad rows skipped",
+            {k: f"{s['count']:,}" for k, s in self.skipped.items() if s["count"]},
+        )
+        yield "also in train", each(self.leaks, "exact")
+        yield "  ignoring width, case, spaces", each(self.leaks, "folded")
+        yield "duplicates", each(self.repeats, "duplicates")
+        yield "texts with conflicting labels", each(self.repeats, "conflicts")
+        for column, splits in self.tags.items():
+            if scheme := splits["train"].scheme:
+                yield f"sentences whose {column!r} break {scheme}", each(splits, "broken")
+        yield "tokens in the median row", each(self.lengths, "median")
+        yield "  95th percentile", each(self.lengths, "p95")
+        yield "  99th percentile", each(self.lengths, "p99")
+        yield "  longest", each(self.lengths, "longest")
+        yield "rows truncated", each(self.lengths, "truncated")
+        yield "[UNK] tokens", each(self.lengths, "unknown_share", ".2%")
+
+    def cells(self) -> list[list[str]]:
+        """Its table, under a header."""
+        lines = ((title, its) for title, its in self._figures() if its)
+        rows = ([title, *(its.get(name, "") for name in self.examples)] for title, its in lines)
+        return [["", *self.examples], *rows]
 
     def to_json(self) -> dict[str, Any]:
         leaked = {name: leak.exact for name, leak in self.leaks.items()}
@@ -94,8 +131,8 @@ class Audit:
             yield f"no training row has {listed(absent)}: the model cannot learn that."
         if few := [f"{label} ({n})" for label, n in train.items() if 0 < n < FEW_POSITIVES]:
             yield (
-                f"under {FEW_POSITIVES} training rows for {count(len(few), 'label')}, too few to "
-                f"learn well: {listed(few)}."
+                f"under {FEW_POSITIVES} training {self.unit}s for {count(len(few), 'label')}, "
+                f"too few to learn well: {listed(few)}."
             )
         for name, unknown in self.unknown_labels.items():
             if unknown:
@@ -107,8 +144,8 @@ class Audit:
             ]
             if scarce:
                 yield (
-                    f"under {FEW_POSITIVES // 2} {name} rows for {count(len(scarce), 'label')}, "
-                    f"too few to score: {listed(scarce)}."
+                    f"under {FEW_POSITIVES // 2} {name} {self.unit}s for "
+                    f"{count(len(scarce), 'label')}, too few to score: {listed(scarce)}."
                 )
         if self.similar_labels:
             spellings = (" and ".join(map(repr, alike)) for alike in self.similar_labels)
@@ -188,6 +225,7 @@ def audit(corpus: Corpus) -> Audit:
             }
             for name, stored in read.items()
         },
+        tags=tag_audit.columns(splits),
     )
 
 
@@ -207,7 +245,7 @@ def _repeats(split: Split) -> Repeats:
     order = np.argsort(texts, kind="stable")
     again = np.flatnonzero(texts[order[1:]] == texts[order[:-1]])
     earlier, later = order[again], order[again + 1]
-    differ = _signatures(split, earlier) != _signatures(split, later)
+    differ = split.signatures(earlier) != split.signatures(later)
     earlier, later = earlier[differ], later[differ]
     first = np.unique(texts[earlier], return_index=True)[1]
     examples = [
@@ -215,17 +253,6 @@ def _repeats(split: Split) -> Repeats:
         for at in first[np.argsort(earlier[first])[:_EXAMPLES]]
     ]
     return Repeats(len(again), len(first), examples)
-
-
-def _signatures(split: Split, rows: np.ndarray) -> np.ndarray:
-    """[rows] a number that is equal for rows with the same labels."""
-    if split.kind is LabelKind.NUMBER:
-        return split.targets(rows)[:, 0]
-    of_label = np.array([hashes.exact(label) for label in split.labels], np.uint64)
-    signatures = np.zeros(len(rows), np.uint64)
-    holders, labels = split.positives(rows)
-    np.add.at(signatures, holders, of_label[labels])
-    return signatures
 
 
 def _lengths(split: Split, pieces: tuple[str, ...]) -> Lengths:

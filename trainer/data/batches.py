@@ -10,6 +10,8 @@ import numpy as np
 
 from trainer.data.split import Split
 
+_MOST_PADDED = 16  # times the token cap, when a piece is padded to its longest row, as LSTMs do
+
 
 class BatchPlan:
     """The rows of a step are a pure function of (seed, step).
@@ -66,7 +68,9 @@ def pieces(lengths: np.ndarray, token_cap: int, row_cap: int | None = None) -> l
     while cuts[-1] < len(order):
         first = cuts[-1]
         fitting = np.searchsorted(ends, (ends[first - 1] if first else 0) + token_cap, "right")
-        cuts.append(max(first + 1, min(int(fitting), first + (row_cap or len(order)))))
+        sizes = lengths[order[first:fitting]] * np.arange(1, fitting - first + 1)
+        compact = int(np.searchsorted(sizes, _MOST_PADDED * token_cap, "right"))
+        cuts.append(first + max(1, min(compact, row_cap or compact)))
     return np.split(order, cuts[1:-1])
 
 

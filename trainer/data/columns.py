@@ -34,7 +34,7 @@ class Columns:
         roles = {"text": self.text, "pair": self.pair, "labels": self.label}
         roles |= {"group": self.group, "id": self.id}
         parts = [
-            f"{role} from {_title(table, key)}"
+            f"{role} from {title_of(table, key)}"
             for role, key in roles.items()
             if key in table.columns
         ]
@@ -52,7 +52,7 @@ def choose(
             f"{name} has one column, so no labels. If it has more, name what stands between them "
             "with --delimiter."
         )
-    free = _Unassigned(name, table)
+    free = Unassigned(name, table)
     text = free.flagged("--text-column", read.text_column) if read.text_column else None
     pair = free.flagged("--pair-column", read.pair_column) if read.pair_column else None
     chosen = [free.flagged("--label-column", word) for word in read.label_column]
@@ -80,13 +80,16 @@ def choose(
     return Columns(text, pair, chosen[0] if chosen else None, {}, group, identifier)
 
 
-class _Unassigned:
+class Unassigned:
     """The columns that have no role yet."""
 
     def __init__(self, name: str, table: Table) -> None:
         self._name, self._table = name, table
         self._keys = {key: names.plain(title) for key, title in table.columns.items()}
         self._keyed = isinstance(table.sample[0].values, dict)
+
+    def __contains__(self, key: Key) -> bool:
+        return key in self._keys
 
     def flagged(self, flag: str, word: str, share: bool = False) -> Key:
         """With `share`, the column may have another role besides."""
@@ -96,7 +99,7 @@ class _Unassigned:
         if not found and word.isdecimal():
             found = list(columns)[int(word) : int(word) + 1]
         if len(found) > 1:
-            raise self._unclear(f"has several columns named {word!r}", f"{flag} and a number")
+            raise self.unclear(f"has several columns named {word!r}", f"{flag} and a number")
         if not found:
             hint = suggestion(word, filter(None, columns.values()))
             raise UsageError(
@@ -104,7 +107,7 @@ class _Unassigned:
             )
         if found[0] not in self._keys and not share:
             raise UsageError(
-                f"{flag} names {_title(self._table, found[0])}, which is taken already"
+                f"{flag} names {title_of(self._table, found[0])}, which is taken already"
             )
         return self._take(found[0])
 
@@ -119,7 +122,7 @@ class _Unassigned:
         for tier in tiers:
             found = self._called(tier)
             if len(found) > 1:
-                raise self._unclear(f"may have {role} in {self._either(found)}", flag)
+                raise self.unclear(f"may have {role} in {self._either(found)}", flag)
             if found:
                 return self._take(found[0])
         return None
@@ -155,11 +158,11 @@ class _Unassigned:
         if len(self._table.columns) == 1 and ranked:
             return self._take(ranked[0])
         if not ranked or not scores[ranked[0]]:
-            raise self._unclear("has no column that looks like text", "--text-column")
+            raise self.unclear("has no column that looks like text", "--text-column")
         rivals = [key for key in ranked if scores[key] * 2 > scores[ranked[0]]]
         if len(rivals) > 1:
             flags = "--text-column (and --pair-column, to use two)"
-            raise self._unclear(f"may have the text in {self._either(rivals)}", flags)
+            raise self.unclear(f"may have the text in {self._either(rivals)}", flags)
         return self._take(ranked[0])
 
     def likely_labels(self, kind: LabelKind) -> list[Key]:
@@ -177,9 +180,9 @@ class _Unassigned:
             if len(found) > 1 or len(self._table.sample) > 50:  # Labels repeat; ids do not.
                 found = [key for key in found if len(set(cells[key])) < 0.9 * len(cells[key])]
         if len(found) > 1:
-            raise self._unclear(f"may have the labels in {self._either(found)}", "--label-column")
+            raise self.unclear(f"may have the labels in {self._either(found)}", "--label-column")
         if not found:
-            raise self._unclear("has no column that looks like labels", "--label-column")
+            raise self.unclear("has no column that looks like labels", "--label-column")
         return found
 
     def is_binary(self, key: Key) -> bool:
@@ -205,9 +208,9 @@ class _Unassigned:
         return key
 
     def _either(self, keys: Sequence[Key]) -> str:
-        return " or ".join(_title(self._table, key) for key in keys[:6])
+        return " or ".join(title_of(self._table, key) for key in keys[:6])
 
-    def _unclear(self, problem: str, flag: str) -> UsageError:
+    def unclear(self, problem: str, flag: str) -> UsageError:
         return UsageError(f"{self._name} {problem}. Choose with {flag}. {self._overview()}")
 
     def _overview(self) -> str:
@@ -223,7 +226,7 @@ def _cell(values: Any, key: Key) -> Any:
     return values.get(key) if isinstance(values, dict) else values[key]
 
 
-def _title(table: Table, key: Key) -> str:
+def title_of(table: Table, key: Key) -> str:
     return repr(table.columns[key]) if table.columns[key] else f"column {key}"
 
 

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from trainer import console
-from trainer.data import holdout, sources, token_cache
+from trainer.data import holdout, sources, tagged_split, token_cache
 from trainer.data import labels as label_names
 from trainer.data.labels import Labelling
 from trainer.data.settings import DataSettings, LabelKind, ReadSettings
 from trainer.data.split import Split
+from trainer.data.tagging import Tagging
 from trainer.data.vocabulary import Vocabulary
+from trainer.data.word_tokenizer import usual_overlap
 from trainer.errors import UsageError
 
 __all__ = ["Corpus", "Split", "load", "load_labelled"]
 
-_NAMED = (LabelKind.SET, LabelKind.ONE)
+_NAMED = (LabelKind.SET, LabelKind.ONE, LabelKind.TAGS)
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ def load(
 ) -> Corpus:
     if data.train is None:
         raise UsageError("--train is required: the rows to learn from")
+    if kind is LabelKind.TAGS and data.window_overlap is None:
+        data = replace(data, window_overlap=usual_overlap(data.max_length))
     paths = {"train": data.train, "dev": data.dev, "test": data.test}
     files = {name: sources.find(path) for name, path in paths.items() if path is not None}
     labelling, fingerprints = _given_labels(data.labels, read, kind)
@@ -55,16 +59,19 @@ def load(
         stored = token_cache.load(
             found, read, labelling, vocabulary, data.max_length, data.window_overlap
         )
-        if name == "train" and not labelling.closed:
+        if name == "train" and kind is LabelKind.TAGS:
+            labelling = replace(labelling, tagging=tagged_split.settled(stored, labelling.known))
+            _check_enough_labels(data.train, labelling)
+        elif name == "train" and not labelling.closed:
             labelling = Labelling(kind, label_names.ordered(stored.labels))
             _check_enough_labels(data.train, labelling)
         fingerprints[name] = stored.fingerprint
-        splits[name] = Split(stored, kind, labelling.known)
+        splits[name] = _split(stored, labelling)
         _check_pairs_alike(splits["train"], splits[name])
     if data.dev is None and data.dev_fraction:
         splits |= _held_out(splits["train"], data.dev_fraction, seed)
     train, dev, test = splits["train"], splits.get("dev"), splits.get("test")
-    return Corpus(train, dev, test, labelling.known, fingerprints, data, vocabulary)
+    return Corpus(train, dev, test, train.labels, fingerprints, data, vocabulary)
 
 
 def load_labelled(
@@ -75,12 +82,15 @@ def load_labelled(
     labels: Sequence[str],
     max_length: int,
     window_overlap: int | None,
+    tagging: Tagging | None = None,
 ) -> Split:
     """Rows to score a finished model on. Labels that it lacks follow its own in `Split.labels`."""
-    labelling = Labelling(kind, tuple(labels), numbered=True)
+    if tagging:  # Numbers in the file can stand for the tags of a single column.
+        labels = tagging.columns[0].values if len(tagging.columns) == 1 else ()
+    labelling = Labelling(kind, tuple(labels), numbered=bool(labels), tagging=tagging)
     files = sources.find(path)
     stored = token_cache.load(files, read, labelling, vocabulary, max_length, window_overlap)
-    split = Split(stored, kind, labels)
+    split = _split(stored, labelling)
     if split.extra_labels:
         extra = label_names.listed(split.extra_labels)
         console.warn(f"{path} has labels that the model lacks, which count as missed: {extra}.")
@@ -91,6 +101,12 @@ def load_labelled(
     return split
 
 
+def _split(stored: token_cache.Stored, labelling: Labelling) -> Split:
+    if labelling.tagging:
+        return tagged_split.TaggedSplit(stored, labelling.tagging)
+    return Split(stored, labelling.kind, labelling.known)
+
+
 def _given_labels(
     path: str | None, read: ReadSettings, kind: LabelKind
 ) -> tuple[Labelling, dict[str, str]]:
@@ -98,6 +114,8 @@ def _given_labels(
         return Labelling(kind), {}
     if kind not in _NAMED:
         raise UsageError(f"--labels has no use in a task whose rows have {kind.value}. Remove it.")
+    if kind is LabelKind.TAGS and len(read.label_column) > 1:
+        raise UsageError("--labels names the tags of one --label-column, not several. Remove it.")
     files = sources.find(path)
     if len(files) > 1:
         raise UsageError(f"--labels takes one file, and {path} stands for {len(files):,}")
@@ -108,6 +126,12 @@ def _given_labels(
 
 
 def _check_enough_labels(path: str, labelling: Labelling) -> None:
+    for column in labelling.tagging.columns if labelling.tagging else ():
+        if len(column.values) < 2:
+            raise UsageError(
+                f"every word of {path} has the tag {column.values[0]!r} in {column.name!r}, which "
+                "leaves nothing to learn. Check the data, or --label-column."
+            )
     if labelling.kind is LabelKind.SET and not labelling.known:
         raise UsageError(f"no row of {path} has a label. Check the data, or --label-column.")
     if labelling.kind is LabelKind.ONE and len(labelling.known) < 2:

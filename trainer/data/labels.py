@@ -10,13 +10,16 @@ import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trainer.data.readers.text import UNDECODABLE, TextFile
 from trainer.data.settings import LabelKind
 from trainer.data.sources import Source
 from trainer.errors import UsageError
 from trainer.settings import suggestion
+
+if TYPE_CHECKING:
+    from trainer.data.tagging import Tagging
 
 LONGEST_LABEL = 1000  # characters
 _SEPARATORS = {",": "[,，]", ";": "[;；]", "|": r"\|", "、": "、"}
@@ -32,6 +35,10 @@ _LARGEST_FLOAT32 = 3.4e38
 class BadRow(Exception):
     """One row cannot be used. The message is the cause, without the place."""
 
+    def __init__(self, cause: str, line: int | None = None) -> None:
+        super().__init__(cause)
+        self.line = line  # where it is not the row's first
+
 
 @dataclass(frozen=True)
 class Labelling:
@@ -41,6 +48,11 @@ class Labelling:
     known: tuple[str, ...] = ()
     closed: bool = False  # any other label makes a bad row
     numbered: bool = False  # a number that is no label's name stands for a place in `known`
+    tagging: Tagging | None = None  # of the model, where the rows are for a tagger
+
+    @property
+    def by_word(self) -> bool:
+        return self.kind is LabelKind.TAGS or self.tagging is not None
 
 
 class LabelParser:
@@ -62,6 +74,16 @@ class LabelParser:
             if len(self._remembered) < 20_000:
                 self._remembered[key] = found
         return found
+
+    def tag(self, cell: Any) -> str:
+        """One word's cell, which is never split."""
+        key = cell if isinstance(cell, str) else (repr(cell),)
+        found = self._remembered.get(key) or self.checked([tidy(cell)])
+        if not found:
+            raise BadRow("a word has an empty cell; write O, or _, where it has no tag")
+        if len(self._remembered) < 20_000:
+            self._remembered[key] = found
+        return found[0]
 
     def checked(self, parts: Iterable[str]) -> tuple[str, ...]:
         found = tuple(dict.fromkeys(self._resolved(part) for part in parts if part))
@@ -88,7 +110,7 @@ class LabelParser:
         if text in self._known or self._separator == "none":
             return [text]
         if text.startswith("[") and text.endswith("]"):
-            if (members := _literal_list(text)) is not None:
+            if (members := literal_list(text)) is not None:
                 return [tidy(member) for member in members]
             if self._labelling.kind is LabelKind.SET and text.count("[") == 1:
                 text = text[1:-1]
@@ -220,7 +242,7 @@ def listed(names: Iterable[str], most: int = 12) -> str:
     return ", ".join(shown[:most]) + rest
 
 
-def _literal_list(text: str) -> Sequence[Any] | None:
+def literal_list(text: str) -> Sequence[Any] | None:
     """A list as JSON, Python or NumPy prints it."""
     if re.fullmatch(rf"\[\s*(?:{_MEMBER}\s+)+{_MEMBER}\s*\]", text):  # NumPy leaves out commas.
         text = f"[{','.join(re.findall(_MEMBER, text))}]"

@@ -36,6 +36,12 @@ CLASSES = (
     *("intent", "emotion", "emotions", "target", "goldlabel", "y", "标签", "类别", "分类"),
 )
 NUMBERS = ("score", "similarity", "rating", "stars", "target", "y", "分数", "评分")
+WORDS = ("tokens", "words", "token", "word", "form")
+TAGS = (
+    ("tags", "tag"),
+    ("nertags", "nertag", "ner", "labels", "label", "bio", "iob"),
+    ("upos", "postags", "pos"),
+)
 ID = ("id", "idx", "guid", "uid", "index", "编号")
 GROUP = ("group", "groupid", "docid", "documentid")
 KNOWN = frozenset().union(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 import re
 import unicodedata
@@ -11,13 +12,16 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from trainer import console
-from trainer.data import columns, labels, names, readers
+from trainer.data import columns, labels, names, readers, word_columns
 from trainer.data.labels import BadRow, Labelling, LabelParser
-from trainer.data.readers.records import Key, Record, Table, place
+from trainer.data.readers.records import Key, Record, Table, keyed, place
 from trainer.data.readers.text import UNDECODABLE
+from trainer.data.sentences import SentenceMaker
 from trainer.data.settings import LabelKind, ReadSettings
 from trainer.data.sources import Source
+from trainer.data.tagging import Sentence, Tagging
 from trainer.errors import UsageError
+from trainer.settings import flag
 
 _SHOWN = 10
 _KEPT = 1000  # bad rows; without --skip-bad-rows, reading stops there
@@ -34,6 +38,7 @@ class Row(NamedTuple):
     file: int = 0
     line: int = 0
     item: int = 0
+    sentence: Sentence | None = None  # for a tagger
 
 
 @dataclass
@@ -76,10 +81,14 @@ def read_rows(
     keep_empty: bool = False,
 ) -> Iterator[Row]:
     """With `keep_empty`, a null text and a blank line of plain text are rows too."""
-    if labelling.kind is LabelKind.NONE:
+    labelled = labelling.kind is not LabelKind.NONE
+    if not labelled:
         read = dataclasses.replace(read, label_column=())
+    for name in () if labelling.by_word else ("feature_column", "predicate_column", "conll"):
+        if getattr(read, name):
+            raise UsageError(f"{flag(name)} is for --task tag and its models. Remove it.")
     for file, source in enumerate(sources):
-        with readers.open_table(source, read, labelling.kind is not LabelKind.NONE) as table:
+        with readers.open_table(source, read, labelled, labelling.by_word) as table:
             yield from _file_rows(file, source.name, table, read, labelling, findings, keep_empty)
     if findings.bad_count and not read.skip_bad_rows:
         how_many = console.count(findings.bad_count, "bad row")
@@ -88,6 +97,26 @@ def read_rows(
             f"{findings.listing([source.name for source in sources])}\n"
             "Correct the data, or go on without such rows by --skip-bad-rows."
         )
+
+
+def given_sentences(items: Sequence[Any], model: Tagging) -> Iterator[Row]:
+    """From a program: raw texts, lists of words, or records as JSON Lines has them."""
+
+    def record(number: int, item: Any) -> Record:
+        values = dict(item) if isinstance(item, dict) else {"text": item}
+        if "tokens" in values:
+            values["text"] = values.pop("tokens")
+        return Record(number, values)
+
+    table = keyed("Python values", itertools.starmap(record, enumerate(items)))
+    if table.sample:
+        labelling = Labelling(LabelKind.NONE, tagging=model)
+        maker = _SentenceRowMaker(0, "texts", table, ReadSettings(), labelling, None)
+        for each in table.records:
+            try:
+                yield from maker.make(each)
+            except BadRow as error:
+                raise UsageError(f"texts[{each.line}]: {error}") from None
 
 
 def batches(rows: Iterator[Row], most_rows: int, most_characters: int) -> Iterator[list[Row]]:
@@ -113,29 +142,31 @@ def _file_rows(
 ) -> Iterator[Row]:
     findings.units.append(table.unit)
     findings.layouts.append("no rows")
-    maker = None
-    if table.sample:
+    parser = LabelParser(labelling, read.label_separator)
+    maker: _RowMaker | _SentenceRowMaker | None = None
+    if table.sample and labelling.by_word:
+        maker = _SentenceRowMaker(file, name, table, read, labelling, parser)
+    elif table.sample:
         chosen = columns.choose(name, table, read, labelling.kind, labelling.known)
-        parser = LabelParser(labelling, read.label_separator)
         maker = _RowMaker(file, chosen, labelling.kind, parser, keep_empty)
-        findings.layouts[-1] = f"{table.form}; {chosen.describe(table)}"
         findings.declared += chosen.indicators.values()
+    if maker:
+        findings.layouts[-1] = f"{table.form}; {maker.columns.describe(table)}"
     for record in table.records:
         try:
             if record.problem or maker is None:
                 raise BadRow(record.problem or "too many bad rows come before it")
-            row = maker.make(record)
+            rows = maker.make(record)
         except BadRow as error:
             findings.bad_count += 1
             if len(findings.bad) < _KEPT:
-                findings.bad.append((file, record.line, record.item, str(error)))
+                findings.bad.append((file, error.line or record.line, record.item, str(error)))
             if findings.bad_count >= _KEPT and not read.skip_bad_rows:
                 return
             continue
-        wanted = row.text or keep_empty or not table.plain
-        if wanted and (read.skip_bad_rows or not findings.bad_count):
-            yield row
-    if maker and parser.used_numbers:
+        if read.skip_bad_rows or not findings.bad_count:
+            yield from (row for row in rows if row.text or keep_empty or not table.plain)
+    if parser.used_numbers:
         findings.layouts[-1] += f"; numbers stand for labels (0 is {labelling.known[0]!r})"
 
 
@@ -147,7 +178,7 @@ class _RowMaker:
     parser: LabelParser
     keep_empty: bool
 
-    def make(self, record: Record) -> Row:
+    def make(self, record: Record) -> list[Row]:
         values, chosen = record.values, self.columns
         found: tuple[str, ...] = ()
         value = math.nan
@@ -163,15 +194,10 @@ class _RowMaker:
                 found = self.parser.names(values[chosen.label])
         except KeyError as error:
             raise BadRow(f"it has no {error.args[0]!r}") from None
-        group = _optional(values, chosen.group)
-        if group is not None:
-            group = "named " + (
-                repr(group) if isinstance(group, list | dict) else str(group).strip()
-            )
-        elif record.document is not None:
-            group = f"document {self.file} {record.document}"
-        identifier = _optional(values, chosen.id)
-        return Row(text, pair, identifier, found, value, group, self.file, record.line, record.item)
+        group, identifier = _group(self.file, record, chosen.group), _optional(values, chosen.id)
+        return [
+            Row(text, pair, identifier, found, value, group, self.file, record.line, record.item)
+        ]
 
     def _text(self, cell: Any) -> str:
         if isinstance(cell, bytes):
@@ -189,6 +215,40 @@ class _RowMaker:
             raise BadRow("its text has bytes that are not in the file's encoding (see --encoding)")
         # Half an emoji, left where a text was cut by JavaScript, is no reason to lose the row.
         return unicodedata.normalize("NFC", _SURROGATE.sub("\ufffd", text))
+
+
+class _SentenceRowMaker:
+    def __init__(
+        self,
+        file: int,
+        name: str,
+        table: Table,
+        read: ReadSettings,
+        labelling: Labelling,
+        parser: LabelParser | None,
+    ) -> None:
+        model, labelled = labelling.tagging, labelling.kind is LabelKind.TAGS
+        self.columns = word_columns.choose(name, table, read, labelled, model)
+        self._file = file
+        self._sentences = SentenceMaker(table, self.columns, parser if labelled else None, model)
+
+    def make(self, record: Record) -> list[Row]:
+        group = _group(self._file, record, self.columns.group)
+        identifier = record.id or _optional(record.values, self.columns.id)
+        rows = []
+        for sentence in self._sentences.make(record):
+            # A sentence's predicates stay on one side of a split, however the file lists them.
+            its = group or (None if sentence.predicate is None else f"of {sentence.words}")
+            where = (its, self._file, record.line, record.item)
+            rows.append(Row(sentence.text(), None, identifier, (), math.nan, *where, sentence))
+        return rows
+
+
+def _group(file: int, record: Record, key: Key | None) -> str | None:
+    group = _optional(record.values, key)
+    if group is not None:
+        return "named " + (repr(group) if isinstance(group, list | dict) else str(group).strip())
+    return None if record.document is None else f"document {file} {record.document}"
 
 
 def _optional(values: Any, key: Key | None) -> Any:

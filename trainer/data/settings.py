@@ -14,6 +14,7 @@ class LabelKind(Enum):
     SET = "any number of labels"
     ONE = "exactly one label"
     NUMBER = "a number"
+    TAGS = "a tag for each word"
     NONE = "no label"
 
 
@@ -28,7 +29,15 @@ class ReadSettings:
     )
     pair_column: str | None = setting(None, "the column of a second text", metavar="COLUMN")
     label_column: tuple[str, ...] = setting(
-        (), "the labels' column; repeat it for one 0/1 column for each label", metavar="COLUMN"
+        (),
+        "the labels' column; repeat it for a 0/1 column for each label, or for several tag columns",
+        metavar="COLUMN",
+    )
+    feature_column: tuple[str, ...] = setting(
+        (), "a column that a tagger reads beside the words; may be repeated", metavar="COLUMN"
+    )
+    predicate_column: str | None = setting(
+        None, "the column of the predicates whose semantic roles are tagged", metavar="COLUMN"
     )
     group_column: str | None = setting(
         None, "the column that names a row's document, author or other group", metavar="COLUMN"
@@ -44,6 +53,7 @@ class ReadSettings:
     )
     header: bool | None = setting(None, "whether a table starts with its column names")
     quotes: bool | None = setting(None, 'whether a cell may be wrapped in "…", as in CSV')
+    conll: bool | None = setting(None, "whether a tagger's file has one word on each line")
     sheet: str | None = setting(None, "the sheet of an xlsx workbook", metavar="NAME")
     encoding: str | None = setting(
         None, "the files' encoding, where it is not detected (big5, cp1251, …)", metavar="NAME"

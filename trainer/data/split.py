@@ -7,14 +7,18 @@ from functools import cached_property
 
 import numpy as np
 
+from trainer.data import hashes
 from trainer.data import labels as label_names
 from trainer.data.readers.records import place
 from trainer.data.settings import LabelKind
+from trainer.data.tagging import Tagging
 from trainer.data.token_cache import Stored, portions
 from trainer.data.tokens import Tokens, spans
 
 
 class Split:
+    tagging: Tagging | None = None  # Only a `TaggedSplit` has one.
+
     def __init__(
         self, stored: Stored, kind: LabelKind, labels: Sequence[str], rows: np.ndarray | None = None
     ) -> None:
@@ -35,8 +39,8 @@ class Split:
         return Split(self.stored, self.kind, self._model_labels, self._stored_rows(rows))
 
     def take(self, rows: np.ndarray) -> Tokens:
-        sequences, windows = _items(self._arrays["sequence_bounds"], self._stored_rows(rows))
-        tokens, lengths = _items(self._arrays["token_bounds"], sequences)
+        sequences, windows = items(self._arrays["sequence_bounds"], self._stored_rows(rows))
+        tokens, lengths = items(self._arrays["token_bounds"], sequences)
         types, seconds = np.zeros(len(tokens), np.int32), self._arrays["second_length"][sequences]
         types[spans(np.cumsum(lengths) - seconds, seconds)] = 1
         return Tokens(self._arrays["id"][tokens].astype(np.int32), types, lengths, windows)
@@ -52,8 +56,18 @@ class Split:
     def positives(self, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The row (as a place in `rows`) and label of each true target, with no dense matrix."""
         stored = self._stored_rows(np.arange(len(self)) if rows is None else rows)
-        found, counts = _items(self._arrays["label_bounds"], stored)
+        found, counts = items(self._arrays["label_bounds"], stored)
         return np.repeat(np.arange(len(stored)), counts), self._places[self._arrays["label"][found]]
+
+    def signatures(self, rows: np.ndarray) -> np.ndarray:
+        """[rows] a number that is equal for rows with the same labels."""
+        if self.kind is LabelKind.NUMBER:
+            return self.targets(rows)[:, 0]
+        of_label = np.array([hashes.exact(label) for label in self.labels], np.uint64)
+        signatures = np.zeros(len(rows), np.uint64)
+        holders, labels = self.positives(rows)
+        np.add.at(signatures, holders, of_label[labels])
+        return signatures
 
     @cached_property
     def label_counts(self) -> np.ndarray:
@@ -141,7 +155,7 @@ class Split:
         return self._arrays["text"][start:end].tobytes().decode()
 
 
-def _items(bounds: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def items(bounds: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The places that the chosen runs cover, and each run's length."""
     first = bounds[chosen]
     lengths = bounds[chosen + 1] - first

@@ -9,18 +9,25 @@ from trainer.data import sources
 from trainer.data.labels import Labelling
 from trainer.data.rows import Findings, Row, batches, read_rows
 from trainer.data.settings import LabelKind, ReadSettings
+from trainer.data.tagging import Tagging
 
 __all__ = ["Row", "chunks"]
 
 _MOST_CHARACTERS = 32_000_000
 
 
-def chunks(path: str, read: ReadSettings, rows_at_once: int) -> Iterator[list[Row]]:
-    """Lists of `rows_at_once` rows; fewer at the end, and where the texts are huge."""
+def chunks(
+    path: str, read: ReadSettings, rows_at_once: int, tagging: Tagging | None = None
+) -> Iterator[list[Row]]:
+    """Lists of `rows_at_once` rows; fewer at the end, and where the texts are huge.
+
+    With a model's `tagging`, each row has its `sentence`.
+    """
     files = sources.find(path)
     paths = [source.name for source in files]
     findings = Findings()
-    rows = read_rows(files, read, Labelling(LabelKind.NONE), findings, keep_empty=True)
+    labelling = Labelling(LabelKind.NONE, tagging=tagging)
+    rows = read_rows(files, read, labelling, findings, keep_empty=True)
     said: set[str] = set()
     for chunk in batches(rows, rows_at_once, _MOST_CHARACTERS):
         for file in range(chunk[0].file, chunk[-1].file + 1):

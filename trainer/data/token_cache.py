@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import hashlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,14 +16,16 @@ import numpy as np
 import tokenizers
 
 from trainer import console
-from trainer.data import arrays, hashes, sources
+from trainer.data import arrays, hashes, sources, word_cache
 from trainer.data.labels import Labelling
 from trainer.data.rows import Findings, Row, batches, read_rows
 from trainer.data.settings import ReadSettings
 from trainer.data.sources import Source
+from trainer.data.tagging import Tagging
 from trainer.data.tokenizer import Measured, Tokenizer
 from trainer.data.tokens import starts
 from trainer.data.vocabulary import Vocabulary
+from trainer.data.word_tokenizer import WordTokenizer
 from trainer.errors import UsageError
 
 # An array named `…_bounds` starts with 0, and item i of what it bounds is [bounds[i], bounds[i+1]).
@@ -61,6 +63,7 @@ class Stored:
     paths: tuple[str, ...]
     findings: Findings
     fingerprint: str
+    tagging: Tagging | None = None  # the columns of tagged sentences, as these files have them
 
     def __len__(self) -> int:
         return len(self.arrays["line"])
@@ -75,24 +78,33 @@ def load(
     window_overlap: int | None,
 ) -> Stored:
     fingerprint = sources.fingerprint(files)
-    paths = tuple(source.name for source in files)
+    paths, extent = tuple(source.name for source in files), (max_length, window_overlap)
 
     def fill(writer: arrays.Writer) -> dict[str, Any]:
-        tokenizer = Tokenizer(vocabulary, max_length, window_overlap)
+        tokenizer = (WordTokenizer if labelling.by_word else Tokenizer)(vocabulary, *extent)
         if sum(source.local.stat().st_size for source in files) > _SLOW_BYTES:
             console.say(f"Reading and tokenising {sources.describe(files)}, once…", any_rank=True)
         findings = Findings()
-        labels = _write_rows(writer, read_rows(files, read, labelling, findings))
+        rows = batches(read_rows(files, read, labelling, findings), _BATCH_ROWS, _BATCH_SIZE)
+        if isinstance(tokenizer, WordTokenizer):
+            words = word_cache.WordWriter(writer, tokenizer, _token_writer(writer))
+            labels = _write_rows(writer, map(words.write, rows))
+            notes = {"tagging": dataclasses.asdict(words.found())}
+        else:
+            labels, notes = _write_rows(writer, rows), {}
+            _write_tokens(writer, tokenizer)  # Only now, so that a bad row is reported at once.
         sources.check_unchanged(files, fingerprint)
-        _write_tokens(writer, tokenizer)  # Only now, so that a bad row is reported without delay.
-        return {"labels": [*labels, *findings.declared], "findings": dataclasses.asdict(findings)}
+        declared = [*labels, *findings.declared]
+        return notes | {"labels": declared, "findings": dataclasses.asdict(findings)}
 
-    settings = (read, labelling, vocabulary, max_length, window_overlap)
+    settings = (read, labelling, vocabulary, *extent)
     key = hashlib.sha256(ascii((_code_version(), fingerprint, settings)).encode()).hexdigest()
     types = _TYPES | ({"id": "<i4"} if len(vocabulary.pieces) > 1 << 16 else {})
+    types |= word_cache.TYPES if labelling.by_word else {}
     found, notes = arrays.cached(key[:32], types, fill)
     labels = tuple(dict.fromkeys(notes["labels"]))
-    stored = Stored(found, labels, paths, Findings(**notes["findings"]), fingerprint)
+    tagging = Tagging.from_json(notes["tagging"]) if labelling.by_word else None
+    stored = Stored(found, labels, paths, Findings(**notes["findings"]), fingerprint, tagging)
     if not len(stored):
         skipped = stored.findings.listing(paths)
         advice = f"All were skipped:{skipped}" if skipped else "Check how the file was saved."
@@ -111,24 +123,14 @@ def _code_version() -> str:
     return f"{tokenizers.__version__} {hashlib.sha256(b''.join(code)).hexdigest()}"
 
 
-class _Bounds:
-    """Writes a `…_bounds` array from the lengths of its items."""
-
-    def __init__(self, writer: arrays.Writer, name: str) -> None:
-        self._writer, self._name, self._end = writer, name, 0
-        writer.append(**{name: [0]})
-
-    def extend(self, lengths: Any) -> None:
-        ends = self._end + np.cumsum(lengths, dtype=np.int64)
-        self._writer.append(**{self._name: ends})
-        self._end = int(ends[-1])
-
-
-def _write_rows(writer: arrays.Writer, rows: Iterator[Row]) -> list[str]:
+def _write_rows(writer: arrays.Writer, rows: Iterator[list[Row]]) -> list[str]:
     places: dict[str, int] = {}
-    text_bounds, label_bounds = _Bounds(writer, "text_bounds"), _Bounds(writer, "label_bounds")
+    text_bounds, label_bounds = (
+        arrays.Bounds(writer, "text_bounds"),
+        arrays.Bounds(writer, "label_bounds"),
+    )
     alone = itertools.count(-1, -1)
-    for batch in batches(rows, _BATCH_ROWS, _BATCH_SIZE):
+    for batch in rows:
         texts = [text.encode() for row in batch for text in (row.text, row.pair or "")]
         text_bounds.extend([len(text) for text in texts])
         label_bounds.extend([len(row.labels) for row in batch])
@@ -149,8 +151,7 @@ def _write_rows(writer: arrays.Writer, rows: Iterator[Row]) -> list[str]:
 
 def _write_tokens(writer: arrays.Writer, tokenizer: Tokenizer) -> None:
     bounds, paired = writer.written("text_bounds"), writer.written("paired")
-    token_bounds = _Bounds(writer, "token_bounds")
-    sequence_bounds = _Bounds(writer, "sequence_bounds")
+    write = _token_writer(writer)
 
     def measure(rows: slice) -> Measured:
         edges = bounds[2 * rows.start : 2 * rows.stop + 1]
@@ -164,16 +165,25 @@ def _write_tokens(writer: arrays.Writer, tokenizer: Tokenizer) -> None:
         started = (pool.submit(measure, rows) for rows in portions(bounds[::2], _BATCH_SIZE))
         for current, _ in itertools.pairwise(itertools.chain(started, [None])):
             assert current is not None
-            measured = current.result()
-            tokens = measured.tokens
-            token_bounds.extend(tokens.lengths)
-            sequence_bounds.extend(tokens.windows)
-            writer.append(
-                id=tokens.ids,
-                second_length=np.add.reduceat(tokens.types, starts(tokens.lengths)),
-                full_length=measured.full_lengths,
-                truncated=measured.truncated,
-            )
+            write(current.result())
+
+
+def _token_writer(writer: arrays.Writer) -> Callable[[Measured], None]:
+    token_bounds = arrays.Bounds(writer, "token_bounds")
+    sequence_bounds = arrays.Bounds(writer, "sequence_bounds")
+
+    def write(measured: Measured) -> None:
+        tokens = measured.tokens
+        token_bounds.extend(tokens.lengths)
+        sequence_bounds.extend(tokens.windows)
+        writer.append(
+            id=tokens.ids,
+            second_length=np.add.reduceat(tokens.types, starts(tokens.lengths)),
+            full_length=measured.full_lengths,
+            truncated=measured.truncated,
+        )
+
+    return write
 
 
 def portions(bounds: np.ndarray, size: int) -> Iterator[slice]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import tokenizers
 
+from trainer.data.rows import Row
 from trainer.data.tokens import Tokens, spans, starts
 from trainer.data.vocabulary import Vocabulary
 from trainer.errors import UsageError
@@ -55,6 +56,9 @@ class Tokenizer:
 
     def encode(self, texts: Sequence[str], pairs: Sequence[str | None] | None = None) -> Tokens:
         return self.measure(texts, pairs).tokens
+
+    def encode_rows(self, rows: Sequence[Row]) -> Tokens:
+        return self.encode([row.text for row in rows], [row.pair for row in rows])
 
     def measure(self, texts: Sequence[str], pairs: Sequence[str | None] | None = None) -> Measured:
         """`encode`, and how much of each row was too long."""

@@ -8,6 +8,19 @@ import numpy as np
 
 
 @dataclass(frozen=True)
+class Words:
+    """The words of rows that are tagged."""
+
+    counts: np.ndarray  # [rows]
+    places: np.ndarray  # [words] the token at which each is read, counted from its row's first
+    features: np.ndarray  # [words, features] from 1; 0 for a value that the model lacks
+
+    def take(self, rows: np.ndarray) -> Words:
+        words = spans(starts(self.counts)[rows], self.counts[rows])
+        return Words(self.counts[rows], self.places[words], self.features[words])
+
+
+@dataclass(frozen=True)
 class Tokens:
     """A row is one sequence, or several where a long text is cut into windows."""
 
@@ -16,6 +29,7 @@ class Tokens:
     lengths: np.ndarray  # [sequences] tokens in each sequence
     windows: np.ndarray  # [rows] sequences in each row, at least 1
     targets: np.ndarray | None = None  # [tokens] what to predict at each, or -1
+    words: Words | None = None
 
     def __len__(self) -> int:
         return len(self.windows)
@@ -30,7 +44,8 @@ class Tokens:
         tokens = spans(starts(self.lengths)[sequences], self.lengths[sequences])
         targets = None if self.targets is None else self.targets[tokens]
         lengths, windows = self.lengths[sequences], self.windows[rows]
-        return Tokens(self.ids[tokens], self.types[tokens], lengths, windows, targets)
+        words = self.words and self.words.take(rows)
+        return Tokens(self.ids[tokens], self.types[tokens], lengths, windows, targets, words)
 
 
 def starts(lengths: np.ndarray) -> np.ndarray:
@@ -41,3 +56,11 @@ def starts(lengths: np.ndarray) -> np.ndarray:
 def spans(first: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """`range(first[i], first[i] + lengths[i])` for each i, joined."""
     return np.repeat(first - starts(lengths), lengths) + np.arange(lengths.sum(), dtype=np.int64)
+
+
+def by_row(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Runs of so many values, as an array of arrays, which is indexed and joined like any other."""
+    rows = np.empty(len(counts), object)
+    for row, first in enumerate(starts(counts)):
+        rows[row] = values[first : first + counts[row]]
+    return rows

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from trainer.data.tagging import Tagging
 from trainer.data.tokens import Tokens
+from trainer.export.signatures import Padded, Rows, TaggedWords
 from trainer.inference import loaded
 from trainer.inference.saved import Saved
 from trainer.inference.settings import InferenceSettings
@@ -19,8 +21,6 @@ from trainer.machine.ranks import Ranks
 from trainer.model.config import BertConfig
 from trainer.model.encoder import Encoder
 from trainer.tasks.base import Task
-
-Padded = dict[str, np.ndarray]  # input_ids, attention_mask and token_type_ids
 
 
 @dataclass(frozen=True)
@@ -44,13 +44,22 @@ class Format(ABC):
     def __init__(self, source: Source) -> None:
         self.source = source
 
+    @property
+    def tagging(self) -> Tagging | None:
+        """None unless the export tags words."""
+        return self.source.saved.card.tagging if self.has_head else None
+
+    @property
+    def signature(self) -> Rows:
+        return TaggedWords(len(self.tagging.features)) if self.tagging else Rows()
+
     @abstractmethod
     def write(self, folder: Path) -> None:
         """Write the format's files, apart from `vocab.txt` and `tokenizer.json`."""
 
     @abstractmethod
     def run(self, folder: Path, inputs: Padded) -> np.ndarray:
-        """Load what was written, and compute with it."""
+        """Load what was written, and compute with it what `head` does."""
 
     def head(self) -> Callable[[Encoder], tf.Tensor]:
         """What the export computes."""
@@ -61,6 +70,7 @@ class Format(ABC):
         settings, source = InferenceSettings(model=model, data=""), self.source
         ready = loaded.load(settings, config, self.head(), source.ranks, source.device)
         try:
-            return ready.forward.here(ready.session, tokens)
+            outputs = ready.forward.here(ready.session, tokens)
+            return source.task.packed(outputs) if self.has_head else outputs
         finally:
             ready.session.close()

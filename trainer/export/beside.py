@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,7 @@ def description(export: Format) -> dict[str, Any]:
         "head": task.card.head if export.has_head else None,
         "labels": task.card.labels if export.has_head else [],
         "thresholds": thresholds(task) if export.has_head else None,
+        "tagging": export.tagging and dataclasses.asdict(export.tagging),
         "rules": task.card.rules if export.has_head else "",
         "max_length": task.card.max_length,
         "window_overlap": task.card.window_overlap,

@@ -7,15 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trainer.export.padded import NAMES, PaddedInputs
+from trainer.export.signatures import Rows
 from trainer.machine.quiet import muted, tf
 from trainer.model.config import BertConfig
 from trainer.model.encoder import Encoder
 from trainer.model.parameters import Parameters
 from trainer.model.tuning import Tuning
 from trainer.model.weights import Weights
-
-OUTPUT = "scores"
 
 
 @dataclass(frozen=True)
@@ -25,14 +23,19 @@ class ServingGraph:
 
 
 def build(
-    config: BertConfig, head: Callable[[Encoder], tf.Tensor], weights: Weights
+    config: BertConfig,
+    head: Callable[[Encoder], tf.Tensor],
+    weights: Weights,
+    signature: Rows | None = None,
 ) -> ServingGraph:
-    values, bypass = {}, {}
+    signature, values, bypass = signature or Rows(), {}, {}
     with tf.Graph().as_default() as graph:
-        inputs, parameters = PaddedInputs(config), Parameters(config)
+        inputs, parameters = signature.placeholders(config), Parameters(config)
         with tf.name_scope("model"):
-            outputs = head(Encoder(config, parameters, inputs, Tuning(buckets=1)))
-        tf.identity(outputs, OUTPUT)
+            inferred = head(Encoder(config, parameters, inputs, Tuning(buckets=1)))
+            outputs = signature.served(inferred, inputs)
+        for name, output in zip(signature.outputs, outputs, strict=True):
+            tf.identity(output, name)
         for each in parameters:
             name = f"weights/{each.names[0]}" + ("_stacked" if len(each.names) > 1 else "")
             slot = tf.compat.v1.placeholder(tf.float32, each.value.shape, name)
@@ -44,7 +47,9 @@ def build(
     whole = graph.as_graph_def()
     for node in whole.node:
         node.input[:] = [_source(name, bypass) for name in node.input]
-    needed = tf.compat.v1.graph_util.extract_sub_graph(whole, [OUTPUT, *NAMES])
+    needed = tf.compat.v1.graph_util.extract_sub_graph(
+        whole, [*signature.outputs, *signature.inputs]
+    )
     kept = {node.name for node in needed.node}
     return ServingGraph(needed, {name: value for name, value in values.items() if name in kept})
 

@@ -11,8 +11,8 @@ import numpy as np
 import safetensors.numpy
 
 from trainer import console
-from trainer.data.tokens import Tokens
-from trainer.export.base import Format, Padded, Source
+from trainer.export.base import Format, Source
+from trainer.export.signatures import Padded
 from trainer.machine.quiet import tf
 from trainer.model import hub, weights
 from trainer.model.encoder import Encoder
@@ -30,9 +30,11 @@ class Export(Format):
         self._whole = classes not in (None, ["BertModel"])
         self.has_head = self._whole and TASKS[source.saved.card.task].predicts
         if not self._whole:
+            head = source.saved.card.head
+            head += " with several columns or with features" * (head == "softmax")
             console.warn(
-                f"transformers has no head like --head {source.saved.card.head}, so this export "
-                "holds the encoder alone. For the whole model, use --format savedmodel or pb."
+                f"transformers has no head like --head {head}, so this export holds the encoder "
+                "alone. For the whole model, use --format savedmodel or pb."
             )
 
     def head(self) -> Callable[[Encoder], tf.Tensor]:
@@ -47,7 +49,5 @@ class Export(Format):
 
     def run(self, folder: Path, inputs: Padded) -> np.ndarray:
         """With the trainer's own loader, since PyTorch need not be installed."""
-        real = inputs["attention_mask"].astype(bool)
-        ids, types = inputs["input_ids"][real], inputs["token_type_ids"][real]
-        tokens = Tokens(ids, types, real.sum(axis=1), np.ones(len(real), np.int64))
+        tokens = self.signature.tokens(inputs)
         return self.as_the_commands_do(str(folder), describe(str(folder)).config, tokens)

@@ -7,6 +7,7 @@ from typing import Any
 
 from trainer.machine.quiet import tf
 from trainer.model.config import BertConfig
+from trainer.model.crf.chains import chains_in_graph
 from trainer.model.inputs import Inputs
 from trainer.model.layout import padded_width
 
@@ -29,7 +30,7 @@ class PaddedInputs(Inputs):
             real = tf.not_equal(mask, 0)
             empty = ~tf.reduce_any(real, axis=1, keepdims=True)
             real |= empty & tf.equal(tf.range(tf.shape(mask)[1]), 0)
-            cells = tf.where(real)
+            self._cells = cells = tf.where(real)
             self._heads = tf.range(config.num_attention_heads, dtype=tf.int64)
             self._head_count = config.num_attention_heads
             self._lengths = tf.reduce_sum(tf.cast(real, tf.int64), axis=1)
@@ -99,6 +100,51 @@ class PaddedInputs(Inputs):
     def from_buckets(self) -> tf.Tensor:
         first_head = self.token_rows * self._head_count * self._width + self.positions
         return first_head[:, None] + self._heads * self._width
+
+
+class PaddedWords(PaddedInputs):
+    """With the arrays of a tagger's words."""
+
+    def __init__(self, config: BertConfig, features: int) -> None:
+        super().__init__(config)
+        placeholder = tf.compat.v1.placeholder
+        self.placeholders["word_mask"] = mask = placeholder(tf.int32, [None, None], "word_mask")
+        if features:
+            shape = [None, None, features]
+            self.placeholders["feature_ids"] = placeholder(tf.int32, shape, "feature_ids")
+        with tf.name_scope("inputs/"):
+            self.word_tokens = tf.where(tf.gather_nd(mask, self._cells))[:, 0]
+            self.word_cells = tf.gather(self._cells, self.word_tokens)  # in the padded inputs
+            rows, ones = self.word_cells[:, 0], tf.ones_like(self.word_tokens)
+            self._counts = tf.math.unsorted_segment_sum(ones, rows, tf.size(self._lengths))
+            self._scanned = tf.concat([self._counts, [1]], 0)
+            self.word_steps = tf.reduce_max(self._scanned)
+
+    @cached_property
+    def word_types(self) -> tf.Tensor:
+        return tf.gather(self.types, self.word_tokens)
+
+    @cached_property
+    def word_features(self) -> tf.Tensor:
+        ids = tf.gather_nd(self.placeholders["feature_ids"], self.word_cells)
+        return tf.transpose(tf.cast(ids, tf.int64))
+
+    @cached_property
+    def word_chains(self) -> list[tf.Tensor]:
+        return chains_in_graph(self._counts)
+
+    @cached_property
+    def word_scans(self) -> list[tf.Tensor]:
+        firsts, last = tf.cumsum(self._scanned, exclusive=True), tf.maximum(self._scanned - 1, 0)
+        steps = tf.minimum(tf.range(self.word_steps)[:, None], last)
+        return [firsts + steps, firsts + last - steps]
+
+    @cached_property
+    def from_word_scans(self) -> list[tf.Tensor]:
+        cells = tf.where(tf.range(self.word_steps) < self._scanned[:, None])
+        owners, before = tf.unstack(cells, 2, axis=1)
+        after = tf.gather(self._scanned, owners) - 1 - before
+        return [steps * tf.size(self._scanned, tf.int64) + owners for steps in (before, after)]
 
 
 def _numbered(vector: tf.Tensor) -> tf.Tensor:

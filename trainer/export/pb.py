@@ -8,7 +8,8 @@ import numpy as np
 
 from trainer.errors import UsageError
 from trainer.export import graph
-from trainer.export.base import Format, Padded
+from trainer.export.base import Format
+from trainer.export.signatures import Padded
 from trainer.machine.quiet import tf
 from trainer.model import weights
 
@@ -17,8 +18,8 @@ MOST_BYTES = 2**31 - 1  # of any protocol buffer
 
 class Export(Format):
     def write(self, folder: Path) -> None:
-        config = self.source.config
-        built = graph.build(config, self.head(), weights.load(self.source.name, config))
+        name, config = self.source.name, self.source.config
+        built = graph.build(config, self.head(), weights.load(name, config), self.signature)
         size = built.definition.ByteSize() + sum(w.nbytes + 64 for w in built.weights.values())
         if size > MOST_BYTES:
             raise UsageError(
@@ -39,4 +40,5 @@ class Export(Format):
             tf.import_graph_def(definition, name="")
         del definition
         with graph.session(imported) as session:
-            return session.run(f"{graph.OUTPUT}:0", graph.feed(inputs))
+            fetches = {name: f"{name}:0" for name in self.signature.outputs}
+            return self.signature.inferred(session.run(fetches, graph.feed(inputs)), inputs)

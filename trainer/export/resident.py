@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from trainer.data.settings import DataSettings
+from trainer.data.rows import Row, given_sentences
 from trainer.data.tokenizer import Tokenizer
 from trainer.errors import TrainerError, UsageError
 from trainer.inference import saved
@@ -37,8 +37,10 @@ class Resident:
     def __init__(self, name: str, device_choice: str) -> None:
         device, pretrained = _device(device_choice), describe(name)
         self._name, self.config, self.card = name, pretrained.config, saved.card_of(name)
-        predicts = self.card and TASKS[self.card.task].predicts
-        self._task = create(saved.read(name).card) if predicts else None
+        self._task = None
+        if self.card and TASKS[self.card.task].predicts:
+            model = saved.read(name)
+            self._task, self._head_tokenizer = create(model.card), model.tokenizer()
         self._tokenizer = functools.lru_cache(4)(
             functools.partial(Tokenizer, pretrained.vocabulary)
         )
@@ -52,37 +54,34 @@ class Resident:
         self._session = Session(graph, device, Ranks(_Unwatched()))
         self._session.load([p.variable for p in parameters], [p.join(found) for p in parameters])
 
-    def predict(self, texts: list[str], pairs: list[str | None]) -> list[dict[str, Any]]:
+    def predict(self, texts: list[Any], pairs: list[str | None]) -> list[dict[str, Any]]:
         if self._task is None:
             raise UsageError(
                 f"{self._name} was not trained here for a task, so it can embed but not predict. "
                 f"Train it first: trainer train --model {self._name} --train FILE"
             )
-        records: list[dict[str, Any]] = []
-        for outputs in self._outputs("task", texts, pairs, None):
-            records += self._task.records(
-                outputs, texts[len(records) : len(records) + len(outputs)]
-            )
-        return records
+        tagging = self._task.card.tagging
+        if tagging and any(pair is not None for pair in pairs):
+            raise UsageError("a tagger reads one sentence at a time, and takes no pairs")
+        rows = list(given_sentences(texts, tagging) if tagging else map(Row, texts, pairs))
+        chunks = self._outputs("task", self._head_tokenizer, rows)
+        return [record for its, found in chunks for record in self._task.predictions(found, its)]
 
     def embed(
         self, texts: list[str], pairs: list[str | None], pooling: str, max_length: int | None
     ) -> np.ndarray:
+        tokenizer = self._tokenizer(*saved.extent(self.card, self.config, max_length))
+        chunks = self._outputs(pooling, tokenizer, list(map(Row, texts, pairs)))
         nothing = np.empty((0, self.config.hidden_size), np.float32)
-        return np.concatenate([nothing, *self._outputs(pooling, texts, pairs, max_length)])
+        return np.concatenate([nothing, *(vectors for _, vectors in chunks)])
 
     def _outputs(
-        self, head: str, texts: list[str], pairs: list[str | None], max_length: int | None
-    ) -> Iterator[np.ndarray]:
-        if self.card and max_length is None:
-            tokenizer = self._tokenizer(self.card.max_length, self.card.window_overlap)
-        else:
-            usual = min(DataSettings.max_length, self.config.max_position_embeddings)
-            tokenizer = self._tokenizer(max_length or usual)
+        self, head: str, tokenizer: Tokenizer, rows: list[Row]
+    ) -> Iterator[tuple[list[Row], np.ndarray]]:
         size = chunk_size(self._session.ranks)
-        for first in range(0, len(texts), size):
-            tokens = tokenizer.encode(texts[first : first + size], pairs[first : first + size])
-            yield self._passes[head].here(self._session, tokens)
+        for first in range(0, len(rows), size):
+            chunk = rows[first : first + size]
+            yield chunk, self._passes[head].here(self._session, tokenizer.encode_rows(chunk))
 
 
 class _Unwatched(Watchdog):

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from trainer.export import graph
-from trainer.export.base import Format, Padded
-from trainer.export.padded import NAMES
+from trainer.export.base import Format
+from trainer.export.signatures import Padded
 from trainer.machine.quiet import tf
 from trainer.model import weights
 
@@ -17,17 +17,17 @@ _TAGS, _SIGNATURE = ["serve"], "serving_default"
 
 class Export(Format):
     def write(self, folder: Path) -> None:
-        config, v1 = self.source.config, tf.compat.v1
-        built = graph.build(config, self.head(), weights.load(self.source.name, config))
+        config, names, v1 = self.source.config, self.signature, tf.compat.v1
+        built = graph.build(config, self.head(), weights.load(self.source.name, config), names)
         with tf.Graph().as_default() as whole:
             variables = {name: _variable(name, value) for name, value in built.weights.items()}
             reads = {f"{name}:0": each.read_value() for name, each in variables.items()}
-            *inputs, output = tf.import_graph_def(
-                built.definition, reads, [f"{name}:0" for name in (*NAMES, graph.OUTPUT)], name=""
+            tf.import_graph_def(built.definition, reads, name="")
+            inputs, outputs = (
+                {name: whole.get_tensor_by_name(f"{name}:0") for name in side}
+                for side in (names.inputs, names.outputs)
             )
-            signature = v1.saved_model.predict_signature_def(
-                dict(zip(NAMES, inputs, strict=True)), {graph.OUTPUT: output}
-            )
+            signature = v1.saved_model.predict_signature_def(inputs, outputs)
             with graph.session(whole) as session:
                 starts = {v.initializer.inputs[1]: built.weights[k] for k, v in variables.items()}
                 session.run([each.initializer for each in variables.values()], starts)
@@ -42,7 +42,8 @@ class Export(Format):
             meta_graph = tf.compat.v1.saved_model.load(session, _TAGS, str(folder))
             signature = meta_graph.signature_def[_SIGNATURE]
             feed = {signature.inputs[name].name: array for name, array in inputs.items()}
-            return session.run(signature.outputs[graph.OUTPUT].name, feed)
+            fetches = {name: tensor.name for name, tensor in signature.outputs.items()}
+            return self.signature.inferred(session.run(fetches, feed), inputs)
 
 
 def _variable(name: str, value: np.ndarray) -> tf.Variable:

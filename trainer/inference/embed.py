@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from trainer import console
-from trainer.data.settings import DataSettings
 from trainer.data.tokenizer import Tokenizer
 from trainer.errors import UsageError
 from trainer.inference import loaded, saved, streaming
@@ -36,12 +35,8 @@ def embed(settings: EmbedSettings, ranks: Ranks, device: Device) -> None:
 
 def _model(settings: EmbedSettings) -> tuple[BertConfig, tuple]:
     model, card = describe(settings.model, settings.lowercase), saved.card_of(settings.model)
-    layers, positions = model.config.num_hidden_layers, model.config.max_position_embeddings
+    layers = model.config.num_hidden_layers
     if (settings.layer or 0) > layers:
         raise UsageError(f"--layer {settings.layer} is beyond the model's {layers} layers")
     config = model.config.first_layers(settings.layer)
-    if card and settings.max_length is None:
-        return config, (model.vocabulary, card.max_length, card.window_overlap)
-    length = settings.max_length or min(DataSettings.max_length, positions)
-    config.check_length(length)
-    return config, (model.vocabulary, length)
+    return config, (model.vocabulary, *saved.extent(card, config, settings.max_length))

@@ -16,7 +16,7 @@ from trainer.tasks.base import create
 def evaluate(settings: EvaluateSettings, ranks: Ranks, device: Device) -> dict[str, Any]:
     model = ranks.from_first(lambda: saved.read(settings.model))
     exposure = ranks.on_first(lambda: saved.exposure_of(settings.model))
-    card, task = model.card, create(model.card, model.pretrained.vocabulary)
+    card, task = model.card, create(model.card, model.pretrained.vocabulary, settings.recipe)
     split = ranks.together(
         lambda: load_labelled(
             settings.data,
@@ -26,6 +26,7 @@ def evaluate(settings: EvaluateSettings, ranks: Ranks, device: Device) -> dict[s
             card.labels,
             card.max_length,
             card.window_overlap,
+            card.tagging,
         )
     )
     ready = loaded.load(settings, model.pretrained.config, task.infer, ranks, device)

@@ -10,7 +10,7 @@ import numpy as np
 
 from trainer.data import batches
 from trainer.data.corpus import Split
-from trainer.data.tokens import Tokens
+from trainer.data.tokens import Tokens, by_row
 from trainer.machine.quiet import tf
 from trainer.machine.ranks import Ranks
 from trainer.machine.session import Session
@@ -41,15 +41,20 @@ class Forward:
             self._outputs = head(Encoder(config, parameters, self._inputs, tuning))
 
     def here(self, session: Session, tokens: Tokens) -> np.ndarray:
-        """The outputs for `tokens`, in their order, computed by this rank alone."""
+        """The outputs for `tokens`, in their order, computed by this rank alone.
+
+        Where they come with words, a row's output is an array with an entry for each word.
+        """
         if self._renumber is not None:
             tokens = dataclasses.replace(tokens, ids=self._renumber[tokens.ids])
         pieces = batches.pieces(tokens.row_lengths, self._tuning.token_cap, self._tuning.row_cap)
         outputs = []
         for rows in pieces:
-            layout = Layout(tokens.take(rows), rows, self._config, self._tuning)
+            piece = tokens.take(rows)
+            layout = Layout(piece, rows, self._config, self._tuning)
             feed = self._inputs.feed(layout)
-            outputs.append(session.run("a forward pass", self._outputs, feed, len(layout.ids)))
+            found = session.run("a forward pass", self._outputs, feed, len(layout.ids))
+            outputs.append(by_row(found, piece.words.counts) if piece.words else found)
         return np.concatenate(outputs)[np.argsort(np.concatenate(pieces))]
 
     def spread(

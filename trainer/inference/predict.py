@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 
 from trainer import console
-from trainer.data.tokenizer import Tokenizer
 from trainer.inference import loaded, saved, streaming
 from trainer.inference.settings import PredictSettings
 from trainer.machine.device import Device
@@ -15,16 +14,14 @@ from trainer.tasks.base import create
 
 def predict(settings: PredictSettings, ranks: Ranks, device: Device) -> None:
     model = ranks.from_first(lambda: saved.read(settings.model, to_predict=True))
-    card, task = model.card, create(model.card)
-    tokenizer = Tokenizer(model.pretrained.vocabulary, card.max_length, card.window_overlap)
-    total = streaming.count_rows(settings, ranks)
+    task, tagging = create(model.card, recipe=settings.recipe), model.card.tagging
+    total = streaming.count_rows(settings, ranks, tagging)
     with streaming.output_file(settings.output, settings.data, ranks) as file:
         ready = loaded.load(settings, model.pretrained.config, task.infer, ranks, device)
-        for rows, outputs in streaming.outputs(settings, ready, tokenizer, total):
+        for rows, outputs in streaming.outputs(settings, ready, model.tokenizer(), total, tagging):
             if file is None:
                 continue
-            records = task.records(outputs, [row.text for row in rows])
-            for row, record in zip(rows, records, strict=True):
+            for row, record in zip(rows, task.predictions(outputs, rows), strict=True):
                 line = record if row.id is None else {"id": row.id, **record}
                 text = json.dumps(line, ensure_ascii=False)
                 file.write(text.encode(errors="backslashreplace") + b"\n")

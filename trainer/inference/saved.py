@@ -15,10 +15,14 @@ import safetensors
 import safetensors.numpy
 
 from trainer import console, formats
-from trainer.data.settings import LabelKind
+from trainer.data.settings import DataSettings, LabelKind
+from trainer.data.tagging import Tagging
+from trainer.data.tokenizer import Tokenizer
+from trainer.data.word_tokenizer import WordTokenizer
 from trainer.errors import UsageError
 from trainer.inference.exposure import Exposure
 from trainer.model import hub
+from trainer.model.config import BertConfig
 from trainer.model.pretrained import Pretrained, describe
 from trainer.model.weights import Weights
 from trainer.tasks import TASKS
@@ -37,6 +41,23 @@ _PROBLEMS = {
 class Saved:
     pretrained: Pretrained
     card: Card
+
+    def tokenizer(self) -> Tokenizer:
+        """Of the rows that its head reads."""
+        card, vocabulary = self.card, self.pretrained.vocabulary
+        if card.tagging:
+            features = card.tagging.features
+            return WordTokenizer(vocabulary, card.max_length, card.window_overlap, features)
+        return Tokenizer(vocabulary, card.max_length, card.window_overlap)
+
+
+def extent(card: Card | None, config: BertConfig, max_length: int | None) -> tuple[int, int | None]:
+    """The length and the windows' overlap for embedding: as in training, unless one is given."""
+    if card and max_length is None:
+        return card.max_length, card.window_overlap
+    length = max_length or min(DataSettings.max_length, config.max_position_embeddings)
+    config.check_length(length)
+    return length, None
 
 
 def constant_files(pretrained: Pretrained, card: Card, exposure: Exposure) -> dict[str, bytes]:
@@ -73,8 +94,12 @@ def card_of(name: str) -> Card | None:
         card = Card(**{name: document[name] for name in fields})
         if card.head not in TASKS[card.task].heads:
             raise KeyError(card.head)
+        by_word = TASKS[card.task].labels is LabelKind.TAGS
         return dataclasses.replace(
-            card, labels=tuple(card.labels), label_names=tuple(card.label_names)
+            card,
+            labels=tuple(card.labels),
+            label_names=tuple(card.label_names),
+            tagging=Tagging.from_json(document["tagging"]) if by_word else None,
         )
     except (KeyError, TypeError) as error:
         raise UsageError(f"{path} is damaged, or from a later release ({error})") from None
@@ -120,12 +145,20 @@ def read(name: str, *, to_predict: bool = False) -> Saved:
 
 
 def _for_transformers(card: Card) -> dict[str, Any]:
+    if card.tagging and card.is_token_classifier:
+        tags = card.tagging.columns[0].values
+        return {"architectures": ["BertForTokenClassification"], **_numbered(tags)}
     if card.head != "cls":
         return {"architectures": ["BertForMaskedLM" if card.head == "mlm" else "BertModel"]}
-    labels = card.labels or ("value",)
     return {
         "architectures": ["BertForSequenceClassification"],
         "problem_type": _PROBLEMS[TASKS[card.task].labels],
+        **_numbered(card.labels or ("value",)),
+    }
+
+
+def _numbered(labels: tuple[str, ...]) -> dict[str, Any]:
+    return {
         "id2label": dict(enumerate(labels)),
         "label2id": {label: number for number, label in enumerate(labels)},
     }

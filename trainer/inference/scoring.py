@@ -83,7 +83,7 @@ def _note(task: Task, entry: dict[str, Any], known: bool) -> str | None:
     if not known:
         return "not one of the model's labels"
     if not entry["support"]:
-        return f"no examples here, yet predicted for {count(predicted, 'row')}"
+        return f"no examples here, yet predicted for {count(predicted, task.UNIT)}"
     if trained is not None and trained < FEW_POSITIVES:
         return count(trained, "training example") if trained else "no training examples"
     return f"{count(predicted, 'prediction')}, none right" if predicted else "never predicted"

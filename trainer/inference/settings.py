@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from trainer.data.settings import ReadSettings
 from trainer.machine.settings import MachineSettings
 from trainer.settings import REQUIRED, setting
+from trainer.tasks.settings import RecipeSettings, crf_device_setting
 
 _TRAINED = "a run folder, or its model/ folder"
 
@@ -23,12 +24,23 @@ class InferenceSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluateSettings(InferenceSettings):
+class _TaskSettings(InferenceSettings):
+    """Of the commands that run a model's head."""
+
+    crf_device: str = crf_device_setting()
+
+    @property
+    def recipe(self) -> RecipeSettings:
+        return RecipeSettings(crf_device=self.crf_device)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateSettings(_TaskSettings):
     json: bool = setting(False, "print the scores as JSON on standard output")
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictSettings(InferenceSettings):
+class PredictSettings(_TaskSettings):
     output: str = setting(REQUIRED, "the JSON Lines file to write", metavar="FILE")
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from trainer import console, storage
 from trainer.data import stream
+from trainer.data.tagging import Tagging
 from trainer.data.tokenizer import Tokenizer
 from trainer.data.tokens import Tokens
 from trainer.errors import UsageError
@@ -22,9 +23,9 @@ from trainer.machine.ranks import Ranks
 from trainer.progress import progress
 
 
-def count_rows(settings: InferenceSettings, ranks: Ranks) -> int:
+def count_rows(settings: InferenceSettings, ranks: Ranks, tagging: Tagging | None = None) -> int:
     """A quick first pass, which finds a bad row before the slow work and gives the time left."""
-    chunks = stream.chunks(settings.data, settings.read, chunk_size(ranks))
+    chunks = stream.chunks(settings.data, settings.read, chunk_size(ranks), tagging)
     return ranks.together(lambda: sum(map(len, chunks)))
 
 
@@ -45,11 +46,15 @@ def output_file(path: str, data: str, ranks: Ranks) -> Iterator[BinaryIO | None]
 
 
 def outputs(
-    settings: InferenceSettings, model: Loaded, tokenizer: Tokenizer, total: int
+    settings: InferenceSettings,
+    model: Loaded,
+    tokenizer: Tokenizer,
+    total: int,
+    tagging: Tagging | None = None,
 ) -> Iterator[tuple[list[stream.Row], np.ndarray]]:
     """Each chunk's rows and outputs, in input order."""
     ranks = model.session.ranks
-    chunks = stream.chunks(settings.data, settings.read, chunk_size(ranks))
+    chunks = stream.chunks(settings.data, settings.read, chunk_size(ranks), tagging)
 
     def read() -> list[stream.Row] | None:
         with console.redirected(lambda line: None):  # The first pass has said it all.
@@ -57,8 +62,7 @@ def outputs(
 
     def take(numbers: np.ndarray) -> Tokens:
         assert rows is not None
-        chosen = [rows[number] for number in numbers]
-        return tokenizer.encode([row.text for row in chosen], [row.pair for row in chosen])
+        return tokenizer.encode_rows([rows[number] for number in numbers])
 
     done = 0
     with row_progress(total) as advance:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from trainer.data.tokens import Tokens, spans, starts
+from trainer.data.tokens import Tokens, Words, spans, starts
 from trainer.model.config import BertConfig
 from trainer.model.tuning import Tuning
 
@@ -20,6 +20,7 @@ MASK_BITS = 10
 MASKS = 2**MASK_BITS  # Dropout masks drawn for each step. Number MASKS drops everything.
 _MASKED = np.float32(-1e9)
 SAMPLE = Tokens(np.zeros(2, np.int64), np.zeros(2, np.int64), np.array([2]), np.array([1]))
+_NO_WORDS = Words(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros((0, 0), np.int64))
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Layout:
     ) -> None:
         self._config, self._tuning = config, tuning
         self._tokens, self._slots = tokens, slots.astype(np.int64)
+        self._words = tokens.words or _NO_WORDS
         real = tokens.lengths.astype(np.int64)
         self._lengths = np.concatenate([real, _filler(real, tuning.xla)])
         self._heads = np.arange(config.num_attention_heads)
@@ -86,6 +88,45 @@ class Layout:
         targets = self._tokens.targets
         return self.marked if targets is None else targets[self.marked].astype(np.int64)
 
+    # The words of tagged rows. A row's words are one sentence, however many windows it has.
+
+    @cached_property
+    def word_tokens(self) -> np.ndarray:
+        """[words] the token at which each is read."""
+        firsts = starts(self._tokens.row_lengths)[: len(self._words.counts)]
+        return np.repeat(firsts, self._words.counts) + self._words.places
+
+    @property
+    def word_types(self) -> np.ndarray:
+        return self.types[self.word_tokens]
+
+    @property
+    def word_features(self) -> np.ndarray:
+        """[features, words]"""
+        return self._words.features.T
+
+    @property
+    def word_chains(self) -> list[np.ndarray]:
+        from trainer.model.crf.chains import chains  # That module needs TensorFlow.
+
+        return chains(self._words.counts)
+
+    @property
+    def word_scans(self) -> list[np.ndarray]:
+        """As `scans`, with a filler sentence of one word at the end, so that it is never empty."""
+        counts = np.append(self._words.counts, 1)
+        firsts, last = starts(counts), np.maximum(counts - 1, 0)
+        steps = np.minimum(np.arange(counts.max())[:, None], last)
+        return [firsts + steps, firsts + last - steps]
+
+    @property
+    def from_word_scans(self) -> list[np.ndarray]:
+        return _scan_cells(np.append(self._words.counts, 1))
+
+    @property
+    def word_steps(self) -> np.ndarray:
+        return np.array(self._words.counts.max(initial=1))
+
     # All sequences as one rectangle.
 
     @cached_property
@@ -114,10 +155,7 @@ class Layout:
     @property
     def from_scans(self) -> list[np.ndarray]:
         """[tokens] each token's cell in each of `scans`."""
-        count = len(self._lengths)
-        sequences = np.repeat(np.arange(count), self._lengths)
-        from_end = self._lengths[sequences] - 1 - self.positions
-        return [self.positions * count + sequences, from_end * count + sequences]
+        return _scan_cells(self._lengths)
 
     @property
     def scan_steps(self) -> np.ndarray:
@@ -218,6 +256,12 @@ class Layout:
         positions = np.arange(padded_width(lengths.max(initial=1)))
         cells = self.firsts[sequences, None] + np.minimum(positions, lengths - 1)
         return _Padded(cells, positions < lengths)
+
+
+def _scan_cells(lengths: np.ndarray) -> list[np.ndarray]:
+    owners = np.repeat(np.arange(len(lengths)), lengths)
+    before = spans(np.zeros_like(lengths), lengths)
+    return [steps * len(lengths) + owners for steps in (before, lengths[owners] - 1 - before)]
 
 
 def bucket_cuts(lengths: np.ndarray, buckets: int) -> list[int]:

@@ -1,4 +1,4 @@
-"""A bidirectional LSTM over unpadded tokens, on TensorFlow's fused kernel."""
+"""LSTMs over unpadded tokens or words, on TensorFlow's fused kernel."""
 
 from __future__ import annotations
 
@@ -22,6 +22,30 @@ def neighbours(encoder: Encoder, name: str, x: tf.Tensor, units: int) -> list[tf
         before = tf.pad(after, [[1, 0], [0, 0], [0, 0]])
         states.append(blocks.lookup(tf.reshape(before, [-1, units]), cells))
     return states
+
+
+def stack(encoder: Encoder, name: str, x: tf.Tensor, units: int, depth: int) -> list[tf.Tensor]:
+    """Each word's forward and backward state, after `depth` LSTMs of alternating directions.
+
+    As in Zhou and Xu 2015, each reads `x` and the state that the one below it left. It adds to
+    the earlier states of its own direction, so that a deep stack trains like a shallow one.
+    """
+    if not depth:
+        return []
+    inputs, add = encoder.inputs, encoder.parameters.add
+    x, states = tf.pad(x, [[0, 1], [0, 0]]), dict[int, tf.Tensor]()  # for the filler word
+    for layer in range(depth):
+        way = layer % 2
+        read = tf.concat([x, states[1 - way]], 1) if layer else x
+        weight = add(f"{name}.{layer}.weight", read.shape[1] + units, 4 * units)
+        bias = add(f"{name}.{layer}.bias", 4 * units)
+        scan, cells = inputs["word_scans"][way], inputs["from_word_scans"][way]
+        after = _scan(
+            blocks.rearrange(read, scan, cells), weight, bias, inputs["word_steps"], units
+        )
+        own = tf.ensure_shape(blocks.lookup(tf.reshape(after, [-1, units]), cells), [None, units])
+        states[way] = states[way] + own if way in states else own
+    return [state[:-1] for state in states.values()]
 
 
 def _scan(

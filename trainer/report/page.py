@@ -66,10 +66,11 @@ def render(
         caveats=[note for name, its in splits.items() for note in scores.caveats(name, its)],
         curves=[chart for chart in _curves(summary, lines) if chart],
         labels=[_labels(name, its) for name, its in splits.items() if its.get("per_label")],
+        columns={name: cells for name, its in splits.items() if (cells := scores.per_column(its))},
         rules={name: scores.rules(its) for name, its in splits.items() if its.get("rules")},
         warnings=audit.warnings(),
         audit=audit,
-        data=_data(audit),
+        data=audit.cells(),
         review=review,
         called={label: scores.called(label, entry) for label, entry in entries},
         frame=charts,
@@ -103,27 +104,3 @@ def _labels(name: str, its: scores.Scores) -> dict[str, Any]:
     title = f"F1 on {'unseen rows of ' if unseen else ''}{name}, a dot for each label"
     chart = charts.against_support(title, points) if points else None
     return {"name": name, "cells": scores.per_label(name, its), "chart": chart}
-
-
-def _data(audit: Audit) -> scores.Cells:
-    figures: dict[str, dict[str, Any]] = {
-        "rows": audit.examples,
-        "bad rows skipped": {name: its["count"] for name, its in audit.skipped.items()},
-    }
-    for title, parts, field in (
-        ("also in train", audit.leaks, "exact"),
-        ("also in train, ignoring width, case and spaces", audit.leaks, "folded"),
-        ("duplicates", audit.repeats, "duplicates"),
-        ("texts with conflicting labels", audit.repeats, "conflicts"),
-        ("tokens in the median row", audit.lengths, "median"),
-        ("tokens in the longest row", audit.lengths, "longest"),
-        ("rows truncated", audit.lengths, "truncated"),
-    ):
-        figures[title] = {name: getattr(part, field) for name, part in parts.items()}
-    rows = [
-        [title, *(f"{values[name]:,}" if name in values else "" for name in audit.examples)]
-        for title, values in figures.items()
-        if values
-    ]
-    unknown = (f"{audit.lengths[name].unknown_share:.2%}" for name in audit.examples)
-    return [["", *audit.examples], *rows, ["[UNK] tokens", *unknown]]

@@ -99,6 +99,13 @@ def per_label(name: str, scores: Scores, most: int | None = None) -> Cells:
     return cells
 
 
+def per_column(scores: Scores, title: str = "column") -> Cells:
+    """Of a tagger with several heads; otherwise empty."""
+    entries, names = scores.get("per_column", {}), ("f1", "precision", "recall", "accuracy")
+    rows = [[column, *(f"{its[name]:.4f}" for name in names)] for column, its in entries.items()]
+    return [[title, *names], *rows] if len(rows) > 1 else []
+
+
 def called(label: str, entry: dict[str, Any]) -> str:
     return f"{label} {entry['name']}" if "name" in entry else label
 
@@ -124,6 +131,8 @@ def text(splits: Mapping[str, Scores], most_labels: int | None = None) -> str:
         parts.append(table(cells, left=(0, len(cells[0]) - 1)) + rest)
     if first.get("rules"):
         parts.append(table(rules(first), left=(0, 5)))
+    columns = (per_column(scores, f"{name}, column") for name, scores in splits.items())
+    parts += [table(cells) for cells in columns if cells]
     notes = [note for name, scores in splits.items() for note in caveats(name, scores)]
     return "\n\n".join([*parts, "\n".join([table(overview(splits)), *notes])])
 

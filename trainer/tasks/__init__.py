@@ -35,5 +35,12 @@ TASKS = {
         ("oversample", "label_names"),
     ),
     "regress": TaskInfo("regress:Regress", LabelKind.NUMBER, _POOLED, ("pearson", "spearman")),
+    "tag": TaskInfo(
+        "tag:Tag",
+        LabelKind.TAGS,
+        ("crf", "softmax", "bilstm-crf"),
+        ("f1", "accuracy"),
+        ("lstm_depth", "crf_device"),
+    ),
     "mlm": TaskInfo("mlm:MaskedWords", LabelKind.NONE, ("mlm",), ("loss",), ("mask_rate",), False),
 }

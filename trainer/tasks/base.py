@@ -12,6 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from trainer.data.corpus import Split
+from trainer.data.rows import Row
 from trainer.data.tokens import Tokens
 from trainer.data.vocabulary import Vocabulary
 from trainer.machine.quiet import tf
@@ -43,6 +44,7 @@ class Draw(NamedTuple):
 @dataclass(frozen=True)
 class Task(ABC):
     ABSENT_LABEL = "not scored"  # how `metrics` counts a label in neither truth nor prediction
+    UNIT = "row"  # what the counts of `per_label` are of
     PRETRAINED: ClassVar[tuple[str, ...]] = ()  # prefixes of head weights that a BERT may bring
     USES_ALL_WORDS = False  # whether words that are not in the data get a gradient
 
@@ -63,7 +65,10 @@ class Task(ABC):
 
     @abstractmethod
     def infer(self, encoder: Encoder) -> tf.Tensor:
-        """The outputs that evaluation and prediction fetch, with one entry for each row."""
+        """The outputs that evaluation and prediction fetch, with one entry for each row.
+
+        Where `tokens` come with words, it has one for each word, and `Forward` makes rows of them.
+        """
 
     @abstractmethod
     def records(self, outputs: np.ndarray, texts: Sequence[str] = ()) -> list[dict[str, Any]]:
@@ -82,6 +87,17 @@ class Task(ABC):
     def tokens(self, split: Split, rows: np.ndarray) -> Tokens:
         """What evaluation reads."""
         return split.take(rows)
+
+    def predictions(self, outputs: np.ndarray, rows: Sequence[Row]) -> list[dict[str, Any]]:
+        """`records`, for a task that needs more of its rows than their texts."""
+        return self.records(outputs, [row.text for row in rows])
+
+    def packed(self, outputs: np.ndarray) -> np.ndarray:
+        """As one array of numbers, which a checkpoint can hold."""
+        return outputs
+
+    def unpacked(self, packed: np.ndarray, split: Split) -> np.ndarray:
+        return packed
 
     def output_bias(self, train: Split) -> np.ndarray | None:
         """Where a new head's last bias starts, if not at zero."""

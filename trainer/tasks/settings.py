@@ -3,8 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from trainer.settings import setting
+
+
+def crf_device_setting() -> Any:
+    return setting(
+        "auto",
+        "where a CRF computes: auto is with the rest of the model",
+        choices=("auto", "cpu"),
+        free=True,
+    )
 
 
 @dataclass(frozen=True)
@@ -34,3 +44,7 @@ class RecipeSettings:
         None, "what reports call each line of --labels, one a line", metavar="FILE", path=True
     )
     mask_rate: float = setting(0.15, "share of words that mlm hides in training", above=0, below=1)
+    lstm_depth: int = setting(
+        2, "stacked LSTMs in bilstm-crf, of alternating directions", at_least=2
+    )
+    crf_device: str = crf_device_setting()

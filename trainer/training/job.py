@@ -62,7 +62,7 @@ def prepare(settings: TrainSettings, ranks: Ranks, device: Device) -> Job:
         lambda: corpora.load(data, settings.read, info.labels, vocabulary, optimiser.seed)
     )
     fingerprints = ranks.gather(corpus.fingerprints)
-    ranks.together(lambda: _check(settings, corpus, fingerprints))
+    ranks.together(lambda: _check(settings, config, corpus, fingerprints))
 
     cap = settings.recipe.oversample
     repeats = oversampled(corpus.train, cap) if cap > 1 else None
@@ -73,6 +73,7 @@ def prepare(settings: TrainSettings, ranks: Ranks, device: Device) -> Job:
     resolved = changed(
         settings,
         head=card.head,
+        window_overlap=card.window_overlap,
         layers=config.num_hidden_layers,
         lowercase=vocabulary.lowercase,
         dropout=config.hidden_dropout_prob if one_rate else None,
@@ -110,12 +111,19 @@ def _model(settings: TrainSettings) -> Pretrained:
     return dataclasses.replace(found, config=config)
 
 
-def _check(settings: TrainSettings, corpus: Corpus, fingerprints: list[dict[str, str]]) -> None:
+def _check(
+    settings: TrainSettings, config: BertConfig, corpus: Corpus, fingerprints: list[dict[str, str]]
+) -> None:
     for rank, theirs in enumerate(fingerprints):
         if names := [f"--{name}" for name in theirs if theirs[name] != fingerprints[0].get(name)]:
             raise UsageError(
                 f"rank {rank} and rank 0 read different files for {', '.join(names)}. "
                 "Copy the same data to every machine, or read it from s3://."
             )
+    if corpus.train.tagging and corpus.train.tagging.roles and config.type_vocab_size < 2:
+        raise UsageError(
+            f"predicates are marked by a second token type, and --model {settings.model.model} "
+            "has only one. Choose another model."
+        )
     if settings.run.patience and corpus.dev is None:
         raise UsageError("--patience needs dev rows to judge by. Add --dev FILE.")

@@ -85,7 +85,7 @@ class Loop:
             outputs = self.graph.forward.over(self.session, dev, job.task.tokens)
             scores, choices = job.ranks.from_first(judge)
             if best := state.evaluated(scores, choices, job.metric):
-                job.ranks.together(lambda: self.recorder.keep_best(state, outputs))
+                job.ranks.together(lambda: self.recorder.keep_best(state, job.task.packed(outputs)))
         self.recorder.log({"step": state.step, "dev": scores})
         console.say(f"dev at step {state.step}: {scoring.headline(scores)}{'  (best)' * best}")
 

@@ -17,16 +17,19 @@ from trainer.training.settings import TrainSettings
 
 
 def card(settings: TrainSettings, corpus: Corpus) -> Card:
-    data, recipe = settings.data, settings.recipe
+    data, recipe = corpus.settings, settings.recipe
+    head = settings.model.head or TASKS[settings.task].heads[0]
     return Card(
         settings.task,
-        settings.model.head or TASKS[settings.task].heads[0],
+        head,
         corpus.labels,
         data.max_length,
         data.window_overlap,
         _rules(recipe.rules, corpus) if recipe.rules else "",
         _thresholds(recipe.thresholds_from, corpus.labels) if recipe.thresholds_from else None,
         _label_names(settings, corpus.labels),
+        corpus.train.tagging,
+        recipe.lstm_depth if head == "bilstm-crf" else 0,
     )
 
 

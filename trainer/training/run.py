@@ -116,13 +116,21 @@ def _start(job: Job, opened: _Opened | None, variables: Variables) -> tuple[Reco
             job, opened.folder, checkpoints, variables, resumed, opened.exposure
         )
         if resumed is None:
-            return recorder, state, variables.start(pretrained)
+            return recorder, state, variables.start(_reusable(job, pretrained))
         console.say(f"Resuming from the checkpoint of step {resumed.state.step}.")
         return recorder, resumed.state, resumed.arrays
 
     recorder, state, arrays = job.ranks.together(read)
     variables.load(arrays)
     return recorder, job.ranks.gather(state)[0]
+
+
+def _reusable(job: Job, pretrained: weights.Weights) -> weights.Weights:
+    """A tagger's head also depends on its tags, features and depth, which labels do not show."""
+    earlier, card = saved.card_of(job.settings.model.model), job.task.card
+    if not earlier or (earlier.tagging, earlier.lstm_depth) == (card.tagging, card.lstm_depth):
+        return pretrained
+    return {k: v for k, v in pretrained.items() if not k.startswith(("tagger.", "classifier."))}
 
 
 def _summary(job: Job, state: State, meter: Meter, digests: list[str]) -> dict[str, Any]:
@@ -155,7 +163,7 @@ def _best_outputs(
     if job.corpus.dev is None:
         job.ranks.together(lambda: recorder.keep_best(state, None))
     elif first:
-        outputs["dev"] = first.best_dev["outputs"]
+        outputs["dev"] = job.task.unpacked(first.best_dev["outputs"], job.corpus.dev)
     if job.corpus.test is not None:
         if state.best_step not in (None, state.step):
             variables.load({"weights": first.best} if first else None)

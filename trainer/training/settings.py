@@ -35,7 +35,8 @@ class ModelSettings:
     )
     head: str | None = setting(
         None,
-        "cls (the default) is BERT's pooler, mean averages the tokens, rcnn adds a BiLSTM",
+        "cls (the default) is BERT's pooler, mean averages the tokens, rcnn adds a BiLSTM; "
+        "--task tag has crf (its default), softmax and bilstm-crf",
         choices=_HEADS,
     )
     dropout: float | None = setting(
@@ -129,3 +130,5 @@ class TrainSettings:
             if name not in task.recipe and getattr(self.recipe, name) != item.default:
                 users = " or ".join(key for key, other in TASKS.items() if name in other.recipe)
                 raise UsageError(f"{item.flag} is for --task {users}, not {self.task}. Remove it.")
+        if self.recipe.lstm_depth != RecipeSettings.lstm_depth and self.model.head != "bilstm-crf":
+            raise UsageError("--lstm-depth is for --head bilstm-crf. Add that, or remove it.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from trainer.data.readers import delimited, json_values, parquet, xlsx
+from trainer.data.readers import conll, delimited, json_values, parquet, xlsx
 from trainer.data.readers.records import Table
 from trainer.data.readers.text import TextFile
 from trainer.data.settings import ReadSettings
@@ -21,8 +21,13 @@ _UNREADABLE = {
 
 
 @contextmanager
-def open_table(source: Source, read: ReadSettings, labelled: bool) -> Iterator[Table]:
-    """`labelled` says that there must be a label beside each text, so plain text is ruled out."""
+def open_table(
+    source: Source, read: ReadSettings, labelled: bool, by_word: bool = False
+) -> Iterator[Table]:
+    """`labelled` says that there must be a label beside each text, so plain text is ruled out.
+
+    Only a reader of tagged sentences, `by_word`, takes a file for CoNLL columns.
+    """
     with source.open() as file:
         start = file.read(8)
         file.seek(0)
@@ -35,8 +40,11 @@ def open_table(source: Source, read: ReadSettings, labelled: bool) -> Iterator[T
             yield parquet.read(source.name, file)
         else:
             text = TextFile(source.name, file, read.encoding)
-            is_json = read.delimiter is None and json_values.is_json(text.head)
-            table = json_values.read(text) if is_json else delimited.read(text, read, labelled)
+            if read.delimiter is None and not read.conll and json_values.is_json(text.head):
+                table = json_values.read(text)
+            else:
+                words = conll.read(text, read, labelled) if by_word else None
+                table = words or delimited.read(text, read, labelled)
             if text.encoding not in ("utf-8", "utf-8-sig"):
                 table.form += f" in {text.encoding}"
             yield table

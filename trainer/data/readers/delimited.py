@@ -34,7 +34,7 @@ def read(text: TextFile, read: ReadSettings, labelled: bool) -> Table:
         return itertools.islice(text.lines(), 1 if declared else 0, None)
 
     if read.delimiter is not None:
-        delimiter = _given(read.delimiter)
+        delimiter = given(read.delimiter)
     else:
         delimiter = declared[1] if declared else _delimiter(text.name, lines(), read, labelled)
     if delimiter in ("", _ONE_COLUMN):
@@ -47,7 +47,7 @@ def read(text: TextFile, read: ReadSettings, labelled: bool) -> Table:
     return grid.table(form, _rows(lines(), delimiter, quotes), read)
 
 
-def _given(word: str) -> str:
+def given(word: str) -> str:
     delimiter = _WORDS.get(word.lower(), word)
     if len(delimiter) > 1 or delimiter in ('"', "\n", "\r"):
         raise UsageError(f"--delimiter takes one character, tab or none, not {word!r}")

@@ -20,6 +20,8 @@ class Record(NamedTuple):
     problem: str | None = None
     item: int = 0  # from 1 where a line holds several records
     document: int | None = None  # the same for the records of one document
+    lines: tuple[int, ...] = ()  # of each word, where a record is a sentence in CoNLL columns
+    id: str | None = None  # what a comment above such a sentence calls it
 
 
 @dataclass
@@ -30,6 +32,7 @@ class Table:
     records: Iterator[Record]
     unit: str = "line"  # what `Record.line` counts
     plain: bool = False  # one text a line, so a blank line is a record too
+    by_word: bool = False  # one word a line, so each value is a list
 
 
 def peek(records: Iterator[Record]) -> tuple[list[Record], Iterator[Record]]:

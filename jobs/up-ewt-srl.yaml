@@ -1,0 +1,13 @@
+# Semantic roles on head words (Universal Propositions, English EWT). It trains on the small dev
+# file. docs/tagging.md says where to get the data.
+format-version: 1
+task: tag
+train: data/up-ewt-srl/en_ewt-up-dev.conllu
+test: data/up-ewt-srl/en_ewt-up-test.conllu
+dev-fraction: 0
+model: google/bert_uncased_L-2_H-128_A-2
+head: bilstm-crf
+learning-rate: 5.0e-4
+head-learning-rate: 3.0e-3
+epochs: 5
+bias-correction: true

@@ -1,0 +1,174 @@
+"""One word a line, and a blank line after each sentence: CoNLL columns and CoNLL-U."""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import re
+import statistics
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from trainer.data import names
+from trainer.data.readers import delimited
+from trainer.data.readers.records import SAMPLE, Key, Record, Table, peek
+from trainer.data.readers.text import TextFile
+from trainer.data.settings import ReadSettings
+
+UNIVERSAL = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
+_DOCUMENT = "-DOCSTART-"
+_NO_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's ranges and empty nodes
+_COMMENT = re.compile(r"#(\s+\S|begin document|end document)[^\t]*")
+_FACT = re.compile(r"#\s*([\w. ]+?)\s*=\s(.*)")
+_PLACES = {"\t": "tabs", " ": "spaces", ",": "commas", ";": "semicolons"}
+
+_Line = tuple[int, list[str]]
+
+
+@dataclass(frozen=True)
+class _Dialect:
+    delimiter: str
+    quotes: bool = False
+    width: int = 0  # of most lines
+    numbered: bool = False  # whether the first column counts the words
+
+    def cells(self, line: str) -> list[str]:
+        """None at all for a line between sentences."""
+        if self.delimiter == " " and not self.quotes:
+            cells = re.split("[ \t]+", line.strip(" \t"))
+        elif self.quotes:
+            plain = line.replace("\r", " ")
+            cells = next(csv.reader([plain], delimiter=self.delimiter, skipinitialspace=True), [])
+        else:
+            cells = line.split(self.delimiter)
+        while cells and not cells[-1].strip():
+            cells.pop()
+        return [cell.strip(" ") for cell in cells]
+
+    def is_comment(self, line: str) -> bool:
+        """`#` is a word too, but then the other columns follow it."""
+        if self.numbered:
+            return line.startswith("#")
+        if not _COMMENT.fullmatch(line.rstrip()):
+            return False
+        return bool(_FACT.match(line)) or len(self.cells(line)) != self.width
+
+
+def read(text: TextFile, read: ReadSettings, labelled: bool) -> Table | None:
+    """None if the file is of another kind. A record is a sentence, with a list for each column."""
+    if read.delimiter is not None and not delimited.given(read.delimiter):
+        return None
+    start = [line for _, line in itertools.islice(text.lines(), SAMPLE)]
+    dialect, rows = _dialect(start, read)
+    filled = [cells for cells in rows if cells]
+    if not filled or not (_fits(rows, dialect, labelled) if read.conll is None else read.conll):
+        return None
+    header = _is_header(filled[0]) if read.header is None else read.header
+    first, records = peek(_sentences(text.lines(), dialect, header))
+    sample = [record for record in first if not record.problem]
+    widths = Counter(len(record.values) for record in sample for _ in record.lines)
+    width = max(widths, key=widths.__getitem__, default=0)
+    form, titles = "CoNLL columns", filled[0] if header else _declared(start)
+    if not titles and dialect.numbered and width >= len(UNIVERSAL):
+        form, titles = "CoNLL-U", list(UNIVERSAL)
+        width = max(widths)  # With propositions, it differs between sentences.
+    elif not titles and dialect.numbered:
+        titles = list(UNIVERSAL[:2])
+    if width > 1 and dialect.delimiter != "\t":
+        form += f" split at {_PLACES.get(dialect.delimiter, repr(dialect.delimiter))}"
+    columns: dict[Key, str] = dict(enumerate((titles + [""] * width)[:width]))
+    return Table(form + " with a header" * header, columns, sample, records, by_word=True)
+
+
+def is_universal(table: Table) -> bool:
+    return tuple(table.columns.values())[: len(UNIVERSAL)] == UNIVERSAL
+
+
+def _dialect(start: list[str], read: ReadSettings) -> tuple[_Dialect, list[list[str]]]:
+    """And the cells of the first lines, without the comments."""
+    lines = [line for line in start if not _COMMENT.fullmatch(line.rstrip())]
+    filled = [line.strip() for line in lines if line.strip()]
+    marks = (("\t", 0.5), (",", 0.8), (";", 0.8), (" ", 0.5))
+    usual = (m for m, share in marks if sum(m in line for line in filled) >= share * len(filled))
+    delimiter = delimited.given(read.delimiter) if read.delimiter else next(usual, "\t")
+    quotes = read.quotes
+    if quotes is None:
+        words = {line.partition(delimiter)[0] for line in filled}
+        by_a_writer = '""""' in words or all(re.fullmatch('".+"', word) for word in words)
+        quotes = delimiter in ",;" or (by_a_writer and '"' not in words)
+    rows = list(map(_Dialect(delimiter, quotes).cells, lines))
+    widths = [len(cells) for cells in rows if cells] or [0]
+    counting = sum(_is_number(cells[0]) for cells in rows if len(cells) > 1)
+    steps = {a[0] + b[0] for a, b in itertools.pairwise(rows) if a and b}
+    numbered = counting > 0.8 * len(widths) and (max(widths) >= len(UNIVERSAL) or "12" in steps)
+    return _Dialect(delimiter, quotes, statistics.mode(widths), numbered), rows
+
+
+def _is_number(cell: str) -> bool:
+    return cell.isdecimal() or bool(_NO_WORD.fullmatch(cell))
+
+
+def _fits(rows: list[list[str]], dialect: _Dialect, labelled: bool) -> bool:
+    """As opposed to a table or plain text, with a sentence on each line."""
+    if dialect.numbered and dialect.width >= len(UNIVERSAL):
+        return True
+    filled = [cells for cells in rows if cells]
+    if sum(max(map(names.words, cells[:2])) <= 2 for cells in filled) <= len(filled) / 2:
+        return False
+    if labelled:
+        return True
+    even = [len(a) == len(b) for a, b in itertools.pairwise(rows) if a and b]
+    tabbed = dialect.delimiter == "\t" and dialect.width > 1 and not _is_header(filled[0])
+    return sum(even) > 0.9 * len(even) and (tabbed or not all(rows))
+
+
+def _is_header(cells: list[str]) -> bool:
+    usual = names.KNOWN.union(names.WORDS, *names.TAGS)
+    return sum(names.plain(cell) in usual for cell in cells) > 1
+
+
+def _declared(start: list[str]) -> list[str]:
+    """The names that CoNLL-U Plus gives in its first line."""
+    fact = _FACT.match(start[0])
+    return fact[2].lower().split() if fact and fact[1] == "global.columns" else []
+
+
+def _sentences(
+    lines: Iterable[tuple[int, str]], dialect: _Dialect, header: bool
+) -> Iterator[Record]:
+    words: list[_Line] = []
+    document = name = None
+    for number, line in itertools.chain(lines, [(0, "")]):
+        if not words and dialect.is_comment(line):
+            if line.lstrip("# ").startswith(("newdoc", "begin document")):
+                document = number
+            elif (fact := _FACT.match(line)) and fact[1] == "sent_id":
+                name = fact[2].strip()
+            continue
+        cells = dialect.cells(line)
+        if cells and header:
+            header = False
+        elif cells and not cells[0].startswith(_DOCUMENT):
+            if not (dialect.numbered and _NO_WORD.fullmatch(cells[0])):
+                words.append((number, cells))
+        else:
+            if words:
+                yield _record(words, dialect)._replace(document=document, id=name)
+                words, name = [], None
+            document = number if cells else document
+
+
+def _record(words: list[_Line], dialect: _Dialect) -> Record:
+    lines, rows = zip(*words, strict=True)
+    widths = [len(cells) for cells in rows]
+    width = dialect.width if dialect.width in widths else statistics.mode(widths)
+    first = 0 if rows[0][0] == "0" else 1
+    for count, (line, cells) in enumerate(words, first):
+        if len(cells) != width:
+            found = f"{len(cells)} column{'s' * (len(cells) > 1)}"
+            return Record(line, None, f"it has {found}, and other lines have {width}")
+        if dialect.numbered and cells[0] != str(count):
+            problem = f"it is word {count} of its sentence, but has the number {cells[0]!r:.20}"
+            return Record(line, None, f"{problem}; a blank line must follow each sentence")
+    return Record(lines[0], dict(enumerate(map(list, zip(*rows, strict=True)))), lines=lines)
