@@ -15,7 +15,7 @@ from trainer.machine.quiet import tf
 
 
 class Chains(NamedTuple):
-    sentence_count: Any
+    sentence_count: Any  # int32, so that a shape made from it stays on the host
     step_sizes: Any  # [steps] sentences that are not finished yet
     scans: Any  # [cells, 2] the word in each cell: forwards, and from each sentence's end
     cells: Any  # [words] each word's cell, forwards
@@ -36,7 +36,7 @@ def chains(lengths: np.ndarray) -> list[np.ndarray]:
     ranks = np.argsort(np.argsort(-lengths, kind="stable"))
     forwards, backwards = (starts(step_sizes)[step] + ranks[sentences] for step in (before, after))
     made = Chains(
-        sentence_count=np.array(len(lengths)),
+        sentence_count=np.array(len(lengths), np.int32),
         step_sizes=step_sizes,
         scans=np.stack([np.argsort(forwards), np.argsort(backwards)], axis=1),
         cells=forwards,
@@ -63,7 +63,7 @@ def chains_in_graph(lengths: tf.Tensor) -> list[tf.Tensor]:
         tf.gather(firsts, step) + tf.gather(ranks, sentences) for step in (before, after)
     )
     made = Chains(
-        sentence_count=tf.size(lengths, tf.int64),
+        sentence_count=tf.size(lengths),
         step_sizes=step_sizes,
         scans=tf.stack([inverse(forwards), inverse(backwards)], axis=1),
         cells=forwards,

@@ -47,9 +47,10 @@ class Sums:
             return tf.einsum("ndhi,dhij->ndhj", reached / _total(reached), moves), messages
 
         first = tf.ones([chains.sentence_count, 2, *shape])
-        found = scan(step, first, chains.scans, chains.step_sizes, tf.TensorSpec([2, *shape]))
+        pairs = tf.ensure_shape(chains.scans, [None, 2])
+        found = scan(step, first, pairs, chains.step_sizes, tf.TensorSpec([2, *shape]))
         rows = tf.reshape(found, [-1, *shape])
-        return [tf.gather(rows, places) for places in tf.unstack(chains.from_scans, 2)]
+        return [tf.gather(rows, chains.from_scans[direction]) for direction in (0, 1)]
 
 
 def _total(x: tf.Tensor) -> tf.Tensor:
