@@ -79,7 +79,7 @@ def check_whole(words):
     for word in words:
         if re.fullmatch(r"\w[\w/-]*\.[a-z]+", word) and not Path(word).exists():
             Path(word).parent.mkdir(parents=True, exist_ok=True)
-            Path(word).write_text("train: train.jsonl\n")
+            Path(word).write_text("train: train.jsonl\n")  # It may be read as a job file.
     if words[0] == "audit":  # It takes any training command.
         words = ["train", *(word for word in words[1:] if word != "--json")]
     module(words[0]).resolve(words[1:])
@@ -100,6 +100,7 @@ def check_mention(span):
 @pytest.fixture(autouse=True)
 def _scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "train.jsonl").touch()
     (tmp_path / "jobs").mkdir()
     for job in ROOT.glob("jobs/*.*"):
         (tmp_path / "jobs" / job.name).symlink_to(job)
