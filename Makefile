@@ -51,11 +51,12 @@ gpu-graph: dev ## Check that every op of a step has a GPU kernel
 picture: install ## Draw docs/run.svg from a run of the demo
 	$(PYTHON) scripts/demo_picture.py
 
+# TensorFlow asks for another h5py on Python 3.14, so no one version of it can be locked.
 lock: ## Write requirements.lock from .venv
-	$(PYTHON) -m pip freeze --exclude-editable --exclude horovod | sed 's/+.*//' > requirements.lock
+	$(PYTHON) -m pip freeze --exclude-editable --exclude horovod --exclude h5py | sed 's/+.*//' > requirements.lock
 
 $(PYTHON):
-	@$(BASE_PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed. Name one: make BASE_PYTHON=python3.12")'
+	@$(BASE_PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 15) else "Python 3.11 to 3.14 is needed. Name one: make BASE_PYTHON=python3.12")'
 	$(BASE_PYTHON) -m venv $(VENV)
 
 $(VENV)/installed: setup.py requirements.lock | $(PYTHON)

@@ -15,7 +15,7 @@ setup(
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license_expression="Apache-2.0",
-    python_requires=">=3.11",
+    python_requires=">=3.11,<3.15",  # TensorFlow 2.22 has no wheels for later ones.
     packages=find_packages(include=["trainer", "trainer.*"]),
     package_data={"": ["*.jsonl", "*.html", "*.css", "*.pyi", "py.typed"]},
     entry_points={"console_scripts": ["trainer = trainer.cli.main:main"]},
