@@ -29,7 +29,7 @@ TAGS, LENGTH, BATCH = 110, 256, 32
 class Side:
     train: Callable[[], Any]  # returns the summed loss
     decode: Callable[[], Any]  # returns [heads, batch, length] tags
-    ops: tuple[int, ...] = ()  # in the graph of each
+    ops: tuple[str, ...] = ()  # in the graph of each
 
 
 def ours(scores: list[np.ndarray], tags: np.ndarray, threads: int) -> Side:
@@ -44,12 +44,9 @@ def ours(scores: list[np.ndarray], tags: np.ndarray, threads: int) -> Side:
         gold = tf.compat.v1.placeholder(tf.int64, [None, heads])
         emissions, transitions, starts, ends = given
         crf = Crf(emissions, transitions, starts, ends, [TAGS] * heads, slots)
-        inputs = len(graph.get_operations())
         loss = tf.reduce_sum(crf.loss(gold))
         gradients = tf.gradients(loss, given)
-        train_ops = len(graph.get_operations()) - inputs
         path = crf.decode([schemes.allowed(list(map(str, range(TAGS))), None)] * heads)
-        decode_ops = len(graph.get_operations()) - inputs - train_ops
     session = Session(graph, Device("cpu", "", threads), ranks.join())
 
     def run(fetches: Any) -> Any:
@@ -59,7 +56,7 @@ def ours(scores: list[np.ndarray], tags: np.ndarray, threads: int) -> Side:
     return Side(
         lambda: run([loss, gradients])[0],
         lambda: run(path).T.reshape(heads, BATCH, LENGTH),
-        (train_ops, decode_ops),
+        (_op_count([loss, *gradients]), _op_count([path])),
     )
 
 
@@ -108,7 +105,15 @@ def row(heads: int, rounds: int, threads: int) -> str:
         times = [[_milliseconds(work) for work in pair] for _ in range(rounds)]
         mine, theirs = map(median, zip(*times, strict=True))
         cells += [f"{mine:,.0f}", f"{theirs:,.0f}", f"{theirs / mine:.1f}"]
-    return f"| {' | '.join([*cells, *map(str, we.ops)])} |"
+    return f"| {' | '.join([*cells, *we.ops])} |"
+
+
+def _op_count(fetches: list[tf.Tensor]) -> str:
+    """The ops that these need, and in brackets those of them that run for each word's step."""
+    whole, names = fetches[0].graph.as_graph_def(), [each.op.name for each in fetches]
+    needed = tf.compat.v1.graph_util.extract_sub_graph(whole, names).node
+    ops = [node.name for node in needed if node.op not in ("Const", "Placeholder")]
+    return f"{len(ops)} ({sum('/while' in name for name in ops)})"
 
 
 def _milliseconds(work: Callable[[], Any]) -> float:

@@ -243,6 +243,23 @@ def test_the_twin_gives_the_same_index_arrays():
                 np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
+def test_a_stored_graph_decodes_from_lengths_alone(model):
+    """As a server would run it: imported, and with TensorFlow's graph rewriting on."""
+    case = made_up(LENGTHS)
+    with tf.Graph().as_default() as graph:
+        emissions = placeholder(tf.float32, [None, *case.scores[0].shape[1:]], "emissions")
+        twin = chains_in_graph(placeholder(tf.int32, [None], "lengths"))
+        crf = Crf(emissions, *map(tf.constant, case.scores[1:]), COUNTS, twin)
+        tf.identity(crf.decode(ALLOWED), "path")
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        tf.import_graph_def(graph.as_graph_def(), name="")
+        for lengths in (LENGTHS, [0], [1], [40, 2]):
+            words = made_up(lengths)
+            words.scores[1:] = case.scores[1:]
+            path = session.run("path:0", {"emissions:0": words.scores[0], "lengths:0": lengths})
+            np.testing.assert_array_equal(path, model(words).path)
+
+
 def test_every_op_goes_to_the_device_asked_for(model):
     """A second CPU stands for the host, and the first, where ops go by default, for a GPU."""
     host, case, trace = "/device:CPU:1", made_up(LENGTHS), tf.compat.v1.RunMetadata()
