@@ -35,16 +35,40 @@ def test_focal_loss_follows_its_formula_and_is_finite_at_any_logit():
         np.testing.assert_allclose([ours[[0, 1, -2]], slopes[[0, 1, -1]]], [[0, 0, 200], [0, 0, 1]])
 
 
-def test_no_single_threshold_can_be_bettered_and_rare_labels_share_one():
-    random = np.random.default_rng(0)
-    truth = random.random((400, 5)) < [0.4, 0.15, 0.06, 0.01, 0.012]
-    logits = 2.5 * truth + random.standard_normal(truth.shape) + [0, -2, -3, -3, -4]
+def _noisy(seed, rows, offsets=(0, -2, -3, -3, -4)):
+    """Probabilities, the truth, and the score of any thresholds on them."""
+    random = np.random.default_rng(seed)
+    truth = random.random((rows, 5)) < [0.4, 0.15, 0.08, 0.01, 0.012]
+    logits = 2.5 * truth + random.standard_normal(truth.shape) + offsets
     probabilities = (1 / (1 + np.exp(-logits))).astype(np.float32)
 
     def score(chosen):
         decided = probabilities > np.float32(chosen)
         return sum(f1_score(truth, decided, average=way) for way in ("micro", "macro")) / 2
 
+    return probabilities, truth, score
+
+
+def test_blurring_gains_on_new_rows(monkeypatch):
+    on_new_rows = _noisy(100, 10_000)[2]
+
+    def mean_score():
+        return np.mean([on_new_rows(thresholds.tune(*_noisy(n, 400)[:2])) for n in range(20)])
+
+    blurred = mean_score()
+    monkeypatch.setattr(thresholds, "_BLUR", 0)
+    assert blurred > mean_score()
+
+
+def test_tuning_never_scores_below_one_half_where_it_tunes():
+    for seed in range(20):
+        probabilities, truth, score = _noisy(seed, 150, offsets=-2)
+        assert score(thresholds.tune(probabilities, truth)) >= score(0.5)
+
+
+def test_unblurred_no_single_threshold_can_be_bettered_and_rare_labels_share_one(monkeypatch):
+    monkeypatch.setattr(thresholds, "_BLUR", 0)
+    probabilities, truth, score = _noisy(0, 400)
     tuned = thresholds.tune(probabilities, truth)
     assert tuned[3] == tuned[4]
     assert len(set(tuned)) >= 3

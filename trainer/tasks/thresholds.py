@@ -10,8 +10,10 @@ import numpy as np
 
 from trainer.tasks.counts import Counts, widened
 
-FEWEST_POSITIVES = 10  # A label with fewer in dev keeps the threshold that all share.
-_GRID = (1 / (1 + np.exp(-np.arange(-50, 51) / 10))).astype(np.float32)  # 0.007 to 0.993
+FEWEST_POSITIVES = 20  # A label with fewer in dev keeps the threshold that all share.
+_BLUR = 0.4  # in standard deviations of a label's logits
+_LOGITS = np.arange(-50, 51) / 10
+_GRID = (1 / (1 + np.exp(-_LOGITS))).astype(np.float32)  # 0.007 to 0.993
 _HALF = len(_GRID) // 2
 
 
@@ -20,12 +22,16 @@ def tune(probabilities: np.ndarray, truth: np.ndarray) -> list[float]:
     known, positives = probabilities.shape[1], truth.sum(axis=0)
     if not positives[:known].any():
         return [0.5] * known
-    right, predicted = _counts_above(widened(probabilities, truth), truth)
-    labels = np.arange(truth.shape[1])
+    exact = _counts_above(widened(probabilities, truth), truth)
+    blurred, labels = _blur(probabilities) @ exact, np.arange(truth.shape[1])
+
+    def score(counts: np.ndarray, places: np.ndarray | int) -> np.ndarray:
+        right, predicted = counts[:, places, labels]
+        return Counts(right, predicted, positives).cail_score()
 
     def best(places: np.ndarray, near: int) -> int:
         """Of [thresholds, labels] places in the grid; of equal scores, the nearest to `near`."""
-        scores = Counts(right[places, labels], predicted[places, labels], positives).cail_score()
+        scores = score(blurred, places)
         ties = np.flatnonzero(scores >= scores.max() - 1e-12)
         return int(ties[np.abs(ties - near).argmin()])
 
@@ -35,14 +41,27 @@ def tune(probabilities: np.ndarray, truth: np.ndarray) -> list[float]:
         before = chosen.copy()
         for label in np.flatnonzero(positives[:known] >= FEWEST_POSITIVES):
             chosen[label] = best(np.where(labels == label, places, chosen), chosen[label])
+    if score(exact, chosen) < score(exact, _HALF):
+        return [0.5] * known
     return [float(str(threshold)) for threshold in _GRID[chosen[:known]]]
 
 
-def _counts_above(probabilities: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """[thresholds, labels] the rows above each: the positive ones, and all."""
+def _counts_above(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """[2, thresholds, labels] the rows above each: the positive ones, and all."""
 
     def above(values: np.ndarray) -> np.ndarray:
         return len(values) - np.searchsorted(np.sort(values), _GRID, side="right")
 
     right = [above(column[its]) for column, its in zip(probabilities.T, truth.T, strict=True)]
-    return np.stack(right, axis=1), np.stack([above(column) for column in probabilities.T], axis=1)
+    return np.array([right, [above(column) for column in probabilities.T]]).swapaxes(1, 2)
+
+
+def _blur(probabilities: np.ndarray) -> np.ndarray:
+    """Weights that average each threshold's counts with its neighbours'.
+
+    A sharp peak in the score is the luck of a few rows, and a broad one holds on new texts.
+    """
+    inside = np.clip(probabilities, _GRID[0], _GRID[-1])
+    width = _BLUR * np.median(np.log(inside / (1 - inside)).std(axis=0)) + 1e-3
+    weights = np.exp(-0.5 * np.square((_LOGITS[:, None] - _LOGITS) / width))
+    return weights / weights.sum(axis=1, keepdims=True)
