@@ -1,0 +1,21 @@
+# Facts in Chinese court judgments on divorce (CAIL 2019), sized for two cores.
+# docs/cail.md has the scores, where to get the data, and settings for a GPU.
+format-version: 1
+task: multilabel
+train: data/cail2019/divorce/train.json
+dev: data/cail2019/divorce/dev.json
+labels: data/cail2019/divorce/tags.txt
+label-names: data/cail2019/divorce/selectedtags.txt
+rules: jobs/rules/cail2019-divorce.txt
+model: google-bert/bert-base-chinese
+freeze-layers: 8
+head: mean
+max-length: 128
+batch-size: 32
+learning-rate: 1.0e-4
+epochs: 2
+oversample: 6
+prior-bias: true
+loss: focal
+positive-weight: 5
+eval-every: 100000 # only at the end, so dev does not choose the step

@@ -1,0 +1,23 @@
+# Facts in Chinese court judgments on loans (CAIL 2019), sized for two cores.
+# docs/cail.md has the scores, where to get the data, and settings for a GPU.
+format-version: 1
+task: multilabel
+train: data/cail2019/loan/train.json
+dev: data/cail2019/loan/dev.json
+labels: data/cail2019/loan/tags.txt
+label-names: data/cail2019/loan/selectedtags.txt
+rules: jobs/rules/cail2019-loan.txt
+model: google-bert/bert-base-chinese
+layers: 6
+freeze-layers: 4
+head: mean
+max-length: 200
+batch-size: 32
+learning-rate: 1.0e-4
+head-learning-rate: 1.0e-3
+epochs: 2
+oversample: 2
+prior-bias: true
+loss: focal
+positive-weight: 5
+eval-every: 100000 # only at the end, so dev does not choose the step
