@@ -1,5 +1,4 @@
-# Rare and emerging entities (Derczynski et al. 2017), with the settings of a usual PyTorch script.
-# docs/tagging.md says where to get the data.
+# Rare and emerging entities (Derczynski et al. 2017). docs/tagging.md says where to get the data.
 format-version: 1
 task: tag
 train: data/wnut17/wnut17train.conll
@@ -8,6 +7,7 @@ model: google/bert_uncased_L-2_H-128_A-2
 head: crf
 max-length: 256
 learning-rate: 3.0e-4
+head-learning-rate: 3.0e-3
 epochs: 8
 bias-correction: true
 adam-epsilon: 1.0e-8

@@ -70,7 +70,7 @@ def problems(ops):
         if gpu_kernel(op) is None and not all(is_shape):
             yield f"{op.name} ({op.type}) has no GPU kernel"
         for tensor in inputs + outputs:
-            if not (is_small(tensor) or comes_from_shapes(tensor)):
+            if not (is_small(tensor) or comes_from_shapes(tensor) or is_list_of_sizes(op, tensor)):
                 yield f"{op.name} ({op.type}) works on {tensor.name} in host memory"
         for tensor in (t for t in inputs if t.op.type not in GIVEN and t.dtype != tf.resource):
             source = tensor.op
@@ -78,6 +78,13 @@ def problems(ops):
                 tensor is t for t in on_host(source, source.outputs, source.op_def.output_arg)
             ):
                 yield f"{op.name} ({op.type}) waits for {tensor.name} to leave the device"
+
+
+def is_list_of_sizes(op, tensor):
+    """The rows in each step of a scan: the host feeds them, or reads them off shapes."""
+    if op.type == "TensorListSplit":
+        return tensor is op.inputs[2] and tensor.op.type == "Placeholder"
+    return op.type == "TensorListConcat" and tensor is op.outputs[1]
 
 
 def comes_from_shapes(tensor):

@@ -73,6 +73,10 @@ def test_every_form_gives_the_same_sentences(tmp_path, form):
     assert tagged(read(tmp_path, FORMS[form])) == EXPECTED
 
 
+def test_a_first_word_and_its_lemma_are_no_header(tmp_path):
+    assert tagged(read(tmp_path, "Words\tword\tNNS\n")) == [(["Words"], ["NNS"])]
+
+
 def test_documents_are_groups(tmp_path):
     rows = read(tmp_path, 2 * ("-DOCSTART-\tO\n\n" + PLAIN))
     assert rows[0].group == rows[1].group != rows[2].group == rows[3].group
@@ -129,6 +133,9 @@ SWAPPED = "".join(f"O\tword{number}\n" for number in range(30))
         (PLAIN, {"label_column": ("4",)}, "has no column '4' (--label-column)"),
         (PLAIN, {"id_column": "0"}, "no column for a group or an id"),
         ("a\nb\n\nc\n", {}, "has no column of tags"),
+        (2 * ("token\ttag\n" + PLAIN), {}, "line 11: it is a header"),
+        ("pos\ttag\nNN\tO\n", {"header": True}, "has no column of words"),
+        ("a\tO\n\n\tO\n\tO\n", {}, "line 3: it has no words"),
         (SWAPPED, {}, "far more tags than different words"),
         ("abcde\tO\n" * 20_000, {}, "line 1: the sentence is over the limit"),
         (universal(*THREE)[:-1] * 2, {}, "line 4: it is word 4 of its sentence"),

@@ -15,6 +15,7 @@ from trainer.cli import train
 from trainer.data import schemes
 from trainer.machine import ranks
 from trainer.machine.device import Device
+from trainer.machine.quiet import tf
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import prepare
 
@@ -129,12 +130,13 @@ def test_a_head_is_kept_only_for_the_same_columns(taggers, tag_flags, tmp_path):
 @pytest.mark.parametrize("device", ["auto", "cpu"])
 def test_crf_device_places_the_crf_alone(tag_flags, device):
     settings = train.resolve([*map(str, tag_flags["crf"]), "--crf-device", device])
-    graph = TrainingGraph(prepare(settings, ranks.join(), Device("gpu", "made up", 1))).graph
-    on_cpu = {op for op in graph.get_operations() if "CPU" in op.device and op.type != "Timestamp"}
-    scans = {op for op in graph.get_operations() if op.type == "NextIteration"}
+    graph = TrainingGraph(prepare(settings, ranks.join(), Device("gpu", "made up", 1)))
+    step = tf.compat.v1.graph_util.extract_sub_graph(graph.graph.as_graph_def(), [graph.update.name])
+    on_cpu = {node.name for node in step.node if "CPU" in node.device}
+    scans = {node.name for node in step.node if node.op == "NextIteration"}
     assert scans
     assert scans <= on_cpu if device == "cpu" else not on_cpu
-    assert all("crf" in op.name for op in on_cpu)
+    assert not [name for name in on_cpu if "crf" not in name]
 
 
 @pytest.mark.parametrize(

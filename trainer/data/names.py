@@ -39,7 +39,7 @@ NUMBERS = ("score", "similarity", "rating", "stars", "target", "y", "分数", "�
 WORDS = ("tokens", "words", "token", "word", "form")
 TAGS = (
     ("tags", "tag"),
-    ("nertags", "nertag", "ner", "labels", "label", "bio", "iob"),
+    ("nertags", "nertag", "ner", "labels", "label", "bio", "iob", "entity"),
     ("upos", "postags", "pos"),
 )
 ID = ("id", "idx", "guid", "uid", "index", "编号")

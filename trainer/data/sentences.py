@@ -83,7 +83,7 @@ class SentenceMaker:
             if UNDECODABLE in str(word):
                 cause = "a word has bytes that are not in the file's encoding (see --encoding)"
                 raise _bad_word(record, at, cause)
-        if self._tags and not found:
+        if self._tags and all(word == "" for word in found):
             raise BadRow("it has no words")
         return _checked(Sentence(tuple(_clean(str(word)) for word in found), {}, {}))
 

@@ -93,10 +93,10 @@ def _words(
         listed = table.by_word or labelled or names.plain(table.columns[key]) in names.WORDS
         return (key, None) if listed else (None, key)
     words = free.named([names.WORDS], "the words", "--text-column")
-    if table.by_word:
-        return (free.flagged("--text-column", "0") if words is None else words), None
+    if table.by_word and not table.columns[0]:
+        return free.flagged("--text-column", "0"), None
     text = free.named(names.TEXT, "the text", "--text-column")
-    if labelled:
+    if labelled or table.by_word:
         if words is None and text is None:
             raise free.unclear("has no column of words, such as `tokens`", "--text-column")
         return (text if words is None else words), None

@@ -8,7 +8,6 @@ from trainer.data import schemes
 from trainer.data.tagging import Tagging
 from trainer.machine.quiet import tf
 from trainer.model import blocks, lstm
-from trainer.model.crf.chains import Chains
 from trainer.model.crf.field import Crf
 from trainer.model.encoder import Encoder
 from trainer.model.heads import LSTM_UNITS, linear
@@ -69,9 +68,7 @@ class Chain:
             _GAIN * encoder.parameters.add(f"tagger.{name}.bias", *shape)
             for name, shape in shapes.items()
         )
-        counts = [len(column.values) for column in self._columns]
-        chains = Chains(*encoder.inputs["word_chains"])
-        chains.scans.set_shape([None, 2])  # `Inputs` knows only the ranks of its arrays.
+        counts, chains = [len(its.values) for its in self._columns], encoder.inputs["word_chains"]
         self._crf = Crf(emissions, transitions, starts, ends, counts, chains, device)
 
     def loss(self, tags: tf.Tensor) -> tf.Tensor:

@@ -22,6 +22,8 @@ _NO_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's ranges and empty nodes
 _COMMENT = re.compile(r"#(\s+\S|begin document|end document)[^\t]*")
 _FACT = re.compile(r"#\s*([\w. ]+?)\s*=\s(.*)")
 _PLACES = {"\t": "tabs", " ": "spaces", ",": "commas", ";": "semicolons"}
+_WORD_NAMES = frozenset((*names.WORDS, *names.TEXT[0]))
+_TAG_NAMES = frozenset(itertools.chain(*names.TAGS))
 
 _Line = tuple[int, list[str]]
 
@@ -119,13 +121,15 @@ def _fits(rows: list[list[str]], dialect: _Dialect, labelled: bool) -> bool:
     if labelled:
         return True
     even = [len(a) == len(b) for a, b in itertools.pairwise(rows) if a and b]
-    tabbed = dialect.delimiter == "\t" and dialect.width > 1 and not _is_header(filled[0])
+    of_texts = all(names.plain(cell) in names.KNOWN for cell in filled[0])  # a table's header
+    tabbed = dialect.delimiter == "\t" and dialect.width > 1 and not of_texts
     return sum(even) > 0.9 * len(even) and (tabbed or not all(rows))
 
 
 def _is_header(cells: list[str]) -> bool:
-    usual = names.KNOWN.union(names.WORDS, *names.TAGS)
-    return sum(names.plain(cell) in usual for cell in cells) > 1
+    """One usual name is not enough: it may be a word, with its lemma beside it."""
+    found = set(map(names.plain, cells))
+    return bool(found & _WORD_NAMES and found & _TAG_NAMES)
 
 
 def _declared(start: list[str]) -> list[str]:
@@ -161,6 +165,8 @@ def _sentences(
 
 def _record(words: list[_Line], dialect: _Dialect) -> Record:
     lines, rows = zip(*words, strict=True)
+    if not dialect.numbered and _is_header(rows[0]):
+        return Record(lines[0], None, "it is a header, which belongs on the first line alone")
     widths = [len(cells) for cells in rows]
     width = dialect.width if dialect.width in widths else statistics.mode(widths)
     first = 0 if rows[0][0] == "0" else 1
