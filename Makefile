@@ -40,7 +40,11 @@ wheel-check: dev ## Install a wheel in a new environment, and train with it
 
 bench: dev ## Time the trainer beside transformers; see ARGS=--help
 	$(PYTHON) -m benchmarks $(ARGS)
-	$(if $(ARGS),,$(PYTHON) benchmarks/data_scale.py && $(PYTHON) benchmarks/scoring_cost.py)
+ifndef ARGS
+	$(PYTHON) -m benchmarks.crf
+	$(PYTHON) benchmarks/data_scale.py
+	$(PYTHON) benchmarks/scoring_cost.py
+endif
 
 soak: dev ## Kill and resume a run 30 times over, on disk and on S3
 	$(PYTHON) -m pytest -s tests/slow/test_soak.py $(ARGS)

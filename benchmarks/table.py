@@ -17,6 +17,7 @@ COMPARISONS = (
     ("BERT-base, predict", "infer ours", ("infer peer",), "predict", 1.3),
     ("BERT-base, embed", "infer ours", ("infer peer",), "embed", 1.3),
 )
+HEADS = ("rcnn", "rcnn-att")  # each timed against the default head
 
 
 def compared(results: Results) -> list[tuple[str, list[float], list[float], float]]:
@@ -45,6 +46,10 @@ def markdown(results: Results, flops_an_example: float) -> str:
         lines.append(
             f"Ranks against one process: {middle('base ranks ours') / middle('base ours'):.0%}"
         )
+    for head in HEADS:
+        if {"base ours", f"base ours, {head}"} <= results.keys():
+            added = middle("base ours") / middle(f"base ours, {head}") - 1
+            lines.append(f"--head {head} adds {added:.0%} to a step")
     lines += ["", "| Trial | Median (least to most) |", "|---|---|"]
     for name, rounds in results.items():
         measures = (f"{key} {_spread(_values(results, name, key))}" for key in rounds[0])

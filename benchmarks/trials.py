@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from benchmarks.sides import Bench
+from benchmarks.table import HEADS
 from benchmarks.workload import Workload
 from trainer.machine import hardware
 
@@ -24,6 +25,8 @@ def repeated(bench: Bench, base: Workload, tiny: Workload, steps: int, ranks: in
         "infer ours": partial(infer, "probes", str(bench.scratch / "run")),  # just trained
         "infer peer": partial(infer, "peer", base.model),
     }
+    for head in HEADS:
+        trials[f"base ours, {head}"] = partial(bench.ours, base, steps, flags=[f"--head={head}"])
     for side, run in (("ours", bench.ours), ("peer", bench.peer)):
         if bench.device == "gpu" or hardware.has_native_bf16():
             trials[f"bf16 {side}"] = partial(run, base, steps, precision="bf16")
