@@ -131,7 +131,9 @@ def test_a_head_is_kept_only_for_the_same_columns(taggers, tag_flags, tmp_path):
 def test_crf_device_places_the_crf_alone(tag_flags, device):
     settings = train.resolve([*map(str, tag_flags["crf"]), "--crf-device", device])
     graph = TrainingGraph(prepare(settings, ranks.join(), Device("gpu", "made up", 1)))
-    step = tf.compat.v1.graph_util.extract_sub_graph(graph.graph.as_graph_def(), [graph.update.name])
+    step = tf.compat.v1.graph_util.extract_sub_graph(
+        graph.graph.as_graph_def(), [graph.update.name]
+    )
     on_cpu = {node.name for node in step.node if "CPU" in node.device}
     scans = {node.name for node in step.node if node.op == "NextIteration"}
     assert scans

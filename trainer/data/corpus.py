@@ -49,9 +49,10 @@ def load(
 ) -> Corpus:
     if data.train is None:
         raise UsageError("--train is required: the rows to learn from")
+    train_path = data.train
     if kind is LabelKind.TAGS and data.window_overlap is None:
         data = replace(data, window_overlap=usual_overlap(data.max_length))
-    paths = {"train": data.train, "dev": data.dev, "test": data.test}
+    paths = {"train": train_path, "dev": data.dev, "test": data.test}
     files = {name: sources.find(path) for name, path in paths.items() if path is not None}
     labelling, fingerprints = _given_labels(data.labels, read, kind)
     splits: dict[str, Split] = {}
@@ -61,10 +62,10 @@ def load(
         )
         if name == "train" and kind is LabelKind.TAGS:
             labelling = replace(labelling, tagging=tagged_split.settled(stored, labelling.known))
-            _check_enough_labels(data.train, labelling)
+            _check_enough_labels(train_path, labelling)
         elif name == "train" and not labelling.closed:
             labelling = Labelling(kind, label_names.ordered(stored.labels))
-            _check_enough_labels(data.train, labelling)
+            _check_enough_labels(train_path, labelling)
         fingerprints[name] = stored.fingerprint
         splits[name] = _split(stored, labelling)
         _check_pairs_alike(splits["train"], splits[name])

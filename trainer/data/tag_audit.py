@@ -65,7 +65,7 @@ def warnings(found: Mapping[str, Mapping[str, Tags]]) -> Iterator[str]:
 def _tags(split: TaggedSplit, at: int) -> Tags:
     column = split.tagging.columns[at]
     counts: Counter[str] = Counter()
-    broken, examples = 0, []
+    broken, examples = 0, list[dict[str, str]]()
     for row in range(len(split)):
         counts.update(tags := split.tags(row)[at])
         if column.scheme and (places := schemes.broken(tags, column.scheme)):

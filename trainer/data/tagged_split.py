@@ -103,5 +103,7 @@ def _with_spans(stored: Stored, tagging: Tagging) -> Stored:
         names = map(tagging.label, tagging.spans(_tags(stored, row)))
         found.extend(places.setdefault(name, len(places)) for name in names)
         bounds.append(len(found))
-    spans = {"label": np.array(found, np.int32), "label_bounds": np.array(bounds, np.int64)}
-    return dataclasses.replace(stored, arrays=stored.arrays | spans, labels=tuple(places))
+    arrays = dict(
+        stored.arrays, label=np.array(found, np.int32), label_bounds=np.array(bounds, np.int64)
+    )
+    return dataclasses.replace(stored, arrays=arrays, labels=tuple(places))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from trainer.console import count
 from trainer.data import columns, labels, names
@@ -29,7 +30,7 @@ class WordColumns:
     def describe(self, table: Table) -> str:
         if table.plain and not table.columns[0]:
             return "one text a line"
-        roles = {
+        roles: dict[str, list[Any]] = {
             "words": [self.words],
             "text": [self.text],
             "tags": list(self.tags.values()),

@@ -62,7 +62,8 @@ class MultiLabel(Task):
         ruled, truth = self._ruled(outputs, dev, rows), dev.targets(rows)
         decided = np.empty_like(outputs)
         for half in (odd, ~odd):
-            decided[half] = ruled[half] > np.float32(thresholds.tune(ruled[~half], truth[~half]))
+            theirs = thresholds.tune(ruled[~half], truth[~half])
+            decided[half] = ruled[half] > np.array(theirs, np.float32)
         return decided
 
     def decide(self, outputs: np.ndarray) -> np.ndarray:
