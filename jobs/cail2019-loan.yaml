@@ -17,7 +17,6 @@ learning-rate: 1.0e-4
 head-learning-rate: 1.0e-3
 epochs: 2
 oversample: 2
-prior-bias: true
 loss: focal
 positive-weight: 5
 eval-every: 100000 # only at the end, so dev does not choose the step

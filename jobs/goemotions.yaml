@@ -10,5 +10,6 @@ learning-rate: 3.0e-4
 epochs: 4
 bias-correction: true
 adam-epsilon: 1.0e-8
+prior-bias: false
 tune-thresholds: false
 eval-every: 100000 # only at the end, so dev chooses nothing

@@ -15,6 +15,7 @@ from trainer.errors import UsageError
 from trainer.machine.quiet import tf
 from trainer.tasks import rules, thresholds
 from trainer.tasks.multilabel import sigmoid_loss
+from trainer.training import identity
 
 LABELS = ("a", "b", "law: art. 5")
 
@@ -131,7 +132,7 @@ def test_a_slow_pattern_is_stopped(monkeypatch, texts):
 
 def test_the_first_loss_has_the_prior_and_the_weights(small_flags, tmp_path):
     """A new head's logits are nearly its bias, so the loss is known from the label counts."""
-    recipe = ("--prior-bias", "--positive-weight", 1.5, "--loss", "focal", "--head", "mean")
+    recipe = ("--positive-weight", 1.5, "--loss", "focal", "--head", "mean")
     rates = ("--learning-rate", 1e-12, "--head-learning-rate", 0.01)
     runs.here(
         *small_flags, *recipe, *rates, "--batch-size", 67, "--max-steps", 1, "--output", tmp_path
@@ -242,3 +243,13 @@ def test_thresholds_carry_to_a_run_on_all_the_data(run, small_inputs, tmp_path, 
 def test_an_option_of_another_task_is_refused(small_flags):
     said = runs.here(*small_flags, "--task", "classify", "--loss", "focal", status=2)
     assert "--loss is for --task multilabel, not classify" in said
+
+
+@pytest.mark.parametrize(("task", "differs"), [("multilabel", True), ("classify", False)])
+def test_only_the_options_of_its_own_task_tell_a_run_from_another(task, differs):
+    one, other = (
+        {"settings": {"task": task, "prior_bias": prior}, "fingerprints": {}}
+        for prior in (False, True)
+    )
+    assert bool(identity.differences(one, other)) == differs
+    assert (identity.key(one) != identity.key(other)) == differs

@@ -31,7 +31,7 @@ class RecipeSettings:
     positive_weight: float = setting(
         1.0, "weigh a label's positives by its negatives for each, but at most X", at_least=1
     )
-    prior_bias: bool = setting(False, "start each label's output at its frequency in train")
+    prior_bias: bool = setting(True, "start each label's output at its frequency in train")
     oversample: int = setting(1, "repeat rows with rare labels, at most N times", at_least=1)
     tune_thresholds: bool = setting(True, "choose each label's threshold on dev, in place of 0.5")
     thresholds_from: str | None = setting(

@@ -15,6 +15,8 @@ from trainer import __version__
 from trainer.model import weights
 from trainer.model.weights import Weights
 from trainer.settings import declared, flag, flatten
+from trainer.tasks import TASKS
+from trainer.tasks.settings import RecipeSettings
 from trainer.training import recipe
 from trainer.training.job import Job
 from trainer.training.settings import TrainSettings
@@ -78,6 +80,8 @@ def default_output(config: dict[str, Any]) -> str:
 
 def _deciding(config: dict[str, Any]) -> dict[str, Any]:
     values = {name: config["settings"].get(name, _default(name)) for name in _DECIDING}
+    unheeded = declared(RecipeSettings).keys() - TASKS[values["task"]].recipe
+    values |= {name: _default(name) for name in unheeded & values.keys()}
     return values | {"epochs": None} if values["max_steps"] else values
 
 

@@ -10,3 +10,4 @@ learning-rate: 0.01
 log-every: 1
 checkpoint-every: 4
 rules: rules.txt
+prior-bias: false
