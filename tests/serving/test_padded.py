@@ -1,11 +1,15 @@
 """The index arrays that an export works out, against those that the trainer does."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
 from tests.model.harness import random_tokens
+from trainer.data.tagging import Column, Tagging
 from trainer.export import graph
 from trainer.export.padded import PaddedInputs
+from trainer.export.signatures import TaggedWords
 from trainer.machine.quiet import tf
 from trainer.model.config import BertConfig
 from trainer.model.layout import Layout
@@ -48,7 +52,12 @@ def test_every_head_finds_the_arrays_that_it_reads(task, head):
         def __missing__(self, name):
             return np.zeros(1, np.float32)
 
-    infer = create(Card(task, head, ("a", "b"), 16)).infer
-    built = graph.build(BertConfig(50, 8, 1, 2, 8, 16), infer, Anything())
+    card, signature, usual = Card(task, head, ("a", "b"), 16), None, set()
+    if task == "tag":
+        tagging = Tagging((Column("tags", card.labels),), (Column("case", ("up",)),), roles=True)
+        card = dataclasses.replace(card, tagging=tagging, lstm_depth=2 * (head == "bilstm-crf"))
+        signature, usual = TaggedWords(features=1), {"word_mask", "feature_ids"}
+    usual |= {"input_ids", "attention_mask", "token_type_ids"}
+    built = graph.build(BertConfig(50, 8, 1, 2, 8, 16), create(card).infer, Anything(), signature)
     fed = {node.name for node in built.definition.node if node.op == "Placeholder"}
-    assert fed - built.weights.keys() == {"input_ids", "attention_mask", "token_type_ids"}
+    assert fed - built.weights.keys() == usual

@@ -73,7 +73,7 @@ class PaddedInputs(Inputs):
 
     @cached_property
     def scans(self) -> list[tf.Tensor]:
-        forwards = tf.transpose(self.grid)
+        forwards = tf.transpose(self.grid)[: self.scan_steps]
         return [forwards, 2 * self.firsts + self._lengths - 1 - forwards]
 
     @cached_property

@@ -149,8 +149,9 @@ class Layout:
 
     @property
     def scans(self) -> list[np.ndarray]:
-        """[width, sequences] the grid by time step: forwards, and from each sequence's end."""
-        return [self.grid.T, 2 * self.firsts + self._lengths - 1 - self.grid.T]
+        """[steps, sequences] the grid by time step: forwards, and from each sequence's end."""
+        forwards = self.grid.T[: self.scan_steps]
+        return [forwards, 2 * self.firsts + self._lengths - 1 - forwards]
 
     @property
     def from_scans(self) -> list[np.ndarray]:
