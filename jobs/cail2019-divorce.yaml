@@ -16,5 +16,4 @@ learning-rate: 1.0e-4
 epochs: 2
 oversample: 6
 loss: focal
-positive-weight: 5
 eval-every: 100000 # only at the end, so dev does not choose the step

@@ -18,5 +18,4 @@ head-learning-rate: 1.0e-3
 epochs: 2
 oversample: 2
 loss: focal
-positive-weight: 5
 eval-every: 100000 # only at the end, so dev does not choose the step
