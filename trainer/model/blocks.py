@@ -26,7 +26,7 @@ def dense(x: tf.Tensor, weight: tf.Tensor, bias: tf.Tensor, dtype: tf.DType) -> 
 
         def backward(dy: tf.Tensor) -> Any:
             d_weight = tf.cast(tf.matmul(dy, low_x, transpose_a=True), tf.float32)
-            d_bias = tf.cast(_column_sums(dy), tf.float32)
+            d_bias = tf.cast(column_sums(dy), tf.float32)
             # The weights' gradients come first: their exchange then overlaps the layers below.
             with tf.control_dependencies([d_weight, d_bias]):
                 return tf.cast(tf.matmul(dy, low_weight), x.dtype), d_weight, d_bias
@@ -71,7 +71,7 @@ def norm(
 
         def backward(dy: tf.Tensor) -> Any:
             dx, d_sum, d_gain = _compiled(_norm_backward, xla)(dy, gain, *saved, draw, x.dtype)
-            return dx, _column_sums(d_gain), _column_sums(dy), *([d_sum] if added else [])
+            return dx, column_sums(d_gain), column_sums(dy), *([d_sum] if added else [])
 
         return y, backward
 
@@ -152,7 +152,7 @@ def _row_means(x: tf.Tensor) -> tf.Tensor:
     return tf.reduce_mean(x, axis=1, keepdims=True)
 
 
-def _column_sums(x: tf.Tensor) -> tf.Tensor:
+def column_sums(x: tf.Tensor) -> tf.Tensor:
     return tf.raw_ops.BiasAddGrad(out_backprop=x)  # Twice as fast as reduce_sum.
 
 

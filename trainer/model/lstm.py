@@ -86,7 +86,7 @@ def _scan(
             return (
                 tf.matmul(d_gates, weight[:width], transpose_b=True),
                 tf.matmul(tf.concat([x, before], 1), d_gates, transpose_a=True),
-                tf.reduce_sum(d_gates, 0),
+                blocks.column_sums(d_gates),
             )
 
         return done.h, backward
