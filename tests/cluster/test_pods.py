@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -26,6 +27,15 @@ def save(*_):
 signal.signal(signal.SIGTERM, save)
 os.write(2, b"started\\n")
 time.sleep(300)
+"""
+# Makes mpirun lose, every time, a race with the ssh that it has forked, as it can on a busy node.
+SLOW_PARENT = """
+#include <sys/syscall.h>
+#include <unistd.h>
+int setpgid(pid_t process, pid_t group) {
+    while (process && syscall(SYS_setpgid, process, group) == 0) usleep(1000);
+    return syscall(SYS_setpgid, process, group);
+}
 """
 
 
@@ -87,6 +97,18 @@ def test_the_launcher_tells_a_wrong_setting_from_a_crash(script_job, script, sta
     workers, launcher = [job.worker(0), job.worker(1)], job.launcher()
     assert (launcher.wait(), launcher.log) == (status, log)
     assert [worker.log for worker in workers] == ["", ""]
+
+
+def test_the_log_holds_the_ranks_words_and_not_open_mpis_lost_race(script_job):
+    job = script_job("import os; os.write(2, b'no end of line ')")
+    library = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", job.keys / "slow.so"]
+    subprocess.run(library, input=SLOW_PARENT, text=True, check=True)
+    words = container({"spec": job.spec}, "Launcher")["args"]
+    words[:0] = ["env", f"LD_PRELOAD={job.spec['sshAuthMountPath']}/slow.so"]
+    job.worker(0)
+    job.worker(1)
+    launcher = job.launcher()
+    assert (launcher.wait(), launcher.log) == (0, "no end of line " * 4)
 
 
 def test_a_cancelled_job_lets_the_ranks_save_and_never_reports_success(script_job):

@@ -18,6 +18,7 @@ from pathlib import Path
 
 from trainer import console
 from trainer.cluster import pod
+from trainer.cluster.pod import relay
 from trainer.errors import TrainerError, UsageError
 
 _PATIENCE = 15 * 60  # Long enough for a new node to boot and pull the image.
@@ -72,15 +73,19 @@ def _attempt(command: Sequence[str], hosts: list[str], stop: threading.Event) ->
             command,
             env={**defaults, **os.environ, **ssh},
             stdin=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
             start_new_session=True,
         )
     except OSError as error:
         raise UsageError(f"cannot run {command[0]}: {error.strerror}. Check --image.") from error
+    errors = threading.Thread(target=relay.copy_errors, args=(mpirun,))
+    errors.start()
     while mpirun.poll() is None:
         if stop.is_set():
             # Given the signal, mpirun would kill the ranks a second later, before they have saved.
             _reset_all(hosts)
         time.sleep(0.2)
+    errors.join()
     if name := _SIGNALS.get(mpirun.returncode - 128):
         advice = " It may have run out of memory: see --memory." * (name == "SIGKILL")
         console.say(f"A rank was ended by {name}.{advice}")
