@@ -8,7 +8,7 @@ from trainer.machine.device import Device
 from trainer.machine.settings import MachineSettings
 from trainer.model.config import BertConfig
 
-_CPU_ACTIVATIONS = 512 * 768  # tokens times width, for each thread
+_CPU_ACTIVATIONS = 1024 * 768  # tokens times width, for each thread
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,6 @@ def for_inference(
 ) -> Tuning:
     """Rows come sorted by length, so one bucket wastes little."""
     cap = machine.token_cap
-    if device.kind == "cpu":  # Small pieces stay in the processor's cache.
+    if device.kind == "cpu":  # Enough for products to near their peak; more only fills the cache.
         cap = min(cap, _CPU_ACTIVATIONS * device.threads // config.hidden_size)
     return Tuning(machine.precision, 1, bool(machine.xla), cap, rows)
