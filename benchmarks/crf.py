@@ -15,12 +15,13 @@ import torch
 import torchcrf
 
 from trainer.data import schemes
-from trainer.machine import hardware, ranks
+from trainer.distributed import ranks
+from trainer.distributed.session import Session
+from trainer.machine import hardware
 from trainer.machine.device import Device
 from trainer.machine.quiet import tf
-from trainer.machine.session import Session
-from trainer.model.crf.chains import chains
-from trainer.model.crf.field import Crf
+from trainer.nn.crf.chains import chains
+from trainer.nn.crf.field import Crf
 
 TAGS, LENGTH, BATCH = 110, 256, 32
 

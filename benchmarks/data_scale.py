@@ -25,7 +25,7 @@ import psutil
 from trainer.data import audit, corpus, stream
 from trainer.data.settings import DataSettings, LabelKind, ReadSettings
 from trainer.machine import hardware
-from trainer.model import pretrained
+from trainer.models import pretrained
 
 MODEL = "google/bert_uncased_L-2_H-128_A-2"
 STAGES = {

@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from trainer.data.tokenizer import Tokenizer
-from trainer.inference.settings import InferenceSettings
 from trainer.machine import device
 from trainer.machine.settings import MachineSettings
+from trainer.serving.settings import InferenceSettings
+from trainer.text.tokenizer import Tokenizer
 
 
 def product(order: dict[str, Any]) -> dict[str, float]:
     """The machine's limit: the best of several large matrix products, in GFLOP/s."""
     ranks, chosen = device.start(MachineSettings(device=order["device"]))
+    from trainer.distributed.session import Session
     from trainer.machine.quiet import tf
-    from trainer.machine.session import Session
 
     size = 8192 if chosen.kind == "gpu" else 3072
     with tf.Graph().as_default() as graph:
@@ -40,8 +40,8 @@ def infer(order: dict[str, Any]) -> dict[str, float]:
     """The seconds of `predict` and `embed` from file to outputs, each after a warm-up batch."""
     machine = MachineSettings(device=order["device"], precision=order["precision"])
     ranks, chosen = device.start(machine)
-    from trainer.inference import loaded, saved, streaming
-    from trainer.model.heads import mean_vectors
+    from trainer.nn.heads import mean_vectors
+    from trainer.serving import loaded, saved, streaming
     from trainer.tasks.base import create
 
     settings = InferenceSettings(model=order["model"], data=order["data"], machine=machine)

@@ -13,12 +13,12 @@ import numpy as np
 from trainer.data import corpus as corpora
 from trainer.data.audit import audit
 from trainer.data.settings import DataSettings, LabelKind, ReadSettings
-from trainer.data.vocabulary import Vocabulary
-from trainer.inference import scoring
-from trainer.inference.exposure import Exposure
 from trainer.report import page
+from trainer.serving import scoring
+from trainer.serving.exposure import Exposure
 from trainer.tasks.base import create
 from trainer.tasks.card import Card
+from trainer.text.vocabulary import Vocabulary
 
 LABELS = 30
 

@@ -13,7 +13,7 @@ from trainer import console
 from trainer.data import corpus
 from trainer.data.batches import BatchPlan
 from trainer.data.settings import DataSettings, LabelKind, ReadSettings
-from trainer.model import pretrained
+from trainer.models import pretrained
 
 SEED, MAX_LENGTH = 42, 128
 

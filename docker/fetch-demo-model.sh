@@ -3,7 +3,7 @@
 set -eu
 python - <<'PYTHON'
 from trainer import demo
-from trainer.model import hub
+from trainer.models import hub
 
 hub.folder(demo.MODEL, weights=True)
 PYTHON

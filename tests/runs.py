@@ -15,7 +15,7 @@ import safetensors.numpy
 from tests import support
 from trainer import demo
 from trainer.cli.main import main
-from trainer.model.config import BertConfig
+from trainer.models.config import BertConfig
 
 ROWS = [json.loads(line) for line in Path(demo.FILES["train"]).read_text().splitlines()]
 

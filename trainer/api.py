@@ -13,7 +13,7 @@ from trainer.errors import TrainerError, UsageError
 if TYPE_CHECKING:
     import numpy as np
 
-    from trainer.export.resident import Resident
+    from trainer.serving.export.resident import Resident
 
 __all__ = ["Model", "TrainerError", "load"]
 
@@ -25,7 +25,7 @@ def load(model: str | os.PathLike[str], *, device: str = "auto") -> Model:
     """
     _check_choice("device", device, ("auto", "cpu", "gpu"))
     _import_tensorflow()
-    from trainer.export.resident import Resident
+    from trainer.serving.export.resident import Resident
 
     return Model(Resident(os.fspath(model), device))
 

@@ -2,7 +2,7 @@ import pytest
 
 from tests.data import reading
 from tests.support import CHINESE, TINY
-from trainer.model import pretrained
+from trainer.models import pretrained
 
 
 @pytest.fixture

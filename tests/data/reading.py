@@ -9,7 +9,7 @@ from trainer.data import corpus, sources
 from trainer.data.labels import Labelling
 from trainer.data.rows import Findings, read_rows
 from trainer.data.settings import DataSettings, LabelKind, ReadSettings
-from trainer.data.vocabulary import Vocabulary
+from trainer.text.vocabulary import Vocabulary
 
 SET, ONE, NUMBER, NONE = LabelKind.SET, LabelKind.ONE, LabelKind.NUMBER, LabelKind.NONE
 _LETTERS = string.ascii_lowercase + string.digits

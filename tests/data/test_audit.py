@@ -158,7 +158,7 @@ def test_only_the_default_model_may_be_out_of_reach(tmp_path, monkeypatch, capsy
     def unreachable(name, lowercase):
         raise UsageError(f"cannot download {name}")
 
-    monkeypatch.setattr("trainer.model.pretrained.describe", unreachable)
+    monkeypatch.setattr("trainer.models.pretrained.describe", unreachable)
     flags = ["--train", save(tmp_path / "train", records(("one", "a"))), "--json"]
     command.run(flags)
     printed = capsys.readouterr()

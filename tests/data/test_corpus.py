@@ -8,8 +8,8 @@ from tests.data.reading import LETTERS, NONE, NUMBER, ONE, SET, load, save
 from trainer import storage
 from trainer.data import corpus, hashes
 from trainer.data.settings import ReadSettings
-from trainer.data.tokenizer import Tokenizer
 from trainer.errors import UsageError
+from trainer.text.tokenizer import Tokenizer
 
 TRAIN = [
     {"text": "abc def", "labels": ["t10", "t2"], "group": "x"},

@@ -11,15 +11,15 @@ from tests.data.reading import LETTERS, load, save
 from tests.support import ROOT
 from trainer.data import token_cache
 from trainer.data.settings import ReadSettings
-from trainer.data.tokenizer import Tokenizer
 from trainer.errors import TrainerError
+from trainer.text.tokenizer import Tokenizer
 
 # A rank that says when it tokenises and, if asked, then hangs until it is killed.
 RANK = """
 import sys, time
 import numpy as np
 from tests.data.reading import load
-from trainer.data.tokenizer import Tokenizer
+from trainer.text.tokenizer import Tokenizer
 
 measure = Tokenizer.measure
 def announced(*arguments):

@@ -5,8 +5,8 @@ import pytest
 
 from tests.data.reading import LETTERS, NONE, rows_of
 from tests.support import CHINESE, TINY, shared
-from trainer.data.tokenizer import MOST_WINDOWS, Tokenizer
 from trainer.errors import UsageError
+from trainer.text.tokenizer import MOST_WINDOWS, Tokenizer
 
 AWKWARD = [
     "",

@@ -12,8 +12,8 @@ from types import SimpleNamespace
 import pytest
 
 from tests import support
-from trainer.machine.doctor import full, quick, step
-from trainer.machine.doctor.machine import Machine
+from trainer.doctor import full, quick, step
+from trainer.doctor.machine import Machine
 
 WHEELS = {
     "cuda_runtime": ["libcudart.so.12"],

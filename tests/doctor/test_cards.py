@@ -1,6 +1,6 @@
 import pytest
 
-from trainer.machine.doctor import cards
+from trainer.doctor import cards
 
 
 def lose_the_driver(made_up):

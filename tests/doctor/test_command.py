@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from trainer.cli import doctor
-from trainer.machine.doctor import finding, job
-from trainer.machine.doctor.report import RankReport, Report
+from trainer.doctor import finding, job
+from trainer.doctor.report import RankReport, Report
 
 GPU_CHECKS = """tensorflow driver stubs visible-devices cuinit cards capability cuda cudnn nccl
 ptxas libdevice horovod horovodrun processor shared-memory disk output training-step"""

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from trainer.machine.doctor import horovod_setup, host
+from trainer.doctor import horovod_setup, host
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ from importlib import metadata
 import pytest
 from packaging.requirements import Requirement
 
-from trainer.machine.doctor.machine import Machine
+from trainer.doctor.machine import Machine
 
 
 def test_the_installed_tensorflows_headers_agree_with_its_requirements():

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
+from trainer.doctor.quick import before_gpu_use
 from trainer.errors import TrainerError
-from trainer.machine.doctor.quick import before_gpu_use
 
 
 def test_a_healthy_machine_passes_in_silence_with_xla_set_up(made_up, capsys):
@@ -41,10 +41,10 @@ def test_nccl_and_shared_memory_matter_only_to_several_ranks(made_up, capsys):
 
 def test_tensorflow_is_not_imported():
     code = (
-        "import sys; from trainer.machine.doctor.quick import before_gpu_use\n"
+        "import sys; from trainer.doctor.quick import before_gpu_use\n"
         "before_gpu_use(); print(*sys.modules)"
     )
     env = os.environ | {"TRAINER_IGNORE_GPU_CHECKS": "1"}
     loaded = subprocess.check_output([sys.executable, "-c", code], env=env, text=True).split()
-    assert "trainer.machine.doctor.xla" in loaded
+    assert "trainer.doctor.xla" in loaded
     assert "tensorflow" not in loaded

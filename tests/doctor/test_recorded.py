@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from trainer.machine.doctor import child, quick
+from trainer.doctor import child, quick
 
 RECORDED = json.loads(Path(__file__).with_name("h200.json").read_text())
 SETTINGS = RECORDED["probe under CUDA_VISIBLE_DEVICES"]

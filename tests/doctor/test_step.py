@@ -5,7 +5,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from trainer.machine.doctor import step
+from trainer.doctor import step
 
 STUCK = """
 import subprocess

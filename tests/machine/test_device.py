@@ -8,9 +8,10 @@ from types import SimpleNamespace
 import pytest
 
 from tests import runs, support
+from trainer.distributed import ranks, session
+from trainer.doctor import quick
 from trainer.errors import TrainerError, UsageError
-from trainer.machine import device, hardware, ranks, session
-from trainer.machine.doctor import quick
+from trainer.machine import device, hardware
 from trainer.machine.quiet import tf
 from trainer.machine.settings import MachineSettings
 from trainer.training import announce

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from trainer.cli import install_horovod
+from trainer.distributed import horovod_build, horovod_source
 from trainer.errors import TrainerError
-from trainer.machine import horovod_build, horovod_source
 
 
 @pytest.fixture

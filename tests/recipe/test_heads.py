@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from tests.model.harness import Built, random_tokens
-from trainer.model import heads
-from trainer.model.config import BertConfig
-from trainer.model.encoder import Encoder
+from tests.models.harness import Built, random_tokens
+from trainer.models.config import BertConfig
+from trainer.models.encoder import Encoder
+from trainer.nn import heads
 
 CONFIG, UNITS, WIDE = BertConfig(50, 8, 1, 2, 8, 64).with_dropout(0.0), 200, 408
 SHAPES = CONFIG.shapes() | {"rcnn.attention.weight": (1, WIDE)}

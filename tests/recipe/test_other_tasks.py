@@ -7,12 +7,12 @@ import torch
 import transformers
 
 from tests import runs, support
-from tests.model.harness import padded
+from tests.models.harness import padded
 from tests.support import TINY
 from trainer.data import corpus
 from trainer.data.batches import BatchPlan
 from trainer.data.settings import DataSettings, LabelKind, ReadSettings
-from trainer.model import pretrained
+from trainer.models import pretrained
 from trainer.tasks.base import Draw, create
 from trainer.tasks.card import Card
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from trainer.data import corpus as corpora
 from trainer.data.settings import DataSettings, ReadSettings
-from trainer.data.vocabulary import Vocabulary
 from trainer.tasks import TASKS
 from trainer.tasks.base import create
 from trainer.tasks.card import Card
+from trainer.text.vocabulary import Vocabulary
 
 VOCABULARY = Vocabulary(("[PAD]", "[UNK]", "[CLS]", "[SEP]"), True)
 

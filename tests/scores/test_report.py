@@ -5,9 +5,9 @@ import pytest
 
 from tests.scores import made_up
 from trainer.data.audit import audit
-from trainer.inference import scoring
-from trainer.inference.exposure import Exposure
 from trainer.report import charts, page
+from trainer.serving import scoring
+from trainer.serving.exposure import Exposure
 from trainer.tasks.base import Task
 
 MARKUP = '</td></title><script>alert(1)</script><img src=x onerror="y"> {{ 7 * 7 }} &amp;'

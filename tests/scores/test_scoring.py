@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from tests.scores import made_up
-from trainer.inference import bootstrap, scoring
-from trainer.inference.exposure import Exposure
 from trainer.report import scores as shown
+from trainer.serving import bootstrap, scoring
+from trainer.serving.exposure import Exposure
 
 TRAIN = [("Good film", "yes"), ("bad film", "no")]
 

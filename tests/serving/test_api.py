@@ -12,7 +12,7 @@ import pytest
 import trainer
 from tests import support
 from tests.serving.models import PAIRS, TEXTS, commanded, scores
-from trainer.inference import forward
+from trainer.serving import forward
 
 GUEST = """
 import json, logging, os, signal, sys, threading

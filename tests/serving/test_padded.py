@@ -5,15 +5,15 @@ import dataclasses
 import numpy as np
 import pytest
 
-from tests.model.harness import random_tokens
+from tests.models.harness import random_tokens
 from trainer.data.tagging import Column, Tagging
-from trainer.export import graph
-from trainer.export.padded import PaddedInputs
-from trainer.export.signatures import TaggedWords
 from trainer.machine.quiet import tf
-from trainer.model.config import BertConfig
-from trainer.model.layout import Layout
-from trainer.model.tuning import Tuning
+from trainer.models.config import BertConfig
+from trainer.nn.layout import Layout
+from trainer.nn.tuning import Tuning
+from trainer.serving.export import graph
+from trainer.serving.export.padded import PaddedInputs
+from trainer.serving.export.signatures import TaggedWords
 from trainer.tasks import TASKS
 from trainer.tasks.base import create
 from trainer.tasks.card import Card

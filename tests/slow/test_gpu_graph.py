@@ -10,7 +10,7 @@ from tensorflow.python.framework import kernels
 from tests import runs
 from tests.tagging import made_up
 from trainer import settings
-from trainer.machine import ranks
+from trainer.distributed import ranks
 from trainer.machine.device import Device
 from trainer.machine.quiet import tf
 from trainer.tasks import TASKS

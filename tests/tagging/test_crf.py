@@ -10,9 +10,9 @@ import torchcrf
 
 from trainer.data import schemes
 from trainer.machine.quiet import tf
-from trainer.model.crf.chains import Chains, chains, chains_in_graph
-from trainer.model.crf.field import LIMIT, Crf
-from trainer.model.inputs import Inputs
+from trainer.nn.crf.chains import Chains, chains, chains_in_graph
+from trainer.nn.crf.field import LIMIT, Crf
+from trainer.nn.inputs import Inputs
 
 HEADS = [["O", "B-x", "I-x"], ["B", "M", "E", "S"], ["NOUN", "VERB"], ["only"]]
 COUNTS = [len(tags) for tags in HEADS]

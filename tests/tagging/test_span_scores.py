@@ -9,10 +9,10 @@ from sklearn.metrics import f1_score
 
 from tests.data.reading import load, save
 from trainer.data.settings import LabelKind, ReadSettings
-from trainer.data.tokens import by_row
-from trainer.inference import scoring
+from trainer.serving import scoring
 from trainer.tasks.base import create
 from trainer.tasks.card import Card
+from trainer.text.tokens import by_row
 
 BIO = ["O", "O", "B-a", "I-a", "B-b-c", "I-b-c"]
 BIOES = [*BIO, "E-a", "S-a", "E-b-c", "S-b-c"]

@@ -9,8 +9,8 @@ import tokenizers
 import trainer
 from tests import support
 from tests.serving.models import export
-from trainer.export import signatures
 from trainer.machine.quiet import tf
+from trainer.serving.export import signatures
 
 ROWS = [
     {"tokens": ["ann", "lee", "met", "北", "京"], "case": ["up", "down", "new", "up", "up"]},

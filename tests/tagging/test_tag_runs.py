@@ -13,7 +13,7 @@ from tests.data.reading import save
 from tests.tagging import made_up
 from trainer.cli import train
 from trainer.data import schemes
-from trainer.machine import ranks
+from trainer.distributed import ranks
 from trainer.machine.device import Device
 from trainer.machine.quiet import tf
 from trainer.training.graph import TrainingGraph

@@ -8,16 +8,16 @@ import pytest
 
 from tests import support
 from tests.data.reading import LETTERS
-from tests.model.harness import Built, random_tokens
+from tests.models.harness import Built, random_tokens
 from trainer.data import batches
 from trainer.data.rows import Row
 from trainer.data.tagging import Column, Sentence
-from trainer.data.tokens import Words
-from trainer.data.word_tokenizer import WordTokenizer
 from trainer.machine.quiet import tf
-from trainer.model import blocks, lstm
-from trainer.model.config import BertConfig
-from trainer.model.pretrained import describe
+from trainer.models.config import BertConfig
+from trainer.models.pretrained import describe
+from trainer.nn import blocks, lstm
+from trainer.text.tokens import Words
+from trainer.text.word_tokenizer import WordTokenizer
 
 
 def encode(tokenizer, *sentences, predicate=None, features=None):

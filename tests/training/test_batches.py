@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trainer.data.batches import BatchPlan, pieces, shares
-from trainer.model.layout import bucket_cuts, padded_width, rounded
+from trainer.nn.layout import bucket_cuts, padded_width, rounded
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 lengths = st.lists(st.integers(2, 128), max_size=40).map(lambda values: np.array(values, np.int64))

@@ -8,8 +8,8 @@ import transformers
 from tests import runs
 from trainer.data.batches import BatchPlan
 from trainer.machine.quiet import tf
-from trainer.model.config import WORDS, BertConfig
-from trainer.model.parameters import Parameters
+from trainer.models.config import WORDS, BertConfig
+from trainer.nn.parameters import Parameters
 from trainer.training.optimiser import AdamW, learning_rate
 from trainer.training.settings import OptimiserSettings
 

@@ -8,7 +8,7 @@ import safetensors.numpy
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests import runs
-from trainer.model.config import WORDS
+from trainer.models.config import WORDS
 
 
 @pytest.fixture(scope="module")

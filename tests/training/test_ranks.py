@@ -16,7 +16,7 @@ import pytest
 from tests import runs, support
 from tests.runs import Launched
 from tests.support import TINY, trainer
-from trainer.model.config import WORDS
+from trainer.models.config import WORDS
 
 STEPS = 40
 

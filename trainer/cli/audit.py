@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 from trainer import console, launcher, settings
 from trainer.cli import flags
 from trainer.data.settings import DataSettings, ReadSettings
-from trainer.data.vocabulary import Vocabulary
 from trainer.errors import TrainerError, UsageError
 from trainer.report.table import table
 from trainer.settings import setting
 from trainer.tasks import TASKS
+from trainer.text.vocabulary import Vocabulary
 from trainer.training.settings import TrainSettings
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def run(argv: Sequence[str]) -> None:
 def _audit(chosen: Settings, model_is_given: bool) -> Audit:
     from trainer import storage
     from trainer.data import audit, corpus
-    from trainer.model import pretrained
+    from trainer.models import pretrained
 
     for path in filter(None, (chosen.data.train, chosen.data.dev, chosen.data.test)):
         storage.expand(path)  # A wrong path fails before the model's files are fetched.

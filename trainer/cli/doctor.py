@@ -37,7 +37,7 @@ def resolve(argv: Sequence[str]) -> Settings:
 
 def run(argv: Sequence[str]) -> int:
     chosen = resolve(argv)
-    from trainer.machine.doctor import full
+    from trainer.doctor import full
 
     console.say(f"Checking, with a training step of at most {console.duration(chosen.timeout)}.")
     ranks = full.meet()

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from trainer.cli import flags
-from trainer.inference.settings import EmbedSettings
 from trainer.machine import device
+from trainer.serving.settings import EmbedSettings
 
 ABOUT = "Write one float32 vector for each input row, in input order."
 EXAMPLES = (
@@ -22,6 +22,6 @@ def resolve(argv: Sequence[str]) -> EmbedSettings:
 def run(argv: Sequence[str]) -> None:
     settings = resolve(argv)
     ranks, chosen = device.start(settings.machine)
-    from trainer.inference.embed import embed
+    from trainer.serving.embed import embed
 
     embed(settings, ranks, chosen)

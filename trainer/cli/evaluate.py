@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from trainer import console
 from trainer.cli import flags
-from trainer.inference.settings import EvaluateSettings
 from trainer.machine import device
 from trainer.report import scores as shown
+from trainer.serving.settings import EvaluateSettings
 
 ABOUT = "Score a trained model on labelled rows."
 EXAMPLES = (
@@ -25,7 +25,7 @@ def resolve(argv: Sequence[str]) -> EvaluateSettings:
 def run(argv: Sequence[str]) -> None:
     settings = resolve(argv)
     ranks, chosen = device.start(settings.machine)
-    from trainer.inference.evaluate import evaluate
+    from trainer.serving.evaluate import evaluate
 
     scores = evaluate(settings, ranks, chosen)
     if ranks.rank > 0:

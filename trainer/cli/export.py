@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from trainer import launcher
 from trainer.cli import flags
 from trainer.errors import FlagError
-from trainer.export.settings import ExportSettings
 from trainer.machine import device
 from trainer.machine.settings import MachineSettings
+from trainer.serving.export.settings import ExportSettings
 
 ABOUT = "Write a trained model in a form that runs without the trainer, and check it."
 EXAMPLES = (
@@ -27,12 +27,12 @@ def run(argv: Sequence[str]) -> None:
     settings = resolve(argv)
     if (launcher.launched_size() or 1) > 1:
         raise FlagError("export is work for one process. Run it without horovodrun or mpirun.")
-    from trainer.export.destination import Destination
-    from trainer.inference import saved
+    from trainer.serving import saved
+    from trainer.serving.export.destination import Destination
 
     model = saved.read(settings.model, to_predict=settings.format != "huggingface")
     destination = Destination(settings.output, settings.format)
     ranks, cpu = device.start(MachineSettings(device="cpu"))
-    from trainer.export.run import export
+    from trainer.serving.export.run import export
 
     export(settings, model, destination, ranks, cpu)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trainer.cli import flags
-from trainer.machine import horovod_build
+from trainer.distributed import horovod_build
 from trainer.settings import setting
 
 ABOUT = "Build Horovod for the installed TensorFlow: with Gloo, and MPI or NCCL where present."

@@ -74,7 +74,7 @@ def _is_the_program() -> bool:
 
 def _report(error: TrainerError) -> int:
     if (launcher.launched_size() or 1) > 1 and not isinstance(error, FlagError):
-        from trainer.machine import ranks
+        from trainer.distributed import ranks
 
         return ranks.fail(error)
     console.say(f"error: {error}")

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from trainer.cli import flags
-from trainer.inference.settings import PredictSettings
 from trainer.machine import device
+from trainer.serving.settings import PredictSettings
 
 ABOUT = "Write one JSON line for each input row, in input order."
 EXAMPLES = ("trainer predict --model runs/reviews --data new.csv --output predictions.jsonl",)
@@ -19,6 +19,6 @@ def resolve(argv: Sequence[str]) -> PredictSettings:
 def run(argv: Sequence[str]) -> None:
     settings = resolve(argv)
     ranks, chosen = device.start(settings.machine)
-    from trainer.inference.predict import predict
+    from trainer.serving.predict import predict
 
     predict(settings, ranks, chosen)

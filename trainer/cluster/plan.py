@@ -12,7 +12,7 @@ from trainer.cluster import arguments, manifest, mpijob, patch, pod, uploads, va
 from trainer.cluster.mpijob import Object
 from trainer.cluster.settings import VOLUME, SubmitSettings
 from trainer.errors import UsageError
-from trainer.model import hub
+from trainer.models import hub
 from trainer.settings import Setting
 from trainer.storage import paths
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from trainer import console, storage
 from trainer.errors import UsageError
-from trainer.model import hub
+from trainer.models import hub
 
 # Model repositories often hold their weights several times over, for other frameworks.
 _OTHER_WEIGHTS = (".h5", ".msgpack", ".onnx", ".ot")

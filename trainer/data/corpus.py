@@ -14,9 +14,9 @@ from trainer.data.labels import Labelling
 from trainer.data.settings import DataSettings, LabelKind, ReadSettings
 from trainer.data.split import Split
 from trainer.data.tagging import Tagging
-from trainer.data.vocabulary import Vocabulary
-from trainer.data.word_tokenizer import usual_overlap
 from trainer.errors import UsageError
+from trainer.text.vocabulary import Vocabulary
+from trainer.text.word_tokenizer import usual_overlap
 
 __all__ = ["Corpus", "Split", "load", "load_labelled"]
 

@@ -13,7 +13,7 @@ from trainer.data.readers.records import place
 from trainer.data.settings import LabelKind
 from trainer.data.tagging import Tagging
 from trainer.data.token_cache import Stored, portions
-from trainer.data.tokens import Tokens, spans
+from trainer.text.tokens import Tokens, spans
 
 
 class Split:

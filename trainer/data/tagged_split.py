@@ -13,7 +13,7 @@ from trainer.data.settings import LabelKind
 from trainer.data.split import Split, items
 from trainer.data.tagging import Column, Tagging
 from trainer.data.token_cache import Stored
-from trainer.data.tokens import Tokens, Words
+from trainer.text.tokens import Tokens, Words
 
 
 def settled(train: Stored, given: Sequence[str]) -> Tagging:

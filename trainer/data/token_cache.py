@@ -22,11 +22,11 @@ from trainer.data.rows import Findings, Row, batches, read_rows
 from trainer.data.settings import ReadSettings
 from trainer.data.sources import Source
 from trainer.data.tagging import Tagging
-from trainer.data.tokenizer import Measured, Tokenizer
-from trainer.data.tokens import starts
-from trainer.data.vocabulary import Vocabulary
-from trainer.data.word_tokenizer import WordTokenizer
 from trainer.errors import UsageError
+from trainer.text.tokenizer import Measured, Tokenizer
+from trainer.text.tokens import starts
+from trainer.text.vocabulary import Vocabulary
+from trainer.text.word_tokenizer import WordTokenizer
 
 # An array named `…_bounds` starts with 0, and item i of what it bounds is [bounds[i], bounds[i+1]).
 _TYPES = {
@@ -119,7 +119,8 @@ def load(
 @functools.cache
 def _code_version() -> str:
     """Any change to the readers makes a new cache, with no version number to forget."""
-    code = [path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))]
+    packages = (Path(__file__).parents[1] / name for name in ("data", "text"))
+    code = [path.read_bytes() for package in packages for path in sorted(package.rglob("*.py"))]
     return f"{tokenizers.__version__} {hashlib.sha256(b''.join(code)).hexdigest()}"
 
 

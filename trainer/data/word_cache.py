@@ -9,9 +9,9 @@ import numpy as np
 from trainer.data import arrays
 from trainer.data.rows import Row
 from trainer.data.tagging import Column, Sentence, Tagging
-from trainer.data.tokenizer import Measured
-from trainer.data.word_tokenizer import WordTokenizer
 from trainer.errors import UsageError
+from trainer.text.tokenizer import Measured
+from trainer.text.word_tokenizer import WordTokenizer
 
 TYPES = {
     "type": "u1",  # of each token

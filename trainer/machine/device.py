@@ -6,9 +6,9 @@ import os
 from dataclasses import dataclass
 
 from trainer import console, launcher
+from trainer.distributed.ranks import Ranks, join
 from trainer.errors import TrainerError, UsageError
 from trainer.machine import hardware
-from trainer.machine.ranks import Ranks, join
 from trainer.machine.settings import MachineSettings
 
 
@@ -29,7 +29,7 @@ def start(machine: MachineSettings, *, demo: bool = False) -> tuple[Ranks, Devic
     os.environ["TF_NUM_INTEROP_THREADS"] = "2" if wanted else "1"
     os.environ.setdefault("RAYON_NUM_THREADS", str(machine.threads or hardware.usable_cores()))
     if wanted:
-        from trainer.machine.doctor.quick import before_gpu_use
+        from trainer.doctor.quick import before_gpu_use
 
         before_gpu_use()
     else:

@@ -13,16 +13,16 @@ import numpy as np
 
 from trainer.data.corpus import Split
 from trainer.data.rows import Row
-from trainer.data.tokens import Tokens
-from trainer.data.vocabulary import Vocabulary
 from trainer.machine.quiet import tf
-from trainer.model.encoder import Encoder
-from trainer.model.heads import HEADS
-from trainer.model.inputs import Inputs
+from trainer.models.encoder import Encoder
+from trainer.nn.heads import HEADS
+from trainer.nn.inputs import Inputs
 from trainer.tasks import TASKS
 from trainer.tasks.card import Card
 from trainer.tasks.mistakes import Mistake
 from trainer.tasks.settings import RecipeSettings
+from trainer.text.tokens import Tokens
+from trainer.text.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)

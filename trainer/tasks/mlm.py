@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from trainer.data.corpus import Split
-from trainer.data.tokens import Tokens, spans
 from trainer.errors import UsageError
 from trainer.machine.quiet import tf
-from trainer.model import blocks, heads
-from trainer.model.config import WORDS
-from trainer.model.encoder import Encoder
-from trainer.model.inputs import Inputs
-from trainer.model.layout import mix
+from trainer.models.config import WORDS
+from trainer.models.encoder import Encoder
+from trainer.nn import blocks, heads
+from trainer.nn.inputs import Inputs
+from trainer.nn.layout import mix
 from trainer.tasks.base import Draw, Examples, Task
 from trainer.tasks.settings import RecipeSettings
+from trainer.text.tokens import Tokens, spans
 
 _HEAD = "cls.predictions"
 _NEVER_HIDDEN = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")

@@ -10,8 +10,8 @@ import numpy as np
 
 from trainer.data.corpus import Split
 from trainer.machine.quiet import tf
-from trainer.model.encoder import Encoder
-from trainer.model.inputs import Inputs
+from trainer.models.encoder import Encoder
+from trainer.nn.inputs import Inputs
 from trainer.tasks import rules, thresholds
 from trainer.tasks.base import Draw, Examples, Task
 from trainer.tasks.counts import Counts, tallies

@@ -11,14 +11,14 @@ from trainer.data.corpus import Split
 from trainer.data.rows import Row
 from trainer.data.tagged_split import TaggedSplit
 from trainer.data.tagging import Span, Tagging
-from trainer.data.tokens import by_row
 from trainer.machine.quiet import tf
-from trainer.model import taggers
-from trainer.model.encoder import Encoder
-from trainer.model.inputs import Inputs
+from trainer.models.encoder import Encoder
+from trainer.nn import taggers
+from trainer.nn.inputs import Inputs
 from trainer.tasks.base import Draw, Examples, Task
 from trainer.tasks.counts import Counts
 from trainer.tasks.mistakes import Mistake
+from trainer.text.tokens import by_row
 
 _MOST_SPANS_SHOWN = 8
 

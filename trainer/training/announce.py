@@ -8,8 +8,8 @@ from typing import Any
 from trainer import console, demo, storage
 from trainer.console import count, say
 from trainer.data.audit import Audit
-from trainer.inference.exposure import Exposure
 from trainer.report import page, scores
+from trainer.serving.exposure import Exposure
 from trainer.tasks import TASKS
 from trainer.training.job import Job
 

@@ -11,8 +11,8 @@ from typing import TypeVar
 import numpy as np
 
 from trainer.data import batches
-from trainer.model.inputs import Feed
-from trainer.model.layout import Layout
+from trainer.nn.inputs import Feed
+from trainer.nn.layout import Layout
 from trainer.tasks.base import Draw
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job

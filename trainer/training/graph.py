@@ -7,15 +7,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trainer.inference.forward import Forward
 from trainer.machine.quiet import tf
-from trainer.model import tuning
-from trainer.model.config import WORDS, layer_name
-from trainer.model.dropout import Dropout
-from trainer.model.encoder import Encoder
-from trainer.model.inputs import Inputs
-from trainer.model.layout import SAMPLE, Layout
-from trainer.model.parameters import Parameter, Parameters
+from trainer.models.config import WORDS, layer_name
+from trainer.models.encoder import Encoder
+from trainer.nn import tuning
+from trainer.nn.dropout import Dropout
+from trainer.nn.inputs import Inputs
+from trainer.nn.layout import SAMPLE, Layout
+from trainer.nn.parameters import Parameter, Parameters
+from trainer.serving.forward import Forward
 from trainer.tasks.base import Draw
 from trainer.training.job import Job
 from trainer.training.optimiser import AdamW

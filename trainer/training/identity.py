@@ -12,8 +12,8 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from trainer import __version__
-from trainer.model import weights
-from trainer.model.weights import Weights
+from trainer.models import weights
+from trainer.models.weights import Weights
 from trainer.settings import declared, flag, flatten
 from trainer.tasks import TASKS
 from trainer.tasks.settings import RecipeSettings

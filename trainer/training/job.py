@@ -10,13 +10,13 @@ from trainer import demo
 from trainer.data import corpus as corpora
 from trainer.data.batches import BatchPlan, oversampled
 from trainer.data.corpus import Corpus
+from trainer.distributed.ranks import Ranks
 from trainer.errors import UsageError
 from trainer.machine.device import Device
-from trainer.machine.ranks import Ranks
-from trainer.model import tuning
-from trainer.model.config import BertConfig
-from trainer.model.pretrained import Pretrained, describe
-from trainer.model.tuning import Tuning
+from trainer.models.config import BertConfig
+from trainer.models.pretrained import Pretrained, describe
+from trainer.nn import tuning
+from trainer.nn.tuning import Tuning
 from trainer.settings import changed
 from trainer.tasks import TASKS
 from trainer.tasks.base import Task, create

@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 
 from trainer import console
+from trainer.distributed.session import Session
 from trainer.errors import TrainerError
-from trainer.inference import scoring
-from trainer.machine.session import Session
 from trainer.progress import Show, progress
+from trainer.serving import scoring
 from trainer.training import feeds, profile
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job

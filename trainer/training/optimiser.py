@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trainer.machine.quiet import tf
-from trainer.model.inputs import Feed
-from trainer.model.parameters import Parameter, variable
+from trainer.nn.inputs import Feed
+from trainer.nn.parameters import Parameter, variable
 from trainer.training.accumulator import Accumulator
 from trainer.training.settings import OptimiserSettings
 

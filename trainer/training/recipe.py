@@ -10,7 +10,7 @@ from trainer.data import sources
 from trainer.data.corpus import Corpus
 from trainer.data.labels import read_names
 from trainer.errors import UsageError
-from trainer.inference import saved
+from trainer.serving import saved
 from trainer.tasks import TASKS, rules
 from trainer.tasks.card import Card
 from trainer.training.settings import TrainSettings

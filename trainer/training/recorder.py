@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from trainer import formats
-from trainer.inference import saved
-from trainer.inference.exposure import Exposure
-from trainer.model.weights import Weights
+from trainer.models.weights import Weights
+from trainer.serving import saved
+from trainer.serving.exposure import Exposure
 from trainer.training import logs
 from trainer.training.checkpoints import Checkpoint, Checkpoints
 from trainer.training.job import Job

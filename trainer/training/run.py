@@ -10,14 +10,14 @@ import numpy as np
 
 from trainer import console, demo, storage
 from trainer.data.audit import Audit, audit
+from trainer.distributed.ranks import Ranks
+from trainer.distributed.session import Session
 from trainer.errors import UsageError
-from trainer.inference import saved, scoring
-from trainer.inference.exposure import Exposure
 from trainer.machine.device import Device
-from trainer.machine.ranks import Ranks
-from trainer.machine.session import Session
-from trainer.model import weights
+from trainer.models import weights
 from trainer.report import page
+from trainer.serving import saved, scoring
+from trainer.serving.exposure import Exposure
 from trainer.training import announce, identity, signals
 from trainer.training.checkpoints import Checkpoints
 from trainer.training.graph import TrainingGraph

@@ -10,7 +10,7 @@ from typing import Any
 
 from trainer import console, formats, storage
 from trainer.errors import TrainerError, UsageError
-from trainer.inference import saved
+from trainer.serving import saved
 from trainer.training import identity
 
 CONFIG, SUMMARY, METRICS, OWNER = "config.json", "summary.json", "metrics.jsonl", "owner.json"

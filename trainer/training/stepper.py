@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from trainer import console
+from trainer.distributed.session import Session
 from trainer.errors import UsageError
-from trainer.machine.session import Session
 from trainer.training.feeds import Batch
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job

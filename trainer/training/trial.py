@@ -12,21 +12,22 @@ import time
 import numpy as np
 
 from trainer import console
-from trainer.data.tokens import Tokens
 from trainer.errors import TrainerError
 from trainer.machine import device
 from trainer.machine.settings import MachineSettings
-from trainer.model.config import BertConfig
-from trainer.model.layout import Layout
-from trainer.model.tuning import Tuning
+from trainer.models.config import BertConfig
+from trainer.nn.layout import Layout
+from trainer.nn.tuning import Tuning
+from trainer.text.tokens import Tokens
 from trainer.training.settings import OptimiserSettings
 
 
 def step(kind: str) -> dict[str, object]:
     ranks, chosen = device.start(MachineSettings(device=kind))
+    from trainer.distributed.session import Session
     from trainer.machine.quiet import tf
-    from trainer.machine.session import Session
-    from trainer.model import dropout, encoder, heads, inputs, parameters
+    from trainer.models import encoder
+    from trainer.nn import dropout, heads, inputs, parameters
     from trainer.training.optimiser import AdamW
 
     began = time.perf_counter()

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from trainer import console
-from trainer.inference import saved
+from trainer.distributed.session import Session
 from trainer.machine.quiet import tf
-from trainer.machine.session import Session
-from trainer.model import weights as weight_files
-from trainer.model.config import POOLER, WORDS
-from trainer.model.parameters import Parameter
-from trainer.model.weights import Weights
+from trainer.models import weights as weight_files
+from trainer.models.config import POOLER, WORDS
+from trainer.models.weights import Weights
+from trainer.nn.parameters import Parameter
+from trainer.serving import saved
 from trainer.tasks import TASKS
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job

@@ -1,0 +1,1 @@
+"""The ranks of a job: Horovod, the session and the watchdog."""

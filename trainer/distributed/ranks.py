@@ -1,0 +1,121 @@
+"""The processes of a job, and how they decide together. One process alone needs no Horovod."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from trainer import console, launcher
+from trainer.distributed.watchdog import Watchdog
+from trainer.errors import TrainerError
+from trainer.machine.settings import MachineSettings
+
+T = TypeVar("T")
+_joined: list[Ranks] = []
+
+
+class NoHorovod(TrainerError):
+    """A launcher started several ranks, and they cannot talk."""
+
+
+class Ranks:
+    """A job of one process. `horovod_ranks.py` overrides what several have to do differently."""
+
+    rank, size, local_rank, local_size = 0, 1, 0, 1
+    transport = "no Horovod"
+
+    def __init__(self, watchdog: Watchdog) -> None:
+        self.watchdog = watchdog
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, on every rank."""
+        return [value]
+
+    def together(self, work: Callable[[], T]) -> T:
+        """Run `work` on every rank, however long it takes. If it fails on one, it fails on all."""
+        return work()
+
+    def on_first(self, work: Callable[[], T]) -> T | None:
+        """Run `work` on rank 0 while the others wait. They get None."""
+        return self.together(work if self.rank == 0 else lambda: None)
+
+    def from_first(self, work: Callable[[], T]) -> T:
+        """Run `work` on rank 0, and give all ranks its result."""
+        return self.gather(self.on_first(work))[0]  # type: ignore[return-value]
+
+    def time_allreduce(self, megabytes: float) -> float:
+        """The seconds that one allreduce of this size takes."""
+        return 0.0
+
+    # Graph building. Ranks match collectives by name, so all must build the same graph.
+
+    def summed(self, tensor: Any, name: str) -> Any:
+        return tensor
+
+    def broadcast(self, tensor: Any, name: str) -> Any:
+        """Rank 0's value of `tensor`."""
+        return tensor
+
+    def distributed(self, optimiser: Any, groups: Sequence[Sequence[Any]], compress: bool) -> Any:
+        """An optimiser whose `compute_gradients` sums over the ranks, a group at a time."""
+        return optimiser
+
+    def leave(self, error: TrainerError) -> int:
+        """Report `error` once for the whole job, and return the exit status."""
+        console.say(f"error: {error}")
+        return error.exit_code
+
+
+def join(stall_timeout: float = MachineSettings.stall_timeout) -> Ranks:
+    """Meet the other ranks, if a launcher started any. Later calls return the same object."""
+    if not _joined:
+        _joined.append(_meet(Watchdog(stall_timeout)))
+    return _joined[0]
+
+
+def fail(error: TrainerError) -> int:
+    """End a launched job with one message. Ranks that are still starting get to hear of it."""
+
+    def announce() -> None:
+        raise error
+
+    try:
+        if not _joined and not isinstance(error, NoHorovod):
+            join().together(announce)
+    except TrainerError as agreed:
+        error = error if isinstance(agreed, NoHorovod) else agreed
+    if _joined:
+        return _joined[0].leave(error)
+    if launcher.local_rank() == 0:
+        console.say(f"error: {error}", any_rank=True)
+    else:
+        time.sleep(3)  # The first rank to exit gets all killed, so let the speaker go first.
+    return error.exit_code
+
+
+def _meet(watchdog: Watchdog) -> Ranks:
+    if launcher.launched_size() is None:
+        return Ranks(watchdog)
+    os.environ.update(
+        # Fixed groups keep the order of summation, and so the bits, the same from run to run.
+        HOROVOD_DISABLE_GROUP_FUSION="1",
+        # Horovod's own stall check only warns, and its time limit on Gloo takes no account of
+        # slow starts. The watchdog replaces both.
+        HOROVOD_STALL_CHECK_DISABLE="1",
+        HOROVOD_GLOO_TIMEOUT_SECONDS=str(int(watchdog.seconds) + 300),
+    )
+    os.environ.setdefault("HOROVOD_LOG_LEVEL", "fatal")
+    os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")  # Or waiting ranks burn a core.
+    try:
+        from trainer.distributed.horovod_ranks import HorovodRanks
+
+        return HorovodRanks(watchdog)
+    except Exception as error:  # A build for another TensorFlow fails in many ways.
+        cause = str(error).strip().partition("\n")[0][:300]
+        raise NoHorovod(
+            f"a launcher started {console.count(launcher.launched_size() or 1, 'rank')}, but "
+            f"Horovod does not load ({cause}). Run `trainer install-horovod` in this environment, "
+            "or start one process without a launcher."
+        ) from None

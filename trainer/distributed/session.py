@@ -1,0 +1,77 @@
+"""A TensorFlow session on this rank's device, whose failures and stalls become messages."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from trainer.distributed.ranks import Ranks
+from trainer.errors import TrainerError, UsageError
+from trainer.machine.device import Device
+from trainer.machine.quiet import muted, tf
+
+
+class Session:
+    def __init__(self, graph: tf.Graph, device: Device, ranks: Ranks) -> None:
+        config = tf.compat.v1.ConfigProto(device_count={"GPU": int(device.kind == "gpu")})
+        if device.kind == "gpu":
+            config.gpu_options.visible_device_list = str(device.index)
+            config.gpu_options.allow_growth = True  # NCCL needs some memory too.
+        else:
+            # The CPU graph gains nothing from rewriting, which delays the first step and fuses
+            # products with their biases into a slower kernel.
+            config.graph_options.rewrite_options.disable_meta_optimizer = True
+            config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
+        self.graph, self.ranks = graph, ranks
+        with muted():
+            self._session = tf.compat.v1.Session(graph=graph, config=config)
+
+    def run(
+        self, what: str, fetches: Any, feed: Any = None, tokens: int = 0, trace: Any = None
+    ) -> Any:
+        """`what` and `tokens` are for messages. A `RunMetadata` as `trace` gets a profile."""
+        full = tf.compat.v1.RunOptions.FULL_TRACE
+        options = None if trace is None else tf.compat.v1.RunOptions(trace_level=full)
+        with self.ranks.watchdog.watching(what), explained(tokens):
+            return self._session.run(fetches, feed, options, trace)
+
+    def load(self, variables: Sequence[tf.Variable], values: Sequence[Any] | None) -> None:
+        """Set every rank's variables to rank 0's `values`. The other ranks pass None."""
+        with self.graph.as_default():
+            starts = [variable.initial_value for variable in variables]
+        feed = None if values is None else dict(zip(starts, values, strict=True))
+        setters = [variable.initializer for variable in variables]
+        self.ranks.together(lambda: self.run("the weights to load", setters, feed))
+        if self.ranks.size > 1:
+            with self.graph.as_default():
+                copies = [
+                    each.assign(self.ranks.broadcast(each.read_value(), "start"), read_value=False)
+                    for each in variables
+                ]
+            self.run("rank 0's weights", copies)
+
+    def close(self) -> None:
+        self._session.close()
+
+
+@contextmanager
+def explained(tokens: int = 0) -> Iterator[None]:
+    try:
+        yield
+    except tf.errors.ResourceExhaustedError:
+        if not tokens:
+            raise UsageError(
+                "the model does not fit in this device's memory. Free the device, or use a "
+                "smaller --model or fewer --layers."
+            ) from None
+        raise UsageError(
+            f"out of memory while computing {tokens:,} tokens at once. Add --token-cap "
+            f"{max(1, tokens // 2)} to work in smaller pieces, with the same result."
+        ) from None
+    except tf.errors.OpError as error:
+        if "Horovod" not in error.message and "gloo" not in error.message:
+            raise
+        raise TrainerError(
+            "another rank has stopped, or the network to it is down. Run the same command again."
+        ) from None

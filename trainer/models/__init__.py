@@ -1,0 +1,1 @@
+"""Pretrained models: their architectures, configs and weights."""

@@ -1,0 +1,133 @@
+"""Read weights from safetensors, `pytorch_model.bin` or a Google checkpoint, under one naming."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from trainer.errors import UsageError
+from trainer.models import hub
+from trainer.models.config import BertConfig
+
+Weights = dict[str, np.ndarray]
+_Named = Iterator[tuple[str, np.ndarray]]
+
+_RENAMES = (
+    (r"^(?=embeddings\.|encoder\.|pooler\.)", "bert."),
+    (r"LayerNorm\.gamma$", "LayerNorm.weight"),
+    (r"LayerNorm\.beta$", "LayerNorm.bias"),
+    # Google's names
+    (r"\.layer_(\d+)\.", r".layer.\1."),
+    (r"\.kernel$", ".weight"),
+    (r"_embeddings$", "_embeddings.weight"),
+    (r"predictions\.output_bias$", "predictions.bias"),
+)
+
+
+def load(name: str, config: BertConfig) -> Weights:
+    """The fp32 weights of `config`'s layers, and all that the model has beside its encoder."""
+    shapes = config.shapes()
+    weights: Weights = {}
+    for key, value in _read(hub.folder(name, weights=True), name):
+        for pattern, replacement in _RENAMES:
+            key = re.sub(pattern, replacement, key)
+        if key in shapes or not key.startswith(("bert.encoder.", "bert.embeddings.")):
+            weights[key] = np.asarray(value, np.float32, order="C")
+    check(weights, shapes, f"--model {name}")
+    return weights
+
+
+def check(weights: Weights, shapes: Mapping[str, tuple[int, ...]], where: str) -> None:
+    problems = [
+        f"{key} has shape {list(weights[key].shape)}, not {list(shape)}"
+        if key in weights
+        else f"{key} is missing"
+        for key, shape in shapes.items()
+        if key not in weights or weights[key].shape != shape
+    ]
+    if problems:
+        more = [f"and {len(problems) - 20} more"] if len(problems) > 20 else []
+        heading = f"{where} does not hold the weights that its config describes:"
+        raise UsageError("\n  ".join([heading, *problems[:20], *more]))
+
+
+def digest(weights: Mapping[str, np.ndarray]) -> str:
+    total = hashlib.sha256()
+    for key in sorted(weights):
+        total.update(key.encode())
+        total.update(np.ascontiguousarray(weights[key]).data)
+    return total.hexdigest()
+
+
+def _read(folder: Path, name: str) -> _Named:
+    layouts = (
+        ("model*.safetensors", _safetensors, True),
+        ("pytorch_model*.bin", _pytorch, True),
+        ("*.index", _google, False),
+    )
+    for pattern, reader, sharded in layouts:
+        paths = sorted(folder.glob(pattern), key=lambda path: (len(path.name), path.name))
+        for path in paths if sharded else paths[-1:]:  # Of several checkpoints, the latest.
+            try:
+                yield from reader(path)
+            except UsageError:
+                raise
+            except Exception as error:  # Each library has its own errors for a damaged file.
+                cause = str(error).partition("\n")[0][:200]
+                raise UsageError(f"cannot read {path} ({cause}). Download it again.") from None
+        if paths:
+            return
+    raise UsageError(
+        f"--model {name} has no weights: expected model.safetensors, pytorch_model.bin or a "
+        "TensorFlow checkpoint (bert_model.ckpt.index and its .data file)"
+    )
+
+
+def _safetensors(path: Path) -> _Named:
+    import ml_dtypes  # noqa: F401  Teaches NumPy the name "bfloat16".
+    from safetensors import safe_open
+
+    with safe_open(path, framework="numpy") as file:
+        for key in file.keys():  # noqa: SIM118  Not a dict.
+            yield key, file.get_tensor(key)
+
+
+def _pytorch(path: Path) -> _Named:
+    try:
+        import torch
+    except ImportError:
+        raise UsageError(
+            f"reading {path.name} needs PyTorch: pip install 'trainer[pytorch]'. "
+            "Or use a copy of the model that has model.safetensors."
+        ) from None
+    from pickle import UnpicklingError
+
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+    except UnpicklingError:
+        raise UsageError(
+            f"{path} holds more than plain weights, and the trainer runs no code from a model "
+            "file. Use a copy of the model that has model.safetensors."
+        ) from None
+    for key, value in state.items():
+        yield key, value.float().numpy()
+
+
+def _google(index: Path) -> _Named:
+    from trainer.machine.quiet import tf
+
+    prefix = index.with_suffix("")
+    if not any(index.parent.glob(f"{prefix.name}.data-*")):
+        raise UsageError(
+            f"{index} is only an index: its weights file, {prefix.name}.data-00000-of-00001, is "
+            "missing. Download the model again."
+        )
+    reader = tf.train.load_checkpoint(str(prefix))
+    for key in reader.get_variable_to_shape_map():
+        if key.startswith(("bert/", "cls/")) and not re.search(r"/(adam_[mv]|Adam(_1)?)$", key):
+            value = reader.get_tensor(key)
+            yield key.replace("/", "."), value.T if key.endswith("/kernel") else value

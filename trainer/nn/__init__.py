@@ -1,0 +1,1 @@
+"""Building blocks of encoders and heads: attention, dropout, packing, LSTM and CRF."""

@@ -1,0 +1,110 @@
+"""The CRF that heads use: its loss, its best path and its marginals."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from trainer.data.schemes import Allowed
+from trainer.machine.quiet import tf
+from trainer.nn.crf.chains import Chains
+from trainer.nn.crf.sums import Sums
+from trainer.nn.crf.viterbi import best_path
+
+# A scaled product loses what is under e^-87 of its greatest term. The moves before and after a
+# word can make up e^(4 * LIMIT) of that, so no path with a share of over e^-23 is ever lost.
+LIMIT = 16.0
+
+
+class Crf:
+    """`emissions` is [words, heads, tags], `transitions` [heads, from, to], and `starts` and
+    `ends` [heads, tags]. Finite values past a head's own count of tags change nothing.
+
+    Transitions are clipped to `LIMIT` either way. Every op, the gradient's too, goes to `device`.
+    """
+
+    def __init__(
+        self,
+        emissions: tf.Tensor,
+        transitions: tf.Tensor,
+        starts: tf.Tensor,
+        ends: tf.Tensor,
+        tag_counts: Sequence[int],
+        chains: Sequence[tf.Tensor],
+        device: str | None = None,
+    ) -> None:
+        self._given = (emissions, transitions, starts, ends)
+        self._chains, self._device = Chains(*chains), device
+        self._heads, self._tags = emissions.shape[1:]
+        self._unused = self._barred([np.ones(count, bool) for count in tag_counts])
+
+    def loss(self, tags: tf.Tensor) -> tf.Tensor:
+        """[sentences, heads] minus the log-likelihood of [words, heads] tags, among all paths."""
+        chains, heads, size = self._chains, self._heads, self._tags
+
+        @tf.custom_gradient
+        def loss(emissions: tf.Tensor, transitions: tf.Tensor, *edges: tf.Tensor) -> Any:
+            scores, bounded = self._scores(emissions, *edges), _bounded(transitions)
+            sums = Sums(scores, bounded, chains)
+            moves = (tf.gather(tags, chains.previous) + size * np.arange(heads)) * size + tags
+            gold = tf.gather(scores, tags, batch_dims=2)
+            gold += tf.gather(tf.reshape(bounded, [-1]), moves) * chains.follows
+
+            def backward(dy: tf.Tensor) -> Any:
+                with self._scope():
+                    weights = tf.gather(dy, chains.sentences)
+                    d_scores = (sums.marginals() - tf.one_hot(tags, size)) * weights[:, :, None]
+                    _, first, last, both = tf.unstack(_add_up(d_scores, chains.edges, 4))
+                    weights *= chains.follows
+                    seen = tf.reshape(_add_up(weights, moves, heads * size**2), bounded.shape)
+                    d_moves = sums.expected_transitions(weights) - seen
+                    d_moves *= tf.cast(tf.abs(transitions) <= LIMIT, tf.float32)
+                    return tf.cast(d_scores, emissions.dtype), d_moves, first + both, last + both
+
+            by_word = sums.log_scales() - gold
+            return _add_up(by_word, chains.sentences, chains.sentence_count), backward
+
+        with self._scope():
+            return loss(*self._given)
+
+    def decode(self, allowed: Sequence[Allowed]) -> tf.Tensor:
+        """[words, heads] the best tags among the paths that each head's scheme allows."""
+        emissions, transitions, starts, ends = self._given
+        no_start, no_move, no_end = map(self._barred, zip(*allowed, strict=True))
+        with self._scope():
+            scores = self._scores(emissions, starts + no_start, ends + no_end)
+            return best_path(scores, _bounded(transitions) + no_move, self._chains)
+
+    def marginals(self) -> tf.Tensor:
+        """[words, heads, tags] the chance of each tag, among all paths. It has no gradient."""
+        emissions, transitions, starts, ends = self._given
+        with self._scope():
+            sums = Sums(self._scores(emissions, starts, ends), _bounded(transitions), self._chains)
+            return tf.stop_gradient(sums.marginals())
+
+    def _scores(self, emissions: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
+        """Emissions with starts and ends added in, less each word's best: all paths move alike."""
+        by_edge = tf.stack([tf.zeros_like(starts), starts, ends, starts + ends]) + self._unused
+        scores = tf.cast(emissions, tf.float32) + tf.gather(by_edge, self._chains.edges)
+        return scores - tf.reduce_max(scores, axis=2, keepdims=True)
+
+    def _barred(self, allowed: Sequence[np.ndarray]) -> np.ndarray:
+        """Each head's mask, widened to all tags, as 0 where true and minus infinity elsewhere."""
+        wide = [np.pad(mask, (0, self._tags - len(mask))) for mask in allowed]
+        return np.where(wide, np.float32(0), np.float32(-np.inf))
+
+    @contextmanager
+    def _scope(self) -> Iterator[None]:
+        with tf.name_scope("crf"), tf.device(self._device or ""):
+            yield
+
+
+def _bounded(transitions: tf.Tensor) -> tf.Tensor:
+    return tf.clip_by_value(transitions, -LIMIT, LIMIT)
+
+
+def _add_up(values: tf.Tensor, groups: tf.Tensor, count: Any) -> tf.Tensor:
+    return tf.math.unsorted_segment_sum(values, groups, count)

@@ -1,0 +1,76 @@
+"""What a format supplies."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from trainer.data.tagging import Tagging
+from trainer.distributed.ranks import Ranks
+from trainer.machine.device import Device
+from trainer.machine.quiet import tf
+from trainer.models.config import BertConfig
+from trainer.models.encoder import Encoder
+from trainer.serving import loaded
+from trainer.serving.export.signatures import Padded, Rows, TaggedWords
+from trainer.serving.saved import Saved
+from trainer.serving.settings import InferenceSettings
+from trainer.tasks.base import Task
+from trainer.text.tokens import Tokens
+
+
+@dataclass(frozen=True)
+class Source:
+    """The model to export, and the machine on which to check it."""
+
+    name: str
+    saved: Saved
+    task: Task
+    ranks: Ranks
+    device: Device
+
+    @property
+    def config(self) -> BertConfig:
+        return self.saved.pretrained.config
+
+
+class Format(ABC):
+    has_head = True
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+
+    @property
+    def tagging(self) -> Tagging | None:
+        """None unless the export tags words."""
+        return self.source.saved.card.tagging if self.has_head else None
+
+    @property
+    def signature(self) -> Rows:
+        return TaggedWords(len(self.tagging.features)) if self.tagging else Rows()
+
+    @abstractmethod
+    def write(self, folder: Path) -> None:
+        """Write the format's files, apart from `vocab.txt` and `tokenizer.json`."""
+
+    @abstractmethod
+    def run(self, folder: Path, inputs: Padded) -> np.ndarray:
+        """Load what was written, and compute with it what `head` does."""
+
+    def head(self) -> Callable[[Encoder], tf.Tensor]:
+        """What the export computes."""
+        return self.source.task.infer
+
+    def as_the_commands_do(self, model: str, config: BertConfig, tokens: Tokens) -> np.ndarray:
+        """The outputs of `head` for a model folder, by the code behind `predict` and `embed`."""
+        settings, source = InferenceSettings(model=model, data=""), self.source
+        ready = loaded.load(settings, config, self.head(), source.ranks, source.device)
+        try:
+            outputs = ready.forward.here(ready.session, tokens)
+            return source.task.packed(outputs) if self.has_head else outputs
+        finally:
+            ready.session.close()

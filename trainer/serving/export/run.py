@@ -1,0 +1,67 @@
+"""Write an export in a temporary folder, check it there, and only then store it."""
+
+from __future__ import annotations
+
+import importlib
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from trainer import __version__, console
+from trainer.distributed.ranks import Ranks
+from trainer.errors import TrainerError
+from trainer.machine.device import Device
+from trainer.machine.quiet import tf
+from trainer.serving.export import beside
+from trainer.serving.export.base import Format, Source
+from trainer.serving.export.check import check
+from trainer.serving.export.destination import Destination
+from trainer.serving.export.settings import ExportSettings
+from trainer.serving.saved import Saved
+from trainer.tasks.base import create
+
+
+def export(
+    settings: ExportSettings, model: Saved, destination: Destination, ranks: Ranks, device: Device
+) -> None:
+    card = model.card
+    source = Source(settings.model, model, create(card), ranks, device)
+    chosen: Format = importlib.import_module(f"trainer.serving.export.{settings.format}").Export(
+        source
+    )
+    if card.window_overlap is not None:
+        console.warn(
+            f"this model reads long texts in windows, but an export reads one sequence for each "
+            f"row. For texts beyond {card.max_length} tokens, its scores differ from `predict`'s."
+        )
+    if card.rules:
+        console.warn(
+            "this model has rules, which read text and so are not in the network. They are in "
+            "export.json: apply them in your server, or its labels differ from `predict`'s."
+        )
+    with tempfile.TemporaryDirectory(prefix="trainer-export-") as name:
+        folder = Path(name)
+        with _explained():
+            chosen.write(folder)
+            beside.write_tokenizer(folder, model.pretrained.vocabulary, card.max_length)
+        checked = check(chosen, folder)
+        about = {"trainer_version": __version__, "format": settings.format}
+        destination.store(folder, about | beside.description(chosen) | {"checked": checked})
+    console.say(
+        f"Wrote {settings.output}. On {checked['rows']} texts it differs from "
+        f"`{'predict' if chosen.has_head else 'embed'}` by at most "
+        f"{checked['largest_difference']:g}."
+    )
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, tf.errors.ResourceExhaustedError) as error:
+        raise TrainerError(
+            f"cannot prepare the export in {tempfile.gettempdir()} "
+            f"({getattr(error, 'message', error)}). If that disk is full, free some space or set "
+            "TMPDIR to another."
+        ) from None

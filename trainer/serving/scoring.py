@@ -1,0 +1,89 @@
+"""A split's scores, as `summary.json` and `evaluate` give them, with all that qualifies them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from trainer.console import count
+from trainer.data.audit import FEW_POSITIVES
+from trainer.data.corpus import Split
+from trainer.serving import bootstrap
+from trainer.serving.exposure import Exposure
+
+if TYPE_CHECKING:
+    from trainer.tasks.base import Task
+
+Scores = dict[str, Any]
+
+
+def score(task: Task, outputs: np.ndarray, split: Split, exposure: Exposure | None) -> Scores:
+    """With no `exposure`, what the model has seen is unknown, and is given as None."""
+    names = dict(zip(task.card.labels, task.card.label_names, strict=False))
+
+    def of(rows: np.ndarray) -> Scores:
+        scores = task.metrics(outputs[rows], split, rows)
+        scores["interval"] = bootstrap.interval(task, outputs[rows], split, rows)
+        for label, entry in scores.get("per_label", {}).items():
+            if label in names:
+                entry["name"] = names[label]
+            entry["train_support"] = exposure.positives.get(label, 0) if exposure else None
+            entry["absent"] = not (entry["support"] or entry["predicted"])
+            entry["note"] = _note(task, entry, known=label not in split.extra_labels)
+        return scores
+
+    seen = exposure.seen(split) if exposure else None
+    chose = exposure.choosers(split) if exposure else None
+    scores = of(np.arange(len(split))) | {
+        "chose": chose,
+        "seen_examples": None if seen is None else int(seen.sum()),
+        "unseen": _unseen(of, seen),
+    }
+    tuned_here = chose and chose.get("thresholds") == len(split)
+    if tuned_here and (crossed := task.cross_tuned(outputs, split)) is not None:
+        interval = bootstrap.interval(task, crossed, split, np.arange(len(split)))
+        scores["cross_tuned"] = brief(task, crossed, split, exposure) | {"interval": interval}
+    return scores
+
+
+def brief(
+    task: Task, outputs: np.ndarray, split: Split, exposure: Exposure | None = None
+) -> Scores:
+    """Just the headline numbers, for the evaluations during training."""
+
+    def of(rows: np.ndarray) -> Scores:
+        scores = task.metrics(outputs[rows], split, rows)
+        return {key: value for key, value in scores.items() if isinstance(value, int | float)}
+
+    unseen = _unseen(of, exposure.seen(split) if exposure else None)
+    return of(np.arange(len(split))) | ({"unseen": unseen} if unseen else {})
+
+
+def headline(scores: Scores) -> str:
+    line = "  ".join(f"{key} {value:.4f}" for key, value in scores.items() if type(value) is float)
+    unseen = scores.get("unseen")
+    return f"{line}; unseen rows: {headline(unseen) or 'none'}" if unseen else line
+
+
+def _unseen(of: Callable[[np.ndarray], Scores], seen: np.ndarray | None) -> Scores | None:
+    if seen is None or not seen.any():
+        return None
+    return {"examples": 0} if seen.all() else of(np.flatnonzero(~seen))
+
+
+def _note(task: Task, entry: dict[str, Any], known: bool) -> str | None:
+    """Why a label's F1 is zero."""
+    trained, predicted = entry["train_support"], entry["predicted"]
+    if entry["absent"]:
+        return f"absent: {task.ABSENT_LABEL}"
+    if entry["f1"]:
+        return None
+    if not known:
+        return "not one of the model's labels"
+    if not entry["support"]:
+        return f"no examples here, yet predicted for {count(predicted, task.UNIT)}"
+    if trained is not None and trained < FEW_POSITIVES:
+        return count(trained, "training example") if trained else "no training examples"
+    return f"{count(predicted, 'prediction')}, none right" if predicted else "never predicted"

@@ -1,0 +1,1 @@
+"""Tokenisation: from texts to token ids."""

@@ -1,0 +1,82 @@
+"""Sentences as word pieces, and the one piece at which each word is read."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+
+from trainer.data.rows import Row
+from trainer.data.tagging import Column, Sentence
+from trainer.text.tokenizer import Measured, Tokenizer
+from trainer.text.tokens import Tokens, Words, spans, starts
+from trainer.text.vocabulary import Vocabulary
+
+
+def usual_overlap(max_length: int) -> int:
+    return (max_length - 2) // 4
+
+
+class WordTokenizer(Tokenizer):
+    """No word is lost: one without pieces becomes [UNK], and windows cover the whole sentence.
+
+    A word is read at its first piece, in the window where that lies farthest from an edge. The
+    pieces of a predicate have token type 1.
+    """
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        max_length: int,
+        window_overlap: int | None,
+        features: Sequence[Column] = (),
+    ) -> None:
+        self._overlap = usual_overlap(max_length) if window_overlap is None else window_overlap
+        super().__init__(vocabulary, max_length, self._overlap)
+        self._unknown, self._features = vocabulary.pieces.index("[UNK]"), features
+
+    def encode_rows(self, rows: Sequence[Row]) -> Tokens:
+        return self.measure_sentences([row.sentence for row in rows if row.sentence]).tokens
+
+    def measure_sentences(self, sentences: Sequence[Sentence]) -> Measured:
+        counts = np.array([len(sentence.words) for sentence in sentences], np.int64)
+        ids, sizes = self._pieces_of([word for each in sentences for word in each.words])
+        edges = np.append(0, np.cumsum(sizes))[np.append(0, np.cumsum(counts))]
+        origin, have = edges[:-1], np.diff(edges)
+
+        room = self.max_length - 2
+        stride = room - self._overlap
+        windows = 1 + np.maximum(0, -((room - have) // stride))
+        offset = stride * spans(np.zeros_like(windows), windows)
+        taken = np.minimum(room, np.repeat(have, windows) - offset)
+        pieces = spans(np.repeat(origin, windows) + offset, taken)
+        inner = spans(starts(taken + 2) + 1, taken)
+        framed = np.full((taken + 2).sum(), self._sep, np.int32)
+        framed[starts(taken + 2)], framed[inner] = self._cls, ids[pieces]
+        types = np.zeros_like(framed)
+        marked = [at == each.predicate for each in sentences for at in range(len(each.words))]
+        types[inner] = np.repeat(np.array(marked, bool), sizes)[pieces]
+
+        first = starts(sizes) - np.repeat(origin, counts)
+        window = np.clip((first - self._overlap // 2) // stride, 0, np.repeat(windows, counts) - 1)
+        places = window * (self.max_length - stride) + first + 1
+        words = Words(counts, places, self._feature_ids(sentences, len(places)))
+        tokens = Tokens(framed, types, taken + 2, windows, words=words)
+        return Measured(tokens, have + 2, np.zeros(len(sentences), bool))
+
+    def _pieces_of(self, words: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Each distinct word is tokenised once."""
+        numbers: dict[str, int] = {}
+        chosen = np.array([numbers.setdefault(word, len(numbers)) for word in words], np.int64)
+        ids, sizes = self.pieces([unicodedata.normalize("NFC", word) for word in numbers])
+        origin = np.where(sizes > 0, starts(sizes), len(ids))[chosen]
+        sizes = np.maximum(sizes, 1)[chosen]
+        return np.append(ids, self._unknown)[spans(origin, sizes)], sizes
+
+    def _feature_ids(self, sentences: Sequence[Sentence], words: int) -> np.ndarray:
+        found = np.zeros((words, len(self._features)), np.int64)
+        for at, column in enumerate(self._features):
+            cells = (cell for sentence in sentences for cell in sentence.features[column.name])
+            found[:, at] = [column.places.get(cell, -1) + 1 for cell in cells]
+        return found
