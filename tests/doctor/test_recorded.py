@@ -59,4 +59,14 @@ def test_the_setting_is_blamed_and_not_the_driver(h200, made_up, value, status, 
     found = h200(SETTINGS[value])
     assert found["visible-devices"].status == status
     assert words in found["visible-devices"].found
-    assert "cuinit" not in found or found["cuinit"].status == "ok"
+    assert found["driver"].status == "ok"
+    starts = [finding.status for finding in found.values() if finding.check == "cuinit"]
+    assert starts == (["ok"] if status == "warning" else [])
+
+
+def test_the_driver_is_blamed_for_the_same_answer_where_the_setting_is_sound(h200, made_up):
+    made_up.set(CUDA_VISIBLE_DEVICES="0")
+    found = h200(SETTINGS["1"])
+    assert found["visible-devices"].status == "ok"
+    assert found["cuinit"].status == "failed"
+    assert "CUDA_ERROR_NO_DEVICE" in found["cuinit"].found

@@ -8,6 +8,7 @@ from trainer import console
 from trainer.cluster import diagnosis, mpijob, state, values
 from trainer.cluster.api import Cluster, Refused, Unreachable
 from trainer.cluster.mpijob import Object, dig
+from trainer.report.table import table as aligned
 
 
 def of_all(cluster: Cluster) -> list[Object]:
@@ -28,8 +29,7 @@ def table(jobs: list[Object], namespace: str) -> str:
         size = (str(job["workers"]), str(job["gpus"]))
         age = console.duration(job["age_seconds"])
         rows.append((job["name"], job["state"], *size, step, job["time_left"] or "-", age))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return aligned(rows, left=range(len(rows[0])))
 
 
 def page(job: Object) -> str:
