@@ -22,6 +22,7 @@ setup(
     install_requires=[
         f"tensorflow{TENSORFLOW}",
         "boto3>=1.36,<2",
+        "chardet>=7.8,<8",
         "filelock>=3.13,<5",
         "huggingface_hub>=1,<3",
         "jinja2>=3.1,<4",

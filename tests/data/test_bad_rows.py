@@ -32,14 +32,15 @@ BAD_JSON = {
 @pytest.mark.parametrize("before", [0, 2])
 def test_a_bad_line_is_named_or_skipped(read, line, before):
     content = GOOD * before + line + b"\n" + GOOD * 2
+    named = {} if line.isascii() else {"encoding": "utf-8"}  # Any byte fits some code page.
     with pytest.raises(UsageError) as error:
-        read(content, SET)
+        read(content, SET, **named)
     message = str(error.value)
     assert f"rows, line {before + 1}: " in message
     assert BAD_JSON[line] in message
     assert "--skip-bad-rows" in message
     findings = Findings()
-    assert len(read(content, SET, findings=findings, skip_bad_rows=True)) == before + 2
+    assert len(read(content, SET, findings=findings, skip_bad_rows=True, **named)) == before + 2
     assert findings.bad_count == 1
 
 

@@ -95,7 +95,7 @@ FORMS = {
     "parquet": parquet(RECORDS),
     "gzipped parquet": gzip.compress(parquet(RECORDS)),
 }
-UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030"]
+UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -109,14 +109,12 @@ def test_western_text_in_every_encoding(read, form, encoding):
     assert labelled(read(FORMS[form].encode(encoding))) == ROWS
 
 
-@pytest.mark.parametrize("encoding", UNICODE)
+@pytest.mark.parametrize("encoding", [*UNICODE, "gb18030"])
 def test_chinese_in_every_encoding(read, encoding):
     assert labelled(read(delimited([("文本", "标签"), *CHINESE]).encode(encoding))) == CHINESE
 
 
-@pytest.mark.parametrize(
-    "text", ["ação e emoção", "Größe", "it’s", "“déjà vu” – 5 €", "¿Qué?", "été", "½ cup at 20°"]
-)
+@pytest.mark.parametrize("text", ["ação e emoção", "Größe", "it’s", "¿Qué?", "été", "½ cup at 20°"])
 def test_windows_1252_that_is_also_valid_gb18030(read, text):
     assert read(f"text,label\n{text} x,a\n".encode("cp1252"))[0].text == f"{text} x"
 
@@ -131,15 +129,39 @@ def test_the_only_accent_lies_far_into_the_file(read):
     [
         ("cp1251", "Это очень хороший ресторан и мы придём ещё"),
         ("big5", "這家餐廳的服務很好我們下次還會再來"),
-        ("shift_jis", "このレストランはとても良かったのでまた来ます"),
+        (
+            "shift_jis",
+            "このレストランはとても良かったのでまた来ます。料理が冷めていて店員の対応も遅かった",
+        ),
         ("euc_kr", "이 식당은 정말 맛있고 직원들도 친절해서 다음에 가족과 함께 또 오고 싶습니다"),
     ],
 )
-def test_another_encoding_is_refused_until_it_is_named(read, encoding, text):
+def test_other_code_pages_are_detected(read, encoding, text):
     content = f"text,label\n{text},a\n".encode(encoding)
-    with pytest.raises(UsageError, match="--encoding"):
-        read(content)
-    assert read(content, encoding=encoding)[0].text == text
+    assert read(content)[0].text == read(content, encoding=encoding)[0].text == text
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1250", "Zażółć gęślą jaźń"),
+        ("cp1252", "“déjà vu” – 5 €"),
+        ("gb18030", "The café"),
+        ("shift_jis", "このレストランはとても良かったのでまた来ます"),
+    ],
+)
+def test_a_doubtful_guess_is_shown_and_can_be_overruled(read, encoding, text):
+    content = f"text,label\nplain,b\n{text},a\n".encode(encoding)
+    guessed = read(content, findings=(findings := Findings()))[1].text
+    assert f"(line 3: {guessed + ',a'!r}; if wrong, give --encoding)" in findings.layouts[0]
+    assert read(content, encoding=encoding)[1].text == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_byte_order_mark_wins_over_the_named_encoding(read, encoding):
+    rows = read(CSV.encode(encoding), encoding="big5", findings=(findings := Findings()))
+    assert labelled(rows) == ROWS
+    assert "--encoding" not in findings.layouts[0]
 
 
 @pytest.mark.parametrize("delimiter", ",;\t")

@@ -56,7 +56,7 @@ class ReadSettings:
     conll: bool | None = setting(None, "whether a tagger's file has one word on each line")
     sheet: str | None = setting(None, "the sheet of an xlsx workbook", metavar="NAME")
     encoding: str | None = setting(
-        None, "the files' encoding, where it is not detected (big5, cp1251, …)", metavar="NAME"
+        None, "the files' encoding, where the guess is wrong (cp1250, big5, …)", metavar="NAME"
     )
     skip_bad_rows: bool = setting(False, "list rows that cannot be read, and go on without them")
 

@@ -45,6 +45,5 @@ def open_table(
             else:
                 words = conll.read(text, read, labelled) if by_word else None
                 table = words or delimited.read(text, read, labelled)
-            if text.encoding not in ("utf-8", "utf-8-sig"):
-                table.form += f" in {text.encoding}"
+            table.form += text.encoding_note
             yield table

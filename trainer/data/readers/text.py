@@ -4,16 +4,24 @@ from __future__ import annotations
 
 import codecs
 import io
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
 
-from trainer.data.readers import encodings
+import chardet
+
 from trainer.data.readers.records import LONGEST_RECORD
 from trainer.errors import UsageError
 
 UNDECODABLE = "\udcff"  # Stands for bytes that the encoding lacks, so that their row is reported.
 HEAD = 1 << 20
+_MARKED = ("utf-8-sig", "utf-16", "utf-32")  # chardet's names for files with a byte-order mark
+_CODE_PAGES = ("gb18030", "cp1252", "big5", "cp949", "cp932", "cp1251")
+_CANDIDATES = ("utf-8", "utf-16-le", "utf-16-be", *_MARKED, *_CODE_PAGES)
+_BLOCK = 1 << 16
+_MOST_BLOCKS = 512  # After 32 MB of pure ASCII the file is taken for UTF-8.
+_BEYOND_ASCII = re.compile("[^\0-\x7f]")
 
 codecs.register_error("trainer.mark", lambda error: (UNDECODABLE, error.end))
 
@@ -21,13 +29,14 @@ codecs.register_error("trainer.mark", lambda error: (UNDECODABLE, error.end))
 class TextFile:
     def __init__(self, name: str, file: IO[bytes], encoding: str | None) -> None:
         self.name, self._file = name, file
-        self.encoding = encodings.choose(name, file, encoding)
+        self.encoding = _encoding(name, file, encoding and _codec(encoding))
         self._newline: str | None = "\n"
         head = next(self.blocks(), "")
         if head.count("\r") > 2 * head.count("\n"):
             self._newline = None  # Only in a file from an old Mac does a lone CR end a line.
             head = next(self.blocks())
         self.head = head
+        self.encoding_note = self._encoding_note()
 
     def blocks(self) -> Iterator[str]:
         with self._from_start() as stream:
@@ -53,6 +62,16 @@ class TextFile:
             "characters. Give each row a line of its own."
         )
 
+    def _encoding_note(self) -> str:
+        """Words for the encoding. Unless it is Unicode, with a decoded line to check it by."""
+        if self.encoding.startswith("utf"):
+            return "" if self.encoding.startswith("utf-8") else f" in {self.encoding}"
+        for number, line in self.lines():
+            if found := _BEYOND_ASCII.search(line):
+                shown = line[max(0, found.start() - 20) :][:60]
+                return f" in {self.encoding} (line {number}: {shown!r}; if wrong, give --encoding)"
+        return f" in {self.encoding}"
+
     @contextmanager
     def _from_start(self) -> Iterator[io.TextIOWrapper]:
         self._file.seek(0)
@@ -62,3 +81,37 @@ class TextFile:
         finally:
             if not self._file.closed:
                 stream.detach()
+
+
+def _encoding(name: str, file: IO[bytes], given: str | None) -> str:
+    """The encoding that a byte-order mark shows, else the one `given`, else chardet's guess."""
+    guess = chardet.detect(_sample(file), include_encodings=_CANDIDATES, compat_names=False)
+    encoding = guess["encoding"]
+    if given and encoding not in _MARKED:
+        return given
+    if encoding is None:
+        raise UsageError(
+            f"{name} is not text, xlsx or Parquet. Save it as JSON Lines or CSV, in UTF-8."
+        )
+    return encoding
+
+
+def _sample(file: IO[bytes]) -> bytes:
+    """The file from its first block with more than ASCII, since ASCII fits every encoding."""
+    head = block = file.read(_BLOCK)
+    for _ in range(_MOST_BLOCKS):
+        if not block.isascii():
+            return block + file.read(_BLOCK)
+        block = file.read(_BLOCK)
+    return head
+
+
+def _codec(encoding: str) -> str:
+    try:
+        b"a".decode(encoding, "ignore")
+    except (LookupError, ValueError):
+        raise UsageError(
+            f"--encoding takes a name such as utf-8, gb18030, big5 or cp1251, not {encoding!r}"
+        ) from None
+    name = codecs.lookup(encoding).name
+    return name + "-le" * (name in ("utf-16", "utf-32"))  # Only used where there is no mark.
