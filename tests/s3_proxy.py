@@ -10,6 +10,7 @@ import http.client
 import math
 import socket
 import threading
+from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -29,12 +30,12 @@ class Fault:
     status: int = 503
     code: str | None = None
     message: str = "Injected by the test proxy"
+    when: Callable = lambda headers: True
     hits: int = 0
 
-    def matches(self, method, target):
-        return (
-            self.hits < self.times and self.method in (None, method) and self.containing in target
-        )
+    def matches(self, method, target, headers):
+        fits = self.method in (None, method) and self.containing in target and self.when(headers)
+        return fits and self.hits < self.times
 
 
 class S3Proxy:
@@ -96,10 +97,11 @@ class S3Proxy:
         self._faults.append(fault)
         return fault
 
-    def fault_for(self, method, target):
+    def fault_for(self, method, target, headers):
         with self._lock:
             self.requests.append((method, target))
-            fault = next((f for f in self._faults if f.matches(method, target)), Fault("none"))
+            matching = (f for f in self._faults if f.matches(method, target, headers))
+            fault = next(matching, Fault("none"))
             fault.hits += 1
             return fault
 
@@ -127,7 +129,7 @@ class _Handler(BaseHTTPRequestHandler):
     def relay(self):
         proxy = self.server.proxy
         proxy.on_request(self.command, unquote(self.path))
-        fault = proxy.fault_for(self.command, unquote(self.path))
+        fault = proxy.fault_for(self.command, unquote(self.path), self.headers)
         if proxy.outage:
             return self.drop()
         length = int(self.headers.get("Content-Length", 0))
@@ -155,6 +157,8 @@ class _Handler(BaseHTTPRequestHandler):
     def refuse(self, fault):
         code = fault.code or _CODES[fault.status]
         content = f"<Error><Code>{code}</Code><Message>{fault.message}</Message></Error>"
+        if self.path == "/":  # STS, which wraps its errors.
+            content = f"<ErrorResponse>{content}</ErrorResponse>"
         self.answer(fault.status, [("Content-Type", "application/xml")], content.encode())
 
     def answer(self, status, headers, content, cut=False):

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from trainer.storage import download, s3_client, s3_upload
+from trainer.storage import s3_client, s3_transfer
 
 SMALLEST_PART = 5 << 20  # S3 allows no less.
 
@@ -21,9 +21,8 @@ def root(request, tmp_path):
 
 @pytest.fixture
 def large(monkeypatch):
-    """Bytes that go up, and come down, in three pieces."""
-    monkeypatch.setattr(s3_upload, "PART_SIZE", SMALLEST_PART)
-    monkeypatch.setattr(download, "PIECE_SIZE", SMALLEST_PART)
+    """Bytes that go up, and come down, in three parts."""
+    monkeypatch.setattr(s3_transfer, "PART_SIZE", SMALLEST_PART)
     return random.Random(0).randbytes(2 * SMALLEST_PART + 1234)
 
 

@@ -141,3 +141,76 @@ def test_a_secret_in_a_path_is_not_shown(secret):
     for message in refusals(f"s3://key:{secret}@bucket/run"):
         assert "cannot hold credentials" in message
         assert "hush" not in message
+
+
+NO_KMS_RIGHT = (
+    "User: arn:aws:iam::111122223333:user/a is not authorized to perform: kms:GenerateDataKey on "
+    "resource: arn:aws:kms:us-east-1:111122223333:key/1"
+)
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "reason", "advice"),
+    [
+        (403, "AccessDenied", NO_KMS_RIGHT, "kms:GenerateDataKey and kms:Decrypt"),
+        (400, "KMS.DisabledException", "key/1 is disabled", "that the key is enabled"),
+        (403, "AccessDenied", "an explicit deny in a resource-based policy", "TRAINER_S3_SSE"),
+    ],
+)
+def test_a_denial_keeps_the_stores_reason(bucket, s3_proxy, status, code, reason, advice):
+    s3_proxy.fail(status, code=code, message=reason)
+    with pytest.raises(UsageError, match=advice) as caught:
+        storage.write_bytes(f"{bucket}/file", b"x")
+    assert reason in str(caught.value)
+    assert "s3:PutObject" not in str(caught.value)
+
+
+def test_a_refused_role_is_not_blamed_on_the_bucket(bucket, s3_proxy, monkeypatch, tmp_path):
+    (tmp_path / "token").write_text("a-service-account-token")
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    monkeypatch.setenv("AWS_WEB_IDENTITY_TOKEN_FILE", str(tmp_path / "token"))
+    monkeypatch.setenv("AWS_ROLE_ARN", "arn:aws:iam::111122223333:role/trainer")
+    reason = "Not authorized to perform sts:AssumeRoleWithWebIdentity"
+    s3_proxy.deny(method="POST", message=reason)  # AWS_ENDPOINT_URL stands for STS too.
+    with pytest.raises(UsageError, match=f"role could not be assumed .*{reason}") as caught:
+        storage.write_bytes(f"{bucket}/file", b"x")
+    assert "s3:PutObject" not in str(caught.value)
+
+
+def test_a_requester_pays_bucket(bucket, s3_proxy, large, monkeypatch):
+    s3_proxy.deny(when=lambda headers: headers["x-amz-request-payer"] != "requester")
+    assert_refused(f"{bucket}/file", "TRAINER_S3_REQUEST_PAYER=requester")
+    monkeypatch.setenv("TRAINER_S3_REQUEST_PAYER", "requester")
+    storage.check_writable(bucket)
+    storage.write_bytes(f"{bucket}/file", large)
+    assert storage.fetch(f"{bucket}/file").read_bytes() == large
+
+
+def test_the_encryption_headers_go_with_each_new_object(bucket, s3_proxy, large, monkeypatch):
+    """The proxy answers for the store, which has no KMS."""
+    monkeypatch.setenv("TRAINER_S3_SSE", "aws:kms")
+    monkeypatch.setenv("TRAINER_S3_SSE_KMS_KEY_ID", "alias/models")
+    header = "x-amz-server-side-encryption"
+    encrypted = s3_proxy.deny(
+        when=lambda sent: (
+            (sent[header], sent[f"{header}-aws-kms-key-id"]) == ("aws:kms", "alias/models")
+        )
+    )
+    assert not storage.exists(f"{bucket}/file")  # Amazon refuses these headers on a read.
+    for content in (b"x", large):
+        with pytest.raises(UsageError):
+            storage.write_bytes(f"{bucket}/file", content)
+    assert encrypted.hits == 2
+
+
+def test_a_directory_bucket_gets_crc32_and_no_md5(s3_proxy, s3_server, large, monkeypatch):
+    name = "models--use1-az4--x-s3"
+    monkeypatch.setenv("AWS_S3_DISABLE_EXPRESS_SESSION_AUTH", "true")  # SeaweedFS has no sessions.
+    s3_server.client().create_bucket(Bucket=name)
+    md5 = s3_proxy.fail(501, code="NotImplemented", when=lambda sent: "Content-MD5" in sent)
+    unchecked = s3_proxy.deny(method="PUT", when=lambda sent: "x-amz-checksum-crc32" not in sent)
+    for content in (b"x", large):
+        storage.write_bytes(f"s3://{name}/file", content)
+        assert storage.read_bytes(f"s3://{name}/file") == content
+    assert md5.hits == unchecked.hits == 0

@@ -1,4 +1,4 @@
-"""Passing faults are ridden out, and never leave a wrong file."""
+"""Transient faults are ridden out, and never leave a wrong file."""
 
 import math
 import time
@@ -32,6 +32,13 @@ def test_every_operation_outlasts_a_few_errors(bucket, s3_proxy, status):
         assert operation() == expected
         assert fault.hits == 3
     assert not storage.exists(path)
+
+
+@pytest.mark.parametrize("code", ["ThrottlingException", "RequestLimitExceeded", "RequestTimeout"])
+def test_throttling_is_retried_though_its_status_is_400(bucket, s3_proxy, code):
+    fault = s3_proxy.fail(400, code=code, times=2)
+    storage.write_bytes(f"{bucket}/file", b"x")
+    assert (fault.hits, storage.read_bytes(f"{bucket}/file")) == (2, b"x")
 
 
 def test_pauses_double_until_the_fault_is_called_an_outage(bucket, s3_proxy, monkeypatch):
@@ -105,6 +112,13 @@ def test_a_cut_download_carries_on(bucket, s3_proxy, large):
     assert cut.hits == 4
     s3_proxy.cut_download()
     assert storage.read_bytes(f"{bucket}/file") == large
+
+
+def test_a_download_that_keeps_breaking_is_an_outage(bucket, s3_proxy):
+    storage.write_bytes(f"{bucket}/file", b"rows")
+    s3_proxy.cut_download(times=math.inf)
+    with pytest.raises(storage.Unavailable, match="the connection broke"):
+        storage.fetch(f"{bucket}/file")
 
 
 def test_1001_keys_are_listed_though_the_second_page_fails_once(bucket, s3_proxy, plain_client):

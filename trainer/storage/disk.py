@@ -20,7 +20,7 @@ from trainer.storage.errors import Unavailable
 
 _MISSING = (FileNotFoundError, NotADirectoryError)
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_PASSING = (errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN)  # A network file system is away.
+_TRANSIENT = (errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN)  # A network file system is away.
 _FIXES = {
     errno.EACCES: "Change its permissions, or choose another path.",
     errno.EPERM: "Change its permissions, or choose another path.",
@@ -163,7 +163,7 @@ def failure(action: str, path: str, error: OSError) -> TrainerError:
         )
     if error.errno in _FIXES:
         return UsageError(f"{problem} {_FIXES[error.errno]}")
-    kind = Unavailable if error.errno in _PASSING else TrainerError
+    kind = Unavailable if error.errno in _TRANSIENT else TrainerError
     return kind(f"{problem} Check the disk or mount, then run the same command again.")
 
 

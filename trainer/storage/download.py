@@ -12,19 +12,15 @@ import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
 from trainer.cache import cache_folder
 from trainer.errors import UsageError
-from trainer.storage import disk, paths, s3, search
+from trainer.storage import disk, paths, s3, s3_transfer, search
 from trainer.storage.errors import Replaced
-from trainer.storage.parallel import in_parallel
 from trainer.storage.progress import Progress
-from trainer.storage.s3_client import call
 
-PIECE_SIZE = 16 << 20
 _KEEP_SECONDS = 24 * 3600  # A replaced version may still be in use by another job.
 
 
@@ -86,38 +82,19 @@ def _drop_stale(home: Path, version: Path) -> None:
 
 
 def _download(path: str, files: dict[str, s3.Entry], folder: Path) -> None:
-    pieces = [
-        (found, folder / name, start)
-        for name, found in files.items()
-        for start in range(0, found.size, PIECE_SIZE)
-    ]
     try:
         for name in files:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).touch()
+        wanted = {folder / name: found for name, found in files.items() if found.size}
         with Progress(path, sum(found.size for found in files.values())) as progress:
-            in_parallel(lambda piece: _download_piece(*piece, progress), pieces)
+            s3_transfer.download(path, wanted, progress.advance)
+        for target in wanted:
+            with target.open("rb") as file:
+                os.fsync(file.fileno())
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
-
-
-def _download_piece(found: s3.Entry, target: Path, start: int, progress: Progress) -> None:
-    bucket, key = paths.split(found.path)
-    end = min(start + PIECE_SIZE, found.size)
-    # Pieces of two versions must never be joined.
-    where = {"Bucket": bucket, "Key": key} | ({"IfMatch": found.etag} if found.etag else {})
-    with target.open("r+b") as file:
-        file.seek(start)
-
-        def carry_on(client: Any) -> None:
-            body = client.get_object(**where, Range=f"bytes={file.tell()}-{end - 1}")["Body"]
-            for chunk in body.iter_chunks(1 << 18):
-                progress.advance(file.write(chunk))
-
-        call("read", found.path, carry_on)
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def _digest(value: object) -> str:

@@ -10,8 +10,8 @@ class NotFound(UsageError):
 
 
 class Unavailable(TrainerError):
-    """A passing fault outlasted the retries. The same call may work later."""
+    """A transient fault outlasted the retries. The same call may work later."""
 
 
 class Replaced(Unavailable):
-    """Someone wrote a file anew while it was being read."""
+    """A file was overwritten while it was being downloaded."""

@@ -1,4 +1,4 @@
-"""The spelling of paths. Nothing here touches a disk or a network."""
+"""Parsing and joining local and S3 paths. Nothing here touches a disk or a network."""
 
 from __future__ import annotations
 

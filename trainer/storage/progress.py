@@ -14,7 +14,7 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 class Progress:
-    """Speaks on any rank, since whichever rank comes first downloads for its machine."""
+    """Shows one download. It prints on any rank, since the first to ask downloads for all."""
 
     def __init__(self, path: str, total: int) -> None:
         self._title, self._total, self._done = f"Downloading {path}", total, 0
@@ -33,12 +33,13 @@ class Progress:
             self._bar.close()
 
     def advance(self, count: int) -> None:
+        """`count` is negative when a broken part starts again."""
         with self._lock:
             self._done += count
             now = time.monotonic()
             if self._bar is not None:
                 self._bar.update(count)
-            elif now - self._last_line >= _SECONDS_BETWEEN_LINES:
+            elif self._done > 0 and now - self._last_line >= _SECONDS_BETWEEN_LINES:
                 self._last_line = now
                 left = console.duration((now - self._started) * (self._total / self._done - 1))
                 share = f"{self._done / self._total:.0%} of {_size(self._total)}"

@@ -4,20 +4,15 @@ from __future__ import annotations
 
 import io
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from botocore.exceptions import ClientError
 
-from trainer.storage import paths, s3_errors, s3_upload
+from trainer.storage import paths, s3_errors, s3_transfer
 from trainer.storage.s3_client import call
+from trainer.storage.s3_transfer import Entry
 
-write = s3_upload.write
-
-
-class Entry(NamedTuple):
-    path: str
-    size: int
-    etag: str
+write = s3_transfer.upload
 
 
 def entry(path: str) -> Entry | None:
@@ -125,7 +120,7 @@ def _listed_as_missing(client: Any, bucket: str, key: str) -> bool:
     try:
         page = client.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1)
     except ClientError as error:
-        if s3_errors.is_passing(error):
+        if s3_errors.is_transient(error):
             raise
         return False
     keys = [item["Key"] for item in page.get("Contents", ())]

@@ -23,11 +23,17 @@ _ATTEMPTS = 7  # With the pauses below: between 8 and 16 seconds of waiting.
 _FIRST_PAUSE = 0.25
 _LONGEST_PAUSE = 8.0
 _PATIENCE = 18.0  # No attempt starts after this many seconds of failing.
+# What some buckets demand of every request, and boto3 has no variables for.
+_PARAMETERS = {
+    "ServerSideEncryption": "TRAINER_S3_SSE",
+    "SSEKMSKeyId": "TRAINER_S3_SSE_KMS_KEY_ID",
+    "RequestPayer": "TRAINER_S3_REQUEST_PAYER",
+}
 _lock = threading.Lock()  # boto3's clients are thread-safe, but making one is not.
 
 
 def call(action: str, path: str, request: Callable[[Any], T], attempts: int = 1000) -> T:
-    """Run `request(client)`, again after a passing fault, and explain a failure.
+    """Run `request(client)`, again after a transient fault, and explain a failure.
 
     botocore's own retries are off: they have no deadline, and miss a body that breaks off.
     """
@@ -41,13 +47,17 @@ def call(action: str, path: str, request: Callable[[Any], T], attempts: int = 10
             first_failure = first_failure or time.monotonic()
             pause = min(_FIRST_PAUSE * 2 ** (failures - 1), _LONGEST_PAUSE) * random.uniform(0.5, 1)
             late = time.monotonic() + pause - first_failure > _PATIENCE
-            if late or failures >= min(attempts, _attempts()) or not s3_errors.is_passing(error):
+            if (
+                late
+                or failures >= min(attempts, max_attempts())
+                or not s3_errors.is_transient(error)
+            ):
                 endpoint = client.meta.endpoint_url if client else None
                 raise s3_errors.explain(error, action, path, endpoint) from None
             time.sleep(pause)
 
 
-def _attempts() -> int:
+def max_attempts() -> int:
     given = os.environ.get("AWS_MAX_ATTEMPTS", "")
     return int(given) if given.isdecimal() else _ATTEMPTS
 
@@ -81,10 +91,18 @@ def _make_client(settings: tuple[tuple[str, str], ...], process: int) -> Any:
     try:
         # boto3 reads only AWS_DEFAULT_REGION, though most other tools set AWS_REGION.
         region = os.environ.get("AWS_DEFAULT_REGION") or os.environ.get("AWS_REGION") or None
-        return boto3.Session(region_name=region).client("s3", config=config)
+        client = boto3.Session(region_name=region).client("s3", config=config)
     except ValueError as error:
         if "endpoint" not in str(error).lower():
             raise UsageError(f"the AWS settings are wrong: {s3_errors.describe(error)}") from None
         raise UsageError(
             "AWS_ENDPOINT_URL is not a URL. Write it as https://HOST or http://HOST:PORT."
         ) from None
+    client.meta.events.register("provide-client-params.s3", _add_parameters)
+    return client
+
+
+def _add_parameters(params: dict[str, Any], model: Any, **_: Any) -> None:
+    for parameter, variable in _PARAMETERS.items():
+        if os.environ.get(variable) and parameter in model.input_shape.members:
+            params[parameter] = os.environ[variable]

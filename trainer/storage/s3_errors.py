@@ -1,12 +1,14 @@
-"""From what boto3 raises to one message with the cause and the fix."""
+"""Turn what boto3 raises into one message with the cause and the fix."""
 
 from __future__ import annotations
 
 import os
+import re
 
 import urllib3
 from botocore import exceptions as boto
 from botocore.parsers import ResponseParserError
+from botocore.retries import standard
 
 from trainer.errors import TrainerError, UsageError
 from trainer.storage import paths
@@ -20,20 +22,24 @@ _BROKEN = (
     boto.MetadataRetrievalError,
     ResponseParserError,
     urllib3.exceptions.HTTPError,
+    ConnectionError,
+    TimeoutError,
 )
+_CUT_SHORT = (boto.ConnectionClosedError, boto.ResponseStreamingError, boto.IncompleteReadError)
 FAILURES = (boto.BotoCoreError, boto.ClientError, *_BROKEN)
 SECRETS = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_ACCESS_KEY_ID")
 
-_PASSING = {
+_TRANSIENT = {
     "BadDigest",
     "IncompleteBody",
     "InternalError",
     "NoSuchUpload",
     "OperationAborted",
-    "RequestTimeout",
-    "SlowDown",
-    "Throttling",
+    "KMS.ThrottlingException",
 }
+_BOTOCORE_RETRIES = standard.OrRetryChecker(
+    [standard.TransientRetryableChecker(), standard.ThrottledRetryableChecker()]
+)
 _WRONG_KEYS = {
     "InvalidAccessKeyId",
     "SignatureDoesNotMatch",
@@ -66,16 +72,19 @@ def status(error: Exception) -> int:
     return int(found.get("HTTPStatusCode", 0))
 
 
-def is_passing(error: Exception) -> bool:
+def is_transient(error: Exception) -> bool:
     if isinstance(error, _BROKEN):
         return not (_is_untrusted(error) or _speaks_no_tls(error))
-    return code(error) in _PASSING or status(error) in (408, 429, 500, 502, 503, 504)
+    if code(error) in _TRANSIENT or status(error) in (408, 429, 500, 502, 503, 504):
+        return True
+    response = getattr(error, "response", None)
+    return _BOTOCORE_RETRIES.is_retryable(standard.RetryContext(1, parsed_response=response))
 
 
 def explain(error: Exception, action: str, path: str, endpoint: str | None) -> TrainerError:
     store = f"the store at {paths.without_secrets(endpoint)}" if endpoint else "the store"
     start = f"cannot {action} {path}:"
-    if is_passing(error):
+    if is_transient(error):
         return Unavailable(
             f"{start} {store} is unavailable ({describe(error)}). "
             "Check the network and AWS_ENDPOINT_URL, then run the same command again."
@@ -102,14 +111,14 @@ def describe(error: Exception) -> str:
         text = "no answer in time"
     elif isinstance(error, boto.EndpointConnectionError):
         text = "cannot connect"
-    elif isinstance(error, boto.ConnectionClosedError | boto.ResponseStreamingError):
+    elif isinstance(error, _CUT_SHORT):
         text = "the connection broke"
     else:
         text = str(error)
     for name in SECRETS:
         for secret in os.environ.get(name, "").split():
             text = text.replace(secret, "***") if len(secret) >= 4 else text
-    return " ".join(paths.without_secrets(text).split())[:300].rstrip(".")
+    return " ".join(paths.without_secrets(text).split())[:600].rstrip(".")
 
 
 def _wrong_setting(error: Exception, action: str, bucket: str, store: str) -> str | None:
@@ -124,6 +133,12 @@ def _wrong_setting(error: Exception, action: str, bucket: str, store: str) -> st
         return f"the certificate of {store} is not trusted. Point AWS_CA_BUNDLE at its authority's."
     if _speaks_no_tls(error):
         return f"{store} does not speak TLS. Check the port, or start AWS_ENDPOINT_URL with http://"
+    if getattr(error, "operation_name", "").startswith("AssumeRole"):
+        return (
+            f"the AWS role could not be assumed ({describe(error)}). Check AWS_ROLE_ARN or the "
+            "profile's role_arn, and that the role's trust policy admits this user or service "
+            "account."
+        )
     if code(error) in _WRONG_KEYS:
         return (
             f"{store} rejected the credentials ({code(error)}). Check AWS_ACCESS_KEY_ID, "
@@ -136,9 +151,25 @@ def _wrong_setting(error: Exception, action: str, bucket: str, store: str) -> st
         )
     if code(error) in _WRONG_REGION:
         return f"the bucket is in another region ({describe(error)}). Set AWS_DEFAULT_REGION."
-    if status(error) in (401, 403):
-        return f"access is denied. Grant these credentials {_PERMISSIONS[action]} on {bucket}."
+    if status(error) in (401, 403) or code(error).startswith("KMS."):
+        return f"access is denied ({describe(error)}). {_remedy(error, action, bucket)}"
     return None
+
+
+def _remedy(error: Exception, action: str, bucket: str) -> str:
+    """What to do about denied access. Amazon's reason names the missing right or the policy."""
+    reason = describe(error)
+    if code(error).startswith("KMS.") or re.search(r"\bkms:[A-Z]", reason):
+        return (
+            "Grant these credentials kms:GenerateDataKey and kms:Decrypt on the KMS key of "
+            f"{bucket}, and check that the key is enabled."
+        )
+    sse = "if its policy demands an encryption header, set TRAINER_S3_SSE"
+    if "explicit deny" in reason:
+        return f"A policy forbids this on {bucket}{f': {sse}' * (action == 'write')}."
+    payer = "if it is a Requester Pays bucket, set TRAINER_S3_REQUEST_PAYER=requester"
+    other = sse if action == "write" else payer
+    return f"Grant these credentials {_PERMISSIONS[action]} on {bucket}; or, {other}."
 
 
 def _is_untrusted(error: Exception) -> bool:

@@ -1,4 +1,4 @@
-"""From a file, folder or pattern to files; and from a miss to the name that was meant."""
+"""Expand a file, folder or glob into files, and suggest a near name for a missing path."""
 
 from __future__ import annotations
 
