@@ -46,7 +46,7 @@ ifndef ARGS
 	$(PYTHON) benchmarks/scoring_cost.py
 endif
 
-soak: dev ## Kill and resume a run 30 times over, on disk and on S3
+soak: dev ## Kill and resume runs 200 times, on disk and on S3
 	$(PYTHON) -m pytest -s tests/slow/test_soak.py $(ARGS)
 
 gpu-graph: dev ## Check that every op of a step has a GPU kernel

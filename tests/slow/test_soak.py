@@ -1,78 +1,150 @@
-"""`make soak`: SIGKILL a rank or the launcher 30 times, and end with the unbroken run's weights.
+"""`make soak`: 200 SIGKILLs over three runs, each of which must end as the unbroken run did.
 
-The run is real BERT-Tiny on the demo's rows, and saves so often that many kills hit a save.
+The runs are real BERT-Tiny on the demo's rows, and save so often that many kills hit a save. Each
+kill is aimed by rank 0's status file, which afterwards also tells where it fell.
 """
 
+import json
 import random
 import time
 from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 
 from tests import runs
 from tests.runs import Launched
-from tests.support import trainer
+from tests.slow.forked import Forked
 from trainer import storage
+from trainer.training import heartbeat
 
-KILLS, STEPS = 30, 500
-FLAGS = ("--max-steps", STEPS, "--checkpoint-every", 4, "--eval-every", 25, "--log-every", 1)
-FLAGS += ("--batch-size", 8, "--learning-rate", 5e-5)
-pytestmark = pytest.mark.timeout(3600)
+STEPS, EVAL_EVERY = 500, 25
+FLAGS = ("--max-steps", STEPS, "--checkpoint-every", 4, "--eval-every", EVAL_EVERY)
+FLAGS += ("--log-every", 1, "--batch-size", 8, "--learning-rate", 5e-5)
+LAST = f"checkpoints/step-{STEPS:08}"
+# The final save is hit as it begins, and as each of these files appears.
+FINAL_FILES = (None, f"{LAST}/state-00.safetensors", f"{LAST}/manifest.json", "report.html")
+pytestmark = pytest.mark.timeout(7200)
+
+
+class Aim(NamedTuple):
+    step: int
+    phase: str
+    delay: float = 0.0
+    file: str | None = None
+    at_launcher: bool = False
+
+    def is_reached(self, status, output):
+        if self.phase == heartbeat.STARTING:
+            return bool(status)
+        if status.get("phase") == heartbeat.FINISHING:
+            return not self.file or storage.exists(f"{output}/{self.file}")
+        step = status.get("step", 0)
+        return step > self.step or (step == self.step and status["phase"] == self.phase)
+
+
+def plan(kills, chance):
+    """Aims in the order of their steps: one in each stretch of the run, and some at each phase."""
+    aims = [Aim(STEPS, heartbeat.FINISHING, file=name) for name in FINAL_FILES]
+    for step in chance.sample(range(EVAL_EVERY, STEPS, EVAL_EVERY), 10):
+        aims.append(Aim(step, heartbeat.EVALUATING, chance.uniform(0, 0.03)))
+    for step in chance.sample(range(STEPS), 7):
+        aims.append(Aim(step, heartbeat.STARTING, chance.uniform(0, 2)))
+    stretches = np.array_split(range(1, STEPS - 8), kills - len(aims))
+    for number, stretch in enumerate(stretches):
+        step, delay = int(chance.choice(stretch)), chance.uniform(0, 0.1)
+        aims.append(Aim(step, heartbeat.TRAINING, delay, at_launcher=number % 12 == 6))
+    return sorted(aims, key=lambda aim: aim.step)
+
+
+def run_to_the_end(log, output, ranks):
+    with Forked(log, *FLAGS, "--output", output, ranks=ranks) as job:
+        assert job.wait(3600) == [0] * ranks, job.said
 
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
-    run = tmp_path_factory.mktemp("unbroken")
-    trainer(*FLAGS, "--output", run, ranks=2, controller="gloo")
-    return run
+    folder = tmp_path_factory.mktemp("unbroken")
+    run_to_the_end(folder / "log", folder / "run", ranks=2)
+    return folder / "run"
 
 
-def unfinished_saves(output):
-    """The steps that have files and no manifest."""
+@pytest.fixture
+def status_file(tmp_path, monkeypatch):
+    monkeypatch.setenv(heartbeat.VARIABLE, str(tmp_path / "status.json"))
+    return tmp_path / "status.json"
+
+
+def read(status_file):
+    return json.loads(status_file.read_text()) if status_file.exists() else {}
+
+
+def kill_once(aim, output, ranks, status_file, chance):
+    """Start the job, kill it where `aim` says, and return what it printed."""
+    status_file.unlink(missing_ok=True)
+    log, arguments = status_file.with_name("log"), (*FLAGS, "--output", output)
+    if aim.at_launcher:
+        with Launched(log, *arguments, ranks=ranks, controller="gloo") as job:
+            job.until(lambda: aim.is_reached(read(status_file), output), seconds=1200)
+            job.family()  # Learn of the ranks before they become orphans.
+            job.process.kill()
+            time.sleep(aim.delay)
+        return job.said
+    with Forked(log, *arguments, ranks=ranks) as job:
+        while not aim.is_reached(read(status_file), output):
+            assert job.is_running(), job.said
+            time.sleep(0.005)
+        time.sleep(aim.delay)
+        victim = chance.choice(job.ranks)
+        victim.kill()
+        victim.join()
+        assert victim.exitcode == -9, job.said
+        time.sleep(chance.uniform(0, 0.2))  # A launcher takes a moment to end the others.
+    return job.said
+
+
+def has_unfinished_save(output):
     names = storage.list_files(f"{output}/checkpoints")
-    return {name.split("/")[0] for name in names} - {
-        n.split("/")[0] for n in names if "manifest.json" in n
-    }
+    complete = {name.split("/")[0] for name in names if name.endswith("/manifest.json")}
+    return bool({name.split("/")[0] for name in names} - complete)
 
 
-def soak(output, log, seed, rank_counts):
-    chance, seen, began = random.Random(seed), Counter(), time.monotonic()
-    ranks = None
-    for _ in range(KILLS):
+def soak(output, status_file, seed, kills, rank_counts):
+    chance, seen, steps = random.Random(seed), Counter(), []
+    ranks, began = None, time.monotonic()
+    for aim in plan(kills, chance):
         ranks = chance.choice([n for n in rank_counts if n != ranks] or rank_counts)
-        with Launched(log, *FLAGS, "--output", output, ranks=ranks, controller="gloo") as job:
-            # One kill in six comes during start-up, and the others while steps and saves run.
-            early = chance.random() < 1 / 6
-            job.until(lambda: ("Output:" if early else "examples/s") in job.said)  # noqa: B023
-            victim = job.rank(chance.randrange(ranks)) if chance.random() < 2 / 3 else job.process
-            time.sleep(chance.uniform(0, 0.8))
-            victim.kill()
-            assert job.process.wait(timeout=120) != 0, job.said
-        seen["of the launcher" if victim is job.process else "of a rank"] += 1
-        seen["in start-up"] += "examples/s" not in job.said
-        seen["left a save unfinished"] += bool(unfinished_saves(output))
-        assert "is passed over: " not in job.said, "a kill never leaves a damaged checkpoint"
-    done = trainer(*FLAGS, "--output", output, ranks=ranks, controller="gloo")
-    resumed = done.stderr.partition("Resuming from the checkpoint of ")[2].partition(".")[0]
-    assert resumed, done.stderr
-    print(f"\n{KILLS} kills in {time.monotonic() - began:.0f} s: {dict(seen)}; last from {resumed}")
-    run = storage.fetch(str(output))
+        said = kill_once(aim, output, ranks, status_file, chance)
+        assert "is passed over: " not in said, "a kill never leaves a damaged checkpoint"
+        assert "Traceback" not in said, said
+        status = read(status_file)
+        seen[status["phase"]] += 1
+        seen["of horovodrun"] += aim.at_launcher
+        seen["with a save unfinished"] += has_unfinished_save(output)
+        steps += [status["step"]] if "step" in status else []
+    run_to_the_end(status_file.with_name("log"), output, ranks)
+    by_fifth = np.histogram(steps, bins=5, range=(0, STEPS))[0].tolist()
+    print(f"\n{kills} kills in {time.monotonic() - began:.0f} s: {dict(seen)}")
+    print(f"kills after a step, in each fifth of the run: {by_fifth}")
+    assert min(by_fifth) >= 5
+    assert min(seen[heartbeat.EVALUATING], seen[heartbeat.FINISHING], seen[heartbeat.STARTING]) > 0
+    run = storage.fetch(output)
     assert [line["step"] for line in runs.steps(run)] == list(range(1, STEPS + 1))
     return run
 
 
 @pytest.mark.parametrize("store", ["disk", "s3"])
-def test_the_same_ranks_end_with_the_same_bits(unbroken, tmp_path, request, store):
-    output = f"{request.getfixturevalue('bucket')}/run" if store == "s3" else tmp_path / "run"
-    run = soak(output, tmp_path / "log", store, [2])
+def test_the_same_ranks_end_with_the_same_bits(unbroken, status_file, tmp_path, request, store):
+    folder = request.getfixturevalue("bucket") if store == "s3" else tmp_path
+    run = soak(f"{folder}/run", status_file, store, 70, [2])
     assert runs.summary(run)["weights_sha256"] == runs.summary(unbroken)["weights_sha256"]
     assert runs.losses(run) == runs.losses(unbroken)
     np.testing.assert_equal(runs.weights(run), runs.weights(unbroken))
 
 
-def test_changing_ranks_end_with_the_same_losses(unbroken, tmp_path, bucket):
-    run = soak(f"{bucket}/run", tmp_path / "log", "ranks", [1, 2, 3])
+def test_changing_ranks_end_with_the_same_losses(unbroken, status_file, bucket):
+    run = soak(f"{bucket}/run", status_file, "ranks", 60, [1, 2, 3])
     gap = np.abs(np.subtract(runs.losses(run), runs.losses(unbroken))).max()
     print(f"largest difference in a loss: {gap:.1e}")
     assert gap < 1e-4

@@ -5,9 +5,10 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import json
+import time
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import safetensors.numpy
@@ -26,6 +27,7 @@ class Checkpoint:
     state: State
     arrays: dict[str, dict[str, np.ndarray]]  # weights, adam_m, adam_v, best, best_dev
     metrics: bytes  # metrics.jsonl up to this step
+    taken_at: float | None = field(default_factory=time.time)  # Release 0.1.0 did not store it.
 
 
 class Checkpoints:
@@ -34,7 +36,7 @@ class Checkpoints:
         self._damaged: set[int] = set()
 
     def newest(self) -> Checkpoint | None:
-        """The newest that is whole. An outage is an error here, and is never taken for damage."""
+        """The newest intact checkpoint. A storage outage raises, and is never taken for damage."""
         for step, names in sorted(self._stored().items(), reverse=True):
             if _name(step, MANIFEST) not in names:
                 console.warn(
@@ -57,6 +59,7 @@ class Checkpoints:
         manifest: dict[str, object] = {
             "fingerprints": self._fingerprints,
             "state": dataclasses.asdict(checkpoint.state),
+            "taken_at": checkpoint.taken_at,
             "files": files,
         }
         manifest["sha256"] = _checksum(manifest)
@@ -109,11 +112,13 @@ class Checkpoints:
             for key, array in safetensors.numpy.load(data).items():
                 group, _, weight = key.partition("/")
                 arrays[group][weight] = array
-        return Checkpoint(State(**manifest["state"]), dict(arrays), metrics)
+        return Checkpoint(
+            State(**manifest["state"]), dict(arrays), metrics, manifest.get("taken_at")
+        )
 
 
 class _Damaged(Exception):
-    pass
+    """A checkpoint cannot be used. The message says why."""
 
 
 def _name(step: int, file: str) -> str:

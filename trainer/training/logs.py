@@ -19,7 +19,7 @@ _UPLOAD_SECONDS = 10  # S3 cannot append, so each upload is of the whole file.
 
 
 class Logs:
-    """Starts from a checkpoint's lines, not the folder's, so a resumed run has each step once."""
+    """Writes both logs. It starts from the checkpoint's lines, so that no step is logged twice."""
 
     def __init__(self, folder: RunFolder, earlier: bytes) -> None:
         self._folder = folder
@@ -58,7 +58,7 @@ class Logs:
             self._stored[name] = len(content)
 
     def _append(self, name: str, data: bytearray) -> None:
-        """So that `tail -f` and a running TensorBoard can follow."""
+        """Append in place, so that `tail -f` and a running TensorBoard can follow the file."""
         self._folder.check_owner()
         path = self._folder.locate(name)
         try:
@@ -73,7 +73,7 @@ def encode(lines: list[dict[str, Any]]) -> bytes:
 
 
 def _finite(line: dict[str, Any]) -> dict[str, Any]:
-    """JSON has no NaN."""
+    """Replace NaN and infinity, which JSON cannot hold, with null."""
     return {k: None if type(v) is float and not math.isfinite(v) else v for k, v in line.items()}
 
 

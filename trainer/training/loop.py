@@ -12,7 +12,7 @@ from trainer.distributed.session import Session
 from trainer.errors import TrainerError
 from trainer.progress import Show, progress
 from trainer.serving import scoring
-from trainer.training import feeds, profile
+from trainer.training import feeds, heartbeat, profile
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job
 from trainer.training.meter import Meter
@@ -70,6 +70,8 @@ class Loop:
             if self.job.tuning.precision == "fp16":
                 line["loss_scale"] = self.state.loss_scale
             self.recorder.log(line | self.meter.since_last_asked())
+        self.recorder.stepped()
+        heartbeat.stepped(step, self.job.steps, outcome.loss, self.meter.seconds_left(step))
         show(step, f"loss {outcome.loss:.4f}  {self.meter.note(step)}", logged)
 
     def _evaluate(self) -> None:
@@ -81,7 +83,7 @@ class Loop:
             task = job.task.having(choices)
             return scoring.brief(task, outputs, dev, self.recorder.exposure), choices
 
-        with self.meter.paused("evaluation"):
+        with self.meter.paused("evaluation"), heartbeat.evaluating():
             outputs = self.graph.forward.over(self.session, dev, job.task.tokens)
             scores, choices = job.ranks.from_first(judge)
             if best := state.evaluated(scores, choices, job.metric):

@@ -81,7 +81,7 @@ class Meter:
             "tokens_per_second": round(work.tokens / work.seconds, 1),
         }
 
-    def note(self, step: int) -> str:
+    def seconds_left(self, step: int) -> float:
         job, recent = self._job, Work.total(self._recent)
         left = (job.steps - step) * recent.seconds / len(self._recent)
         if job.corpus.dev is not None and step < job.steps:
@@ -90,6 +90,10 @@ class Meter:
             each = self.seconds["evaluation"] / self._evaluations if self._evaluations else guess
             every = job.settings.run.eval_every or job.steps
             left += each * (1 + (job.steps - 1) // every - step // every)
+        return left
+
+    def note(self, step: int) -> str:
+        recent, left = Work.total(self._recent), self.seconds_left(step)
         return (
             f"{recent.rows / recent.seconds:.1f} examples/s  "
             f"{recent.tokens / recent.seconds:,.0f} tokens/s  {console.duration(left)} left"

@@ -15,7 +15,8 @@ from trainer.serving.exposure import Exposure
 from trainer.training import logs
 from trainer.training.checkpoints import Checkpoint, Checkpoints
 from trainer.training.job import Job
-from trainer.training.run_folder import SUMMARY, RunFolder
+from trainer.training.restarts import Restarts
+from trainer.training.run_folder import ATTEMPTS, SUMMARY, RunFolder
 from trainer.training.state import State
 from trainer.training.variables import Variables
 from trainer.training.writer import Writer
@@ -25,6 +26,9 @@ class Recorder:
     """What the ranks other than 0 have: they store nothing."""
 
     exposure: Exposure | None = None
+
+    def stepped(self) -> None:
+        pass
 
     def log(self, line: dict[str, Any]) -> None:
         pass
@@ -69,6 +73,11 @@ class FirstRecorder(Recorder):
         self.best_dev = resumed.arrays.get("best_dev", {}) if resumed else {}
         self._chosen = self._chosen_by(resumed.state if resumed else State())
         self._constants_stored = self._best_submitted = False
+        self.restarts = Restarts(folder, job.ranks.size, resumed)
+
+    def stepped(self) -> None:
+        if not self.restarts.is_recorded:
+            self.write(ATTEMPTS, self.restarts.record())
 
     def log(self, line: dict[str, Any]) -> None:
         self.logs.add(line)

@@ -18,7 +18,7 @@ from trainer.models import weights
 from trainer.report import page
 from trainer.serving import saved, scoring
 from trainer.serving.exposure import Exposure
-from trainer.training import announce, identity, signals
+from trainer.training import announce, heartbeat, identity, signals
 from trainer.training.checkpoints import Checkpoints
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job, prepare
@@ -44,6 +44,7 @@ class _Opened:
 
 
 def train(settings: TrainSettings, ranks: Ranks, device: Device) -> None:
+    heartbeat.start(ranks.size)
     if settings.data.train is None:
         console.say(demo.NOTICE)
     job = prepare(settings, ranks, device)
@@ -61,6 +62,7 @@ def train(settings: TrainSettings, ranks: Ranks, device: Device) -> None:
     # After the last step a signal changes nothing: storing the result is the quickest safe exit.
     with signals.stop_request() as signalled:
         Loop(job, graph, session, recorder, state, meter).run(signalled)
+        heartbeat.update(phase=heartbeat.FINISHING)
         summary = _summary(job, state, meter, ranks.gather(ranks.together(variables.digest)))
         outputs = _best_outputs(job, graph, session, variables, recorder, state)
         ranks.on_first(lambda: _conclude(job, opened, recorder, state, outputs, summary))
@@ -183,7 +185,8 @@ def _conclude(
     assert opened is not None
     assert isinstance(recorder, FirstRecorder)
     task, splits, review = job.task.having(state.best_choices), job.corpus.splits, None
-    summary |= {"dev": None, "test": None}
+    recorder.stepped()  # This attempt may have resumed after the last step.
+    summary |= {"restarts": recorder.restarts.summary(), "dev": None, "test": None}
     for name, its in outputs.items():
         summary[name] = scoring.score(task, its, splits[name], opened.exposure)
         review = review or page.Review.of(name, task, its, splits[name])

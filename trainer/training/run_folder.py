@@ -1,4 +1,4 @@
-"""The run folder: whose it is, and which of its files are the trainer's. Only rank 0 uses it."""
+"""The run folder: which job owns it, and which files the trainer may delete. For rank 0."""
 
 from __future__ import annotations
 
@@ -14,15 +14,16 @@ from trainer.serving import saved
 from trainer.training import identity
 
 CONFIG, SUMMARY, METRICS, OWNER = "config.json", "summary.json", "metrics.jsonl", "owner.json"
+ATTEMPTS = "attempts.json"
 EVENTS = "tensorboard/events.out.tfevents.{}.trainer"
 CHECKPOINT_FILE = re.compile(
     r"checkpoints/step-(\d{8,})/(manifest\.json|metrics\.jsonl|state-\d+\.safetensors)"
 )
-_OTHER_FILES = {CONFIG, SUMMARY, METRICS, OWNER, "report.html", "profile.json"}
+_OTHER_FILES = {CONFIG, SUMMARY, METRICS, OWNER, ATTEMPTS, "report.html", "profile.json"}
 
 
 class Superseded(TrainerError):
-    pass
+    """The run folder no longer belongs to this job, which must stop writing to it."""
 
 
 def is_events(name: str) -> bool:

@@ -1,4 +1,4 @@
-"""SIGTERM and Ctrl-C ask for a save and a stop, which the ranks then agree on."""
+"""Turn SIGTERM and Ctrl-C into a request to save a checkpoint and stop."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ _LONGEST_PAUSE = 20.0
 
 
 class Writer:
-    """Does one job at a time. A newer job replaces a waiting one of its kind, to bound memory."""
+    """A thread that runs one write at a time. A newer write replaces a queued one of its kind."""
 
     def __init__(self, name: str) -> None:
         self.failure: BaseException | None = None
