@@ -11,7 +11,7 @@ import pytest
 
 from trainer import storage
 from trainer.errors import UsageError
-from trainer.storage import progress, s3
+from trainer.storage import progress, s3, s3_transfer
 
 FETCH = "import sys; from trainer import storage; print(storage.fetch(sys.argv[1]))"
 
@@ -89,7 +89,7 @@ def test_folder_markers_are_not_files(bucket, plain_client):
 
 def test_a_key_cannot_lead_out_of_the_cache(bucket, monkeypatch):
     # SeaweedFS will not hold such a key, and Amazon will.
-    listing = [s3.Entry(f"{bucket}/data/../../file", 1, "tag")]
+    listing = [s3_transfer.Entry(f"{bucket}/data/../../file", 1, "tag")]
     monkeypatch.setattr(s3, "entries", lambda folder: listing)
     with pytest.raises(UsageError, match=r"holds `\.\.`"):
         storage.fetch(f"{bucket}/data")

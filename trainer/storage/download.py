@@ -51,7 +51,7 @@ def _fetch_current(path: str) -> Path:
     return version / name
 
 
-def _files(path: str, name: str) -> dict[str, s3.Entry]:
+def _files(path: str, name: str) -> dict[str, s3_transfer.Entry]:
     """What to download, by its name in the copy."""
     if found := s3.entry(path):
         files = {name: found}
@@ -66,7 +66,7 @@ def _files(path: str, name: str) -> dict[str, s3.Entry]:
     return files
 
 
-def _is_whole(version: Path, files: dict[str, s3.Entry]) -> bool:
+def _is_whole(version: Path, files: dict[str, s3_transfer.Entry]) -> bool:
     """Sizes are checked too: cleaners of temporary folders remove single files."""
     try:
         return all((version / name).stat().st_size == found.size for name, found in files.items())
@@ -81,7 +81,7 @@ def _drop_stale(home: Path, version: Path) -> None:
             shutil.rmtree(folder)
 
 
-def _download(path: str, files: dict[str, s3.Entry], folder: Path) -> None:
+def _download(path: str, files: dict[str, s3_transfer.Entry], folder: Path) -> None:
     try:
         for name in files:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -27,7 +27,7 @@ class Checkpoint:
     state: State
     arrays: dict[str, dict[str, np.ndarray]]  # weights, adam_m, adam_v, best, best_dev
     metrics: bytes  # metrics.jsonl up to this step
-    taken_at: float | None = field(default_factory=time.time)  # Release 0.1.0 did not store it.
+    taken_at: float | None = field(default_factory=time.time)  # None in a checkpoint of 0.1.0
 
 
 class Checkpoints:
