@@ -18,7 +18,7 @@ from trainer.serving import scoring
 from trainer.serving.exposure import Exposure
 from trainer.tasks.base import create
 from trainer.tasks.card import Card
-from trainer.text.vocabulary import Vocabulary
+from trainer.text import wordpiece
 
 LABELS = 30
 
@@ -32,7 +32,7 @@ def measure(folder: Path, rows: int) -> None:
                 labels = [f"label{n}" for n in np.flatnonzero(marks)]
                 print(json.dumps({"text": f"row {number}", "labels": labels}), file=file)
     data = DataSettings(train=str(folder / "train"), dev=str(folder / "dev"))
-    vocabulary = Vocabulary(("[UNK]", "[CLS]", "[SEP]"), True)
+    vocabulary = wordpiece.from_pieces()
     corpus = corpora.load(data, ReadSettings(), LabelKind.SET, vocabulary, 0)
     assert corpus.dev is not None
     task, found = create(Card("multilabel", "cls", corpus.labels, 128)), audit(corpus)

@@ -9,12 +9,12 @@ from trainer.data import corpus, sources
 from trainer.data.labels import Labelling
 from trainer.data.rows import Findings, read_rows
 from trainer.data.settings import DataSettings, LabelKind, ReadSettings
-from trainer.text.vocabulary import Vocabulary
+from trainer.text import wordpiece
 
 SET, ONE, NUMBER, NONE = LabelKind.SET, LabelKind.ONE, LabelKind.NUMBER, LabelKind.NONE
 _LETTERS = string.ascii_lowercase + string.digits
 # Each letter or digit is one token, so lengths can be read off a text.
-LETTERS = Vocabulary(
+LETTERS = wordpiece.from_pieces(
     ("[PAD]", "[UNK]", "[CLS]", "[SEP]", *_LETTERS, *(f"##{letter}" for letter in _LETTERS)), True
 )
 

@@ -9,6 +9,7 @@ from trainer import storage
 from trainer.data import corpus, hashes
 from trainer.data.settings import ReadSettings
 from trainer.errors import UsageError
+from trainer.text import wordpiece
 from trainer.text.tokenizer import Tokenizer
 
 TRAIN = [
@@ -48,7 +49,7 @@ def test_what_a_split_holds(tmp_path, capsys):
 @pytest.mark.parametrize("padding", [0, 70_000])
 def test_take_gives_the_tokenisers_ids(tmp_path, overlap, padding):
     unused = tuple(f"[unused{n}]" for n in range(padding))
-    vocabulary = dataclasses.replace(LETTERS, pieces=unused + LETTERS.pieces)
+    vocabulary = wordpiece.from_pieces(unused + LETTERS.pieces, lowercase=True)
     records = [
         {"text": f"t{n}" * (n % 4), "text_pair": str(n**3), "label": n / 2} for n in range(6000)
     ]

@@ -119,6 +119,11 @@ def test_windows_1252_that_is_also_valid_gb18030(read, text):
     assert read(f"text,label\n{text} x,a\n".encode("cp1252"))[0].text == f"{text} x"
 
 
+def test_plain_ascii_is_read_as_utf_8(read):
+    read(json_lines(RECORDS[2:]), findings=(findings := Findings()))
+    assert findings.layouts[0].startswith("JSON Lines; ")
+
+
 def test_the_only_accent_lies_far_into_the_file(read):
     rows = read(("text,label\n" + "plain words,a\n" * 20_000 + "café au lait,b\n").encode("cp1252"))
     assert rows[-1].text == "café au lait"

@@ -1,4 +1,3 @@
-import dataclasses
 import os
 import signal
 import subprocess
@@ -12,6 +11,7 @@ from tests.support import ROOT
 from trainer.data import token_cache
 from trainer.data.settings import ReadSettings
 from trainer.errors import TrainerError
+from trainer.text import wordpiece
 from trainer.text.tokenizer import Tokenizer
 
 # A rank that says when it tokenises and, if asked, then hangs until it is killed.
@@ -84,7 +84,7 @@ def test_content_and_settings_each_make_a_new_entry(cache, data, tmp_path):
     assert len(entries(cache)) == 1
     load(data, max_length=4)
     load(data, max_length=4, window_overlap=0)
-    load(data, vocabulary=dataclasses.replace(LETTERS, lowercase=False))
+    load(data, vocabulary=wordpiece.from_pieces(LETTERS.pieces, lowercase=False))
     load(data, read=ReadSettings(label_separator="a|"))
     load(data, labels=save(tmp_path / "labels", "b\na\n"))
     before = os.stat(data)

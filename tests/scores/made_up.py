@@ -10,9 +10,9 @@ from trainer.data.settings import DataSettings, ReadSettings
 from trainer.tasks import TASKS
 from trainer.tasks.base import create
 from trainer.tasks.card import Card
-from trainer.text.vocabulary import Vocabulary
+from trainer.text import wordpiece
 
-VOCABULARY = Vocabulary(("[PAD]", "[UNK]", "[CLS]", "[SEP]"), True)
+VOCABULARY = wordpiece.from_pieces(("[PAD]", "[UNK]", "[CLS]", "[SEP]"), True)
 
 
 def save(path, records):

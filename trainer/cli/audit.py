@@ -16,7 +16,6 @@ from trainer.errors import TrainerError, UsageError
 from trainer.report.table import table
 from trainer.settings import setting
 from trainer.tasks import TASKS
-from trainer.text.vocabulary import Vocabulary
 from trainer.training.settings import TrainSettings
 
 if TYPE_CHECKING:
@@ -81,6 +80,7 @@ def _audit(chosen: Settings, model_is_given: bool) -> Audit:
     from trainer import storage
     from trainer.data import audit, corpus
     from trainer.models import pretrained
+    from trainer.text import wordpiece
 
     for path in filter(None, (chosen.data.train, chosen.data.dev, chosen.data.test)):
         storage.expand(path)  # A wrong path fails before the model's files are fetched.
@@ -95,7 +95,7 @@ def _audit(chosen: Settings, model_is_given: bool) -> Audit:
         )
     if model:
         model.config.check_length(chosen.data.max_length)
-    vocabulary = model.vocabulary if model else Vocabulary(("[UNK]", "[CLS]", "[SEP]"), False)
+    vocabulary = model.vocabulary if model else wordpiece.from_pieces()
     kind = TASKS[chosen.task].labels
     found = audit.audit(corpus.load(chosen.data, chosen.read, kind, vocabulary, chosen.seed))
     return found if model else dataclasses.replace(found, lengths={})

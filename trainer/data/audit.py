@@ -15,6 +15,7 @@ from trainer.data import hashes, tag_audit
 from trainer.data.corpus import Corpus
 from trainer.data.labels import listed
 from trainer.data.split import Split
+from trainer.text.vocabulary import Vocabulary
 
 FEW_POSITIVES = 10
 MUCH_UNKNOWN = 0.05
@@ -39,7 +40,7 @@ class Repeats:
 
 @dataclass(frozen=True)
 class Lengths:
-    """In tokens, [CLS] and [SEP] included, before anything is cut."""
+    """In tokens, the special ones included, before anything is cut."""
 
     median: int
     p95: int
@@ -47,7 +48,7 @@ class Lengths:
     longest: int
     truncated: int  # rows
     empty: int  # rows
-    unknown_share: float  # of the tokens that the model sees, [CLS] and [SEP] left out
+    unknown_share: float  # of the tokens that the model sees, those of the template left out
 
 
 @dataclass(frozen=True)
@@ -217,7 +218,7 @@ def audit(corpus: Corpus) -> Audit:
         joined_labels=[] if corpus.settings.labels else _joined(spellings),
         numeric_labels=_are_measurements(corpus.labels),
         max_length=corpus.settings.max_length,
-        lengths={name: _lengths(split, corpus.vocabulary.pieces) for name, split in splits.items()},
+        lengths={name: _lengths(split, corpus.vocabulary) for name, split in splits.items()},
         skipped={
             name: {
                 "count": stored.findings.bad_count,
@@ -255,13 +256,14 @@ def _repeats(split: Split) -> Repeats:
     return Repeats(len(again), len(first), examples)
 
 
-def _lengths(split: Split, pieces: tuple[str, ...]) -> Lengths:
+def _lengths(split: Split, vocabulary: Vocabulary) -> Lengths:
     lengths = split.full_lengths
     median, p95, p99, longest = np.percentile(lengths, [50, 95, 99, 100], method="higher").tolist()
-    counts = split.token_counts(len(pieces))
-    seen = counts.sum() - counts[[pieces.index("[CLS]"), pieces.index("[SEP]")]].sum()
-    unknown = float(counts[pieces.index("[UNK]")] / max(seen, 1))
-    empty = int((lengths == 2 + split.paired).sum())
+    counts = split.token_counts(len(vocabulary.pieces))
+    single, pair = vocabulary.single, vocabulary.pair
+    seen = counts.sum() - counts[np.union1d(single.special_ids, pair.special_ids)].sum()
+    unknown = float(counts[vocabulary.unknown_id] / max(seen, 1))
+    empty = int((lengths == np.where(split.paired, len(pair), len(single))).sum())
     return Lengths(median, p95, p99, longest, int(split.truncated.sum()), empty, unknown)
 
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -22,10 +20,10 @@ from trainer.data.sources import Source
 from trainer.data.tagging import Sentence, Tagging
 from trainer.errors import UsageError
 from trainer.settings import flag
+from trainer.text.cleaning import SURROGATE, clean
 
 _SHOWN = 10
 _KEPT = 1000  # bad rows; without --skip-bad-rows, reading stops there
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Row(NamedTuple):
@@ -97,6 +95,12 @@ def read_rows(
             f"{findings.listing([source.name for source in sources])}\n"
             "Correct the data, or go on without such rows by --skip-bad-rows."
         )
+
+
+def given_texts(texts: Sequence[str], pairs: Sequence[str | None]) -> Iterator[Row]:
+    """From a program: texts, cleaned as those of a file are."""
+    for text, pair in zip(texts, pairs, strict=True):
+        yield Row(clean(text), pair and clean(pair))
 
 
 def given_sentences(items: Sequence[Any], model: Tagging) -> Iterator[Row]:
@@ -208,13 +212,10 @@ class _RowMaker:
             return ""
         elif isinstance(cell, list | dict):
             raise BadRow(f"its text is {cell!r:.40}, not a string")
-        text = str(cell).strip()
-        if text.isascii():
-            return text
-        if UNDECODABLE in text:
+        text = str(cell)
+        if not text.isascii() and UNDECODABLE in text:
             raise BadRow("its text has bytes that are not in the file's encoding (see --encoding)")
-        # Half an emoji, left where a text was cut by JavaScript, is no reason to lose the row.
-        return unicodedata.normalize("NFC", _SURROGATE.sub("\ufffd", text))
+        return clean(text)
 
 
 class _SentenceRowMaker:
@@ -258,5 +259,5 @@ def _optional(values: Any, key: Key | None) -> Any:
     if names.is_blank(cell) or cell != cell:
         return None
     if isinstance(cell, str):
-        return _SURROGATE.sub("\ufffd", cell.strip())
+        return SURROGATE.sub("\ufffd", cell.strip())
     return cell if isinstance(cell, int | float | list | dict) else str(cell)

@@ -1,4 +1,4 @@
-"""What a model folder says of itself: architecture, word pieces and casing. No TensorFlow."""
+"""What a model folder says of itself: its architecture and its tokenizer. No TensorFlow."""
 
 from __future__ import annotations
 
@@ -6,21 +6,30 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trainer import formats
+from trainer import console, formats
 from trainer.errors import UsageError
 from trainer.models import config, hub
 from trainer.models.config import BertConfig
+from trainer.text import files
 from trainer.text.vocabulary import Vocabulary
+
+CARD = "trainer.json"  # Only a model that was trained here has one.
 
 
 @dataclass(frozen=True)
 class Pretrained:
     config: BertConfig
     vocabulary: Vocabulary
+    # Format version 1 heeded only the list of pieces. Set where that gives other ids.
+    version_1_vocabulary: Vocabulary | None = None
+
+    def as_in_version_1(self) -> Pretrained:
+        return Pretrained(self.config, self.version_1_vocabulary or self.vocabulary)
 
 
-def describe(name: str, lowercase: bool | None = None) -> Pretrained:
-    folder = hub.folder(name, weights=False)
+def describe(name: str, lowercase: bool | None = None, folder: Path | None = None) -> Pretrained:
+    """`folder` holds the files of `name`, if the caller has found them already."""
+    folder = folder or hub.folder(name, weights=False)
     paths = (folder / "config.json", folder / "bert_config.json")
     path = next((path for path in paths if path.exists()), None)
     if path is None:
@@ -31,48 +40,39 @@ def describe(name: str, lowercase: bool | None = None) -> Pretrained:
             f"--model {name} is a run that has not saved a model yet. Resume it first."
         )
     architecture = config.parse(document, f"{name}/{path.name}")
-    vocabulary = _vocabulary(folder, name, lowercase)
-    if len(vocabulary.pieces) > architecture.vocab_size:
-        raise UsageError(
-            f"--model {name} has {len(vocabulary.pieces):,} word pieces, but its config has "
-            f"vocab_size {architecture.vocab_size:,}. The two files are from different models."
-        )
-    return Pretrained(architecture, vocabulary)
+    return Pretrained(architecture, *_vocabularies(folder, lowercase, architecture.vocab_size))
 
 
-def _vocabulary(folder: Path, name: str, lowercase: bool | None) -> Vocabulary:
-    tokenizer = _json(folder / "tokenizer_config.json")
-    if (folder / "vocab.txt").exists():
-        pieces = _lines(folder / "vocab.txt")
-    else:
-        fast = _json(folder / "tokenizer.json")
-        if fast.get("model", {}).get("type") != "WordPiece":
-            raise UsageError(f"--model {name} has no vocab.txt, nor a WordPiece tokenizer.json")
-        pieces = sorted(fast["model"]["vocab"], key=fast["model"]["vocab"].get)
-    if missing := [piece for piece in ("[UNK]", "[CLS]", "[SEP]") if piece not in pieces]:
-        raise UsageError(f"--model {name}: its vocabulary lacks {', '.join(missing)}")
-    if lowercase is None:
-        lowercase = tokenizer.get("do_lower_case", not _looks_cased(pieces))
-    return Vocabulary(
-        tuple(pieces),
-        lowercase=bool(lowercase),
-        strip_accents=tokenizer.get("strip_accents"),
-        split_chinese=tokenizer.get("tokenize_chinese_chars", True),
-    )
-
-
-def _looks_cased(pieces: list[str]) -> bool:
-    """Google's folders do not record their casing, but an uncased vocabulary has no capitals."""
-    words = [piece for piece in pieces if piece.isascii() and piece.isalpha()]
-    return sum(not word.islower() for word in words) > 0.01 * len(words)
-
-
-def _lines(path: Path) -> list[str]:
+def _vocabularies(
+    folder: Path, lowercase: bool | None, vocab_size: int
+) -> tuple[Vocabulary, Vocabulary | None]:
+    """The vocabulary to use and, if it differs, the one that format version 1 used."""
+    card_version = _json(folder / CARD).get("format_version")
+    if card_version == 1 or (card_version is None and not (folder / files.DEFINITION).exists()):
+        return _fitting(files.read_pieces(folder, lowercase), folder, vocab_size), None
+    if not (folder / files.DEFINITION).exists():
+        raise UsageError(f"{folder} has no {files.DEFINITION}. Copy the model again.")
     try:
-        # Not splitlines(): Chinese BERT has U+2028 as a piece.
-        return path.read_text(encoding="utf-8-sig").removesuffix("\n").split("\n")
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text") from None
+        plain = _fitting(files.read_pieces(folder, lowercase), folder, vocab_size)
+    except UsageError:
+        plain = None
+    try:
+        own = _fitting(files.read(folder, lowercase), folder / files.DEFINITION, vocab_size)
+    except UsageError as error:
+        if plain is None or card_version is not None:
+            raise
+        console.warn(f"{str(error).rstrip('.')}. Using BERT's usual tokenizer in its place.")
+        return plain, None
+    return (plain, None) if plain and files.give_same_ids(own, plain) else (own, plain)
+
+
+def _fitting(vocabulary: Vocabulary, where: Path, vocab_size: int) -> Vocabulary:
+    if len(vocabulary.pieces) > vocab_size:
+        raise UsageError(
+            f"{where} has {len(vocabulary.pieces):,} word pieces, but its config has "
+            f"vocab_size {vocab_size:,}. The two files are from different models."
+        )
+    return vocabulary
 
 
 def _json(path: Path) -> dict[str, Any]:

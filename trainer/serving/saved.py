@@ -20,16 +20,18 @@ from trainer.data.tagging import Tagging
 from trainer.errors import UsageError
 from trainer.models import hub
 from trainer.models.config import BertConfig
+from trainer.models.pretrained import CARD as CARD
 from trainer.models.pretrained import Pretrained, describe
 from trainer.models.weights import Weights
 from trainer.serving.exposure import Exposure
 from trainer.tasks import TASKS
 from trainer.tasks.card import Card
+from trainer.text import files as tokenizer_files
 from trainer.text.tokenizer import Tokenizer
 from trainer.text.word_tokenizer import WordTokenizer
 
-CARD, WEIGHTS, SEEN = "trainer.json", "model.safetensors", "seen.npz"
-FILES = (CARD, WEIGHTS, SEEN, "config.json", "vocab.txt", "tokenizer_config.json")
+WEIGHTS, SEEN = "model.safetensors", "seen.npz"
+FILES = (CARD, WEIGHTS, SEEN, "config.json", *tokenizer_files.NAMES)
 _PROBLEMS = {
     LabelKind.SET: "multi_label_classification",
     LabelKind.ONE: "single_label_classification",
@@ -61,20 +63,11 @@ def extent(card: Card | None, config: BertConfig, max_length: int | None) -> tup
 
 
 def constant_files(pretrained: Pretrained, card: Card, exposure: Exposure) -> dict[str, bytes]:
-    vocabulary = pretrained.vocabulary
-    tokenizer = {
-        "tokenizer_class": "BertTokenizer",
-        "do_lower_case": vocabulary.lowercase,
-        "strip_accents": vocabulary.strip_accents,
-        "tokenize_chinese_chars": vocabulary.split_chinese,
-        "model_max_length": card.max_length,
-    }
     constant = {k: v for k, v in dataclasses.asdict(card).items() if k != "thresholds"}
     return {
-        CARD: formats.encode("model", constant),
+        **tokenizer_files.for_model(pretrained.vocabulary, card.max_length),
+        CARD: formats.encode("model", constant),  # After the tokenizer.json that it promises.
         SEEN: exposure.encode(),
-        "vocab.txt": vocabulary.file(),
-        "tokenizer_config.json": formats.json_bytes(tokenizer),
         "config.json": formats.json_bytes(pretrained.config.to_json() | _for_transformers(card)),
     }
 

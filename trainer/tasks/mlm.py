@@ -22,7 +22,6 @@ from trainer.tasks.settings import RecipeSettings
 from trainer.text.tokens import Tokens, spans
 
 _HEAD = "cls.predictions"
-_NEVER_HIDDEN = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 
 
 class MaskedWords(Task):
@@ -81,12 +80,11 @@ class MaskedWords(Task):
     @cached_property
     def _pieces(self) -> tuple[np.ndarray, np.ndarray, int]:
         """Whether each piece continues a word, whether it may be hidden, and [MASK]'s id."""
-        assert self.vocabulary is not None
-        pieces = self.vocabulary.pieces
-        if "[MASK]" not in pieces:
+        vocabulary = self.vocabulary
+        assert vocabulary is not None
+        if vocabulary.mask_id is None:
             raise UsageError("--task mlm needs a model whose vocabulary has [MASK]")
-        continues = np.array([piece.startswith("##") for piece in pieces])
-        return continues, np.array([p not in _NEVER_HIDDEN for p in pieces]), pieces.index("[MASK]")
+        return vocabulary.continues_word, ~vocabulary.is_special, vocabulary.mask_id
 
     def _masked(self, tokens: Tokens, row_keys: np.ndarray, rate: float) -> Tokens:
         """Hide whole words. Of their pieces, 80% become [MASK], 10% another piece, 10% stay."""

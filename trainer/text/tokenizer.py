@@ -1,4 +1,4 @@
-"""BERT's WordPiece, with the ids that transformers gives, then truncation or windows."""
+"""Texts to token ids, as the model's own tokenizer gives them, truncated or cut into windows."""
 
 from __future__ import annotations
 
@@ -6,22 +6,30 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import numpy as np
-import tokenizers
 
-from trainer.data.rows import Row
 from trainer.errors import UsageError
+from trainer.text.cleaning import clean
 from trainer.text.tokens import Tokens, spans, starts
 from trainer.text.vocabulary import Vocabulary
 
 MOST_WINDOWS = 128  # A row's windows must fit in memory together; the rest is cut and counted.
-_SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 # The library needs hundreds of bytes for each character, so it gets text in measured portions.
 _SEGMENT = 10_000
 _PORTION = 200_000
 _LAST_BREAK = re.compile(r".*[ \t\n,。，、！？]", re.DOTALL)
+_Segment = tuple[int, int, str]  # the number of its text, its place there, and its characters
+
+
+class TextRow(Protocol):
+    """What a tokenizer reads of a row of data."""
+
+    @property
+    def text(self) -> str: ...
+    @property
+    def pair(self) -> str | None: ...
 
 
 @dataclass(frozen=True)
@@ -31,66 +39,90 @@ class Measured:
     truncated: np.ndarray  # [rows] whether some of the text is in no window
 
 
+class Framed(NamedTuple):
+    """Sequences with their special tokens, end to end."""
+
+    ids: np.ndarray  # [tokens]
+    types: np.ndarray  # [tokens]
+    sources: np.ndarray  # [tokens] the place of each among the pieces, or -1 for a special token
+    lengths: np.ndarray  # [sequences]
+
+
 class Tokenizer:
-    """Thread-safe. `encode` uses all cores."""
+    """Every text is cleaned first. Thread-safe; `encode` uses all cores."""
 
     def __init__(
         self, vocabulary: Vocabulary, max_length: int, window_overlap: int | None = None
     ) -> None:
-        if window_overlap is not None and window_overlap >= max_length - 2:
+        if window_overlap is not None and window_overlap >= max_length - len(vocabulary.single):
             raise UsageError(
                 f"--window-overlap {window_overlap} leaves no room for new text in a window of "
                 f"--max-length {max_length}. Try {max_length // 4}."
             )
+        self.vocabulary = vocabulary
         self.max_length, self.window_overlap = max_length, window_overlap
-        ids = {piece: index for index, piece in enumerate(vocabulary.pieces)}
-        self._cls, self._sep = ids["[CLS]"], ids["[SEP]"]
-        self._words = tokenizers.Tokenizer(tokenizers.models.WordPiece(ids, unk_token="[UNK]"))
-        self._words.normalizer = tokenizers.normalizers.BertNormalizer(
-            handle_chinese_chars=vocabulary.split_chinese,
-            strip_accents=vocabulary.strip_accents,
-            lowercase=vocabulary.lowercase,
-        )
-        self._words.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
-        self._words.add_special_tokens([piece for piece in _SPECIAL if piece in ids])
 
     def encode(self, texts: Sequence[str], pairs: Sequence[str | None] | None = None) -> Tokens:
         return self.measure(texts, pairs).tokens
 
-    def encode_rows(self, rows: Sequence[Row]) -> Tokens:
+    def encode_rows(self, rows: Sequence[TextRow]) -> Tokens:
         return self.encode([row.text for row in rows], [row.pair for row in rows])
 
     def measure(self, texts: Sequence[str], pairs: Sequence[str | None] | None = None) -> Measured:
         """`encode`, and how much of each row was too long."""
-        pairs = [None] * len(texts) if pairs is None else pairs
-        paired = np.array([pair is not None for pair in pairs], bool)
-        ids, counts = self.pieces([*texts, *(pair for pair in pairs if pair is not None)])
-        # Each array of shape [2, rows] has the first texts above the second ones.
-        have, origin = np.zeros((2, 2, len(texts)), np.int64)
-        have[0], have[1, paired] = np.split(counts, [len(texts)])
-        origin[0], origin[1, paired] = np.split(starts(counts), [len(texts)])
-        kept = _shares(have, self.max_length - 2 - paired)
-        windows, stride = self._windows(have, kept)
-        row = np.repeat(np.arange(len(texts)), windows)
-        offset = stride[:, row] * (np.arange(len(row)) - starts(windows)[row])
-        taken = np.minimum(kept[:, row], have[:, row] - offset)
-        tokens = self._framed(ids, origin[:, row] + offset, taken, paired[row], windows)
-        truncated = (kept + stride * (windows - 1) < have).any(axis=0)
-        return Measured(tokens, have.sum(axis=0) + 2 + paired, truncated)
+        paired, every_text = _with_pairs(texts, pairs)
+        return self._cut(*self.pieces(every_text), paired)[0]
+
+    def offsets(
+        self, texts: Sequence[str], pairs: Sequence[str | None] | None = None
+    ) -> np.ndarray:
+        """[tokens, 2] for each token of `encode`, its start and end in `clean` of its own text.
+
+        A special token of the template has (0, 0).
+        """
+        paired, every_text = _with_pairs(texts, pairs)
+        found: list[tuple[int, int]] = []
+        counts = np.zeros(len(every_text), np.int64)
+        for segments in _portions(every_text):
+            encodings = self.vocabulary.backend.encode_batch(
+                [text for _, _, text in segments], add_special_tokens=False
+            )
+            for (owner, start, _), encoding in zip(segments, encodings, strict=True):
+                found += ((start + first, start + end) for first, end in encoding.offsets)
+                counts[owner] += len(encoding)
+        _, sources = self._cut(np.zeros(len(found), np.int32), counts, paired)
+        return np.array([*found, (0, 0)], np.int64)[sources]
 
     def pieces(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        """The ids of whole texts, end to end and without [CLS] or [SEP]; and each text's count."""
+        """The ids of whole texts, end to end and without special tokens; and each text's count."""
         ids, counts = [np.zeros(0, np.int32)], np.zeros(len(texts), np.int64)
-        for owners, segments in _portions(texts):
-            try:
-                encodings = self._words.encode_batch_fast(segments, add_special_tokens=False)
-            except (TypeError, UnicodeError):
-                segments = [_SURROGATE.sub("", segment) for segment in segments]
-                encodings = self._words.encode_batch_fast(segments, add_special_tokens=False)
+        for segments in _portions(texts):
+            encodings = self.vocabulary.backend.encode_batch_fast(
+                [text for _, _, text in segments], add_special_tokens=False
+            )
             lists = [encoding.ids for encoding in encodings]
             ids.append(np.fromiter(itertools.chain.from_iterable(lists), np.int32))
-            np.add.at(counts, owners, list(map(len, lists)))
+            np.add.at(counts, [owner for owner, _, _ in segments], list(map(len, lists)))
         return np.concatenate(ids), counts
+
+    def _cut(
+        self, ids: np.ndarray, counts: np.ndarray, paired: np.ndarray
+    ) -> tuple[Measured, np.ndarray]:
+        """Sequences from the `pieces` of all first texts and then all second ones; and sources."""
+        # Each array of shape [2, rows] has the first texts above the second ones.
+        have, origin = np.zeros((2, 2, len(paired)), np.int64)
+        have[0], have[1, paired] = np.split(counts, [len(paired)])
+        origin[0], origin[1, paired] = np.split(starts(counts), [len(paired)])
+        special = np.where(paired, len(self.vocabulary.pair), len(self.vocabulary.single))
+        kept = _longest_first(have, np.maximum(self.max_length - special, 0))
+        windows, stride = self._windows(have, kept)
+        row = np.repeat(np.arange(len(paired)), windows)
+        offset = stride[:, row] * (np.arange(len(row)) - starts(windows)[row])
+        taken = np.minimum(kept[:, row], have[:, row] - offset)
+        framed = self._frame(ids, origin[:, row] + offset, taken, paired[row])
+        tokens = Tokens(framed.ids, framed.types, framed.lengths, windows)
+        truncated = (kept + stride * (windows - 1) < have).any(axis=0)
+        return Measured(tokens, have.sum(axis=0) + special, truncated), framed.sources
 
     def _windows(self, have: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Windows for each row, and how far each text moves on. Of a pair, the longer moves."""
@@ -102,56 +134,67 @@ class Tokenizer:
         further = -((kept - have) // np.maximum(stride, 1)) * moves
         return np.minimum(1 + further.sum(axis=0), MOST_WINDOWS), stride
 
-    def _framed(
-        self,
-        ids: np.ndarray,
-        origin: np.ndarray,
-        taken: np.ndarray,
-        paired: np.ndarray,
-        windows: np.ndarray,
-    ) -> Tokens:
-        """`[CLS] first [SEP]`, then `second [SEP]` for a pair."""
-        lengths = taken.sum(axis=0) + 2 + paired
-        first = starts(lengths)
-        second = first + taken[0] + 2
-        framed = np.full(lengths.sum(), self._sep, np.int32)
-        framed[first] = self._cls
-        framed[spans(first + 1, taken[0])] = ids[spans(origin[0], taken[0])]
-        framed[spans(second, taken[1])] = ids[spans(origin[1], taken[1])]
-        types = np.zeros(len(framed), np.int32)
-        types[spans(second, taken[1] + paired)] = 1
-        return Tokens(framed, types, lengths, windows)
+    def _frame(
+        self, pieces: np.ndarray, origin: np.ndarray, taken: np.ndarray, paired: np.ndarray
+    ) -> Framed:
+        """Fill in the templates. Each text of a sequence is `taken` pieces from its `origin`."""
+        single, pair = self.vocabulary.single, self.vocabulary.pair
+        lengths = taken.sum(axis=0) + np.where(paired, len(pair), len(single))
+        ids, types = np.empty((2, lengths.sum()), np.int32)
+        sources = np.full(len(ids), -1, np.int64)
+        for template, chosen in ((single, ~paired), (pair, paired)):
+            if not chosen.any():
+                continue
+            place, texts = starts(lengths)[chosen], itertools.count()
+            for token, token_type in zip(template.ids, template.types, strict=True):
+                if token >= 0:
+                    ids[place], types[place] = token, token_type
+                    place = place + 1
+                    continue
+                text = next(texts)
+                count = taken[text, chosen]
+                places, source = spans(place, count), spans(origin[text, chosen], count)
+                ids[places], types[places], sources[places] = pieces[source], token_type, source
+                place = place + count
+        return Framed(ids, types, sources, lengths)
 
 
-def _shares(have: np.ndarray, room: np.ndarray) -> np.ndarray:
+def _with_pairs(
+    texts: Sequence[str], pairs: Sequence[str | None] | None
+) -> tuple[np.ndarray, list[str]]:
+    """Which rows are pairs; and all first texts followed by all second ones."""
+    pairs = [None] * len(texts) if pairs is None else pairs
+    paired = np.array([pair is not None for pair in pairs], bool)
+    return paired, [*texts, *(pair for pair in pairs if pair is not None)]
+
+
+def _longest_first(have: np.ndarray, room: np.ndarray) -> np.ndarray:
     """Tokens kept of each text: the longer is cut first, as by transformers' `longest_first`."""
     shorter = np.minimum(have.min(axis=0), room // 2)
     longer = np.minimum(have.max(axis=0), room - shorter)
     return np.where(have[0] > have[1], [longer, shorter], [shorter, longer])
 
 
-def _portions(texts: Sequence[str]) -> Iterator[tuple[list[int], list[str]]]:
-    """Segments of text, each with the number of the text that it is from."""
-    owners: list[int] = []
-    segments: list[str] = []
+def _portions(texts: Sequence[str]) -> Iterator[list[_Segment]]:
+    """The cleaned texts in segments, as many at a time as the library should be given."""
+    segments: list[_Segment] = []
     size = 0
-    for owner, text in enumerate(texts):
-        for segment in (text,) if len(text) <= _SEGMENT else _segments(text):
-            owners.append(owner)
+    for owner, text in enumerate(map(clean, texts)):
+        for segment in ((owner, 0, text),) if len(text) <= _SEGMENT else _segments(owner, text):
             segments.append(segment)
-            if (size := size + len(segment) + 10) > _PORTION:
-                yield owners, segments
-                owners, segments, size = [], [], 0
+            if (size := size + len(segment[2]) + 10) > _PORTION:
+                yield segments
+                segments, size = [], 0
     if segments:
-        yield owners, segments
+        yield segments
 
 
-def _segments(text: str) -> Iterator[str]:
+def _segments(owner: int, text: str) -> Iterator[_Segment]:
     """Cut after a space or a punctuation mark, where WordPiece starts afresh anyway."""
     start = 0
     while start < len(text):
         end = start + _SEGMENT
         if end < len(text) and (found := _LAST_BREAK.match(text, start, end)):
             end = found.end()
-        yield text[start:end]
+        yield owner, start, text[start:end]
         start = end

@@ -2,16 +2,34 @@
 
 from __future__ import annotations
 
-import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
-from trainer.data.rows import Row
-from trainer.data.tagging import Column, Sentence
 from trainer.text.tokenizer import Measured, Tokenizer
 from trainer.text.tokens import Tokens, Words, spans, starts
 from trainer.text.vocabulary import Vocabulary
+
+
+class Sentence(Protocol):
+    """What a word tokenizer reads of a sentence."""
+
+    @property
+    def words(self) -> Sequence[str]: ...
+    @property
+    def features(self) -> Mapping[str, Sequence[str]]: ...
+    @property
+    def predicate(self) -> int | None: ...
+
+
+class Feature(Protocol):
+    """A column of word features, with the number of each value that the model knows."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def places(self) -> Mapping[str, int]: ...
 
 
 def usual_overlap(max_length: int) -> int:
@@ -19,7 +37,7 @@ def usual_overlap(max_length: int) -> int:
 
 
 class WordTokenizer(Tokenizer):
-    """No word is lost: one without pieces becomes [UNK], and windows cover the whole sentence.
+    """No word is lost: one without pieces is unknown, and windows cover the whole sentence.
 
     A word is read at its first piece, in the window where that lies farthest from an edge. The
     pieces of a predicate have token type 1.
@@ -30,13 +48,14 @@ class WordTokenizer(Tokenizer):
         vocabulary: Vocabulary,
         max_length: int,
         window_overlap: int | None,
-        features: Sequence[Column] = (),
+        features: Sequence[Feature] = (),
     ) -> None:
         self._overlap = usual_overlap(max_length) if window_overlap is None else window_overlap
         super().__init__(vocabulary, max_length, self._overlap)
-        self._unknown, self._features = vocabulary.pieces.index("[UNK]"), features
+        self._features = features
 
-    def encode_rows(self, rows: Sequence[Row]) -> Tokens:
+    def encode_rows(self, rows: Sequence[Any]) -> Tokens:
+        """Each row has its `sentence`."""
         return self.measure_sentences([row.sentence for row in rows if row.sentence]).tokens
 
     def measure_sentences(self, sentences: Sequence[Sentence]) -> Measured:
@@ -45,34 +64,33 @@ class WordTokenizer(Tokenizer):
         edges = np.append(0, np.cumsum(sizes))[np.append(0, np.cumsum(counts))]
         origin, have = edges[:-1], np.diff(edges)
 
-        room = self.max_length - 2
+        template = self.vocabulary.single
+        room = self.max_length - len(template)
         stride = room - self._overlap
         windows = 1 + np.maximum(0, -((room - have) // stride))
         offset = stride * spans(np.zeros_like(windows), windows)
         taken = np.minimum(room, np.repeat(have, windows) - offset)
-        pieces = spans(np.repeat(origin, windows) + offset, taken)
-        inner = spans(starts(taken + 2) + 1, taken)
-        framed = np.full((taken + 2).sum(), self._sep, np.int32)
-        framed[starts(taken + 2)], framed[inner] = self._cls, ids[pieces]
-        types = np.zeros_like(framed)
+        first_pieces = np.repeat(origin, windows) + offset
+        framed = self._frame(ids, first_pieces[None], taken[None], np.zeros(len(taken), bool))
         marked = [at == each.predicate for each in sentences for at in range(len(each.words))]
-        types[inner] = np.repeat(np.array(marked, bool), sizes)[pieces]
+        in_predicate = np.append(np.repeat(np.array(marked, bool), sizes), False)
+        types = in_predicate[framed.sources].astype(np.int32)
 
         first = starts(sizes) - np.repeat(origin, counts)
         window = np.clip((first - self._overlap // 2) // stride, 0, np.repeat(windows, counts) - 1)
-        places = window * (self.max_length - stride) + first + 1
+        places = window * (self.max_length - stride) + first + template.text_slots[0]
         words = Words(counts, places, self._feature_ids(sentences, len(places)))
-        tokens = Tokens(framed, types, taken + 2, windows, words=words)
-        return Measured(tokens, have + 2, np.zeros(len(sentences), bool))
+        tokens = Tokens(framed.ids, types, framed.lengths, windows, words=words)
+        return Measured(tokens, have + len(template), np.zeros(len(sentences), bool))
 
     def _pieces_of(self, words: list[str]) -> tuple[np.ndarray, np.ndarray]:
         """Each distinct word is tokenised once."""
         numbers: dict[str, int] = {}
         chosen = np.array([numbers.setdefault(word, len(numbers)) for word in words], np.int64)
-        ids, sizes = self.pieces([unicodedata.normalize("NFC", word) for word in numbers])
+        ids, sizes = self.pieces(list(numbers))
         origin = np.where(sizes > 0, starts(sizes), len(ids))[chosen]
         sizes = np.maximum(sizes, 1)[chosen]
-        return np.append(ids, self._unknown)[spans(origin, sizes)], sizes
+        return np.append(ids, self.vocabulary.unknown_id)[spans(origin, sizes)], sizes
 
     def _feature_ids(self, sentences: Sequence[Sentence], words: int) -> np.ndarray:
         found = np.zeros((words, len(self._features)), np.int64)

@@ -27,7 +27,7 @@ _DECIDING = {k: v for k, v in declared(TrainSettings).items() if not (v.free or 
 
 def describe(job: Job, pretrained: Weights) -> dict[str, Any]:
     """The content of the run's `config.json`."""
-    model = json.dumps([weights.digest(pretrained), job.pretrained.vocabulary.pieces])
+    model = json.dumps([weights.digest(pretrained), job.pretrained.vocabulary.fingerprint])
     versions = {"trainer": __version__, "python": platform.python_version()}
     for name in _LIBRARIES:
         with suppress(metadata.PackageNotFoundError):

@@ -52,11 +52,14 @@ class Job:
         return self.corpus.dev is not None and (step % every == 0 or step == self.steps)
 
 
-def prepare(settings: TrainSettings, ranks: Ranks, device: Device) -> Job:
+def prepare(
+    settings: TrainSettings, ranks: Ranks, device: Device, version_1_ids: bool = False
+) -> Job:
     if is_demo := settings.data.train is None:
         settings = changed(settings, **demo.FILES)
     info, data, optimiser = TASKS[settings.task], settings.data, settings.optimiser
     pretrained = ranks.from_first(lambda: _model(settings))
+    pretrained = pretrained.as_in_version_1() if version_1_ids else pretrained
     config, vocabulary = pretrained.config, pretrained.vocabulary
     corpus = ranks.together(
         lambda: corpora.load(data, settings.read, info.labels, vocabulary, optimiser.seed)

@@ -18,7 +18,7 @@ from trainer.models import weights
 from trainer.report import page
 from trainer.serving import saved, scoring
 from trainer.serving.exposure import Exposure
-from trainer.training import announce, heartbeat, identity, signals
+from trainer.training import announce, heartbeat, identity, signals, version_1
 from trainer.training.checkpoints import Checkpoints
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job, prepare
@@ -48,6 +48,8 @@ def train(settings: TrainSettings, ranks: Ranks, device: Device) -> None:
     if settings.data.train is None:
         console.say(demo.NOTICE)
     job = prepare(settings, ranks, device)
+    if ranks.from_first(lambda: version_1.began_with_other_ids(job)):
+        job = prepare(settings, ranks, device, version_1_ids=True)
     opened = ranks.on_first(lambda: _open(job))
     path, finished = ranks.gather(opened and (opened.folder.path, opened.summary))[0] or ("", None)
     if finished:

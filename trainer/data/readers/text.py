@@ -18,7 +18,7 @@ UNDECODABLE = "\udcff"  # Stands for bytes that the encoding lacks, so that thei
 HEAD = 1 << 20
 _MARKED = ("utf-8-sig", "utf-16", "utf-32")  # chardet's names for files with a byte-order mark
 _CODE_PAGES = ("gb18030", "cp1252", "big5", "cp949", "cp932", "cp1251")
-_CANDIDATES = ("utf-8", "utf-16-le", "utf-16-be", *_MARKED, *_CODE_PAGES)
+_CANDIDATES = ("ascii", "utf-8", "utf-16-le", "utf-16-be", *_MARKED, *_CODE_PAGES)
 _BLOCK = 1 << 16
 _MOST_BLOCKS = 512  # After 32 MB of pure ASCII the file is taken for UTF-8.
 _BEYOND_ASCII = re.compile("[^\0-\x7f]")
@@ -93,7 +93,7 @@ def _encoding(name: str, file: IO[bytes], given: str | None) -> str:
         raise UsageError(
             f"{name} is not text, xlsx or Parquet. Save it as JSON Lines or CSV, in UTF-8."
         )
-    return encoding
+    return "utf-8" if encoding == "ascii" else encoding
 
 
 def _sample(file: IO[bytes]) -> bytes:

@@ -7,28 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tokenizers
 
 from trainer.data.settings import LabelKind
 from trainer.serving.export.base import Format
 from trainer.tasks import TASKS
 from trainer.tasks.base import Task
+from trainer.text import files
 from trainer.text.vocabulary import Vocabulary
 
 
 def write_tokenizer(folder: Path, vocabulary: Vocabulary, max_length: int) -> None:
-    """`tokenizer.json` normalises, frames, truncates and pads: no setting is left to the user."""
-    ids = {piece: number for number, piece in enumerate(vocabulary.pieces)}
-    tokenizer = tokenizers.BertWordPieceTokenizer(
-        ids,
-        handle_chinese_chars=vocabulary.split_chinese,
-        strip_accents=vocabulary.strip_accents,
-        lowercase=vocabulary.lowercase,
-    )
-    tokenizer.enable_truncation(max_length)
-    tokenizer.enable_padding(pad_id=ids.get("[PAD]", 0))
-    (folder / "tokenizer.json").write_bytes(tokenizer.to_str().encode())
-    (folder / "vocab.txt").write_bytes(vocabulary.file())
+    (folder / files.DEFINITION).write_bytes(files.for_server(vocabulary, max_length))
+    (folder / files.PIECES).write_bytes(files.for_model(vocabulary, max_length)[files.PIECES])
 
 
 def description(export: Format) -> dict[str, Any]:

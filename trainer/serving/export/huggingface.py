@@ -19,6 +19,7 @@ from trainer.nn.heads import mean_vectors
 from trainer.serving.export.base import Format, Source
 from trainer.serving.export.signatures import Padded
 from trainer.tasks import TASKS
+from trainer.text import files
 
 
 class Export(Format):
@@ -41,8 +42,10 @@ class Export(Format):
         return super().head() if self.has_head else mean_vectors
 
     def write(self, folder: Path) -> None:
-        for name in ("config.json", "tokenizer_config.json"):
-            shutil.copyfile(self._folder / name, folder / name)
+        shutil.copyfile(self._folder / "config.json", folder / "config.json")
+        model = self.source.saved
+        tokenizer = files.for_model(model.pretrained.vocabulary, model.card.max_length)
+        (folder / files.CONFIG).write_bytes(tokenizer[files.CONFIG])
         found = weights.load(self.source.name, self.source.config)
         kept = {k: v for k, v in found.items() if self._whole or k.startswith("bert.")}
         (folder / "model.safetensors").write_bytes(safetensors.numpy.save(kept, {"format": "pt"}))

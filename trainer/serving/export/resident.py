@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from trainer.data.rows import Row, given_sentences
+from trainer.data.rows import Row, given_sentences, given_texts
 from trainer.distributed.ranks import Ranks
 from trainer.distributed.session import Session
 from trainer.distributed.watchdog import Watchdog
@@ -64,7 +64,7 @@ class Resident:
         tagging = self._task.card.tagging
         if tagging and any(pair is not None for pair in pairs):
             raise UsageError("a tagger reads one sentence at a time, and takes no pairs")
-        rows = list(given_sentences(texts, tagging) if tagging else map(Row, texts, pairs))
+        rows = list(given_sentences(texts, tagging) if tagging else given_texts(texts, pairs))
         chunks = self._outputs("task", self._head_tokenizer, rows)
         return [record for its, found in chunks for record in self._task.predictions(found, its)]
 

@@ -2,10 +2,13 @@ import random
 
 import numpy as np
 import pytest
+import tokenizers
 
 from tests.data.reading import LETTERS, NONE, rows_of
 from tests.support import CHINESE, TINY, shared
 from trainer.errors import UsageError
+from trainer.models.pretrained import describe
+from trainer.text.cleaning import clean
 from trainer.text.tokenizer import MOST_WINDOWS, Tokenizer
 
 AWKWARD = [
@@ -23,11 +26,11 @@ REAL = {TINY: "goemotions/dev.tsv", CHINESE: "cail2019/divorce/dev.json"}
 
 
 @pytest.fixture(scope="module", params=[TINY, CHINESE])
-def model(request, vocabularies):
+def model(request):
     from transformers import BertTokenizer
 
     reference = BertTokenizer.from_pretrained(request.param)
-    return request.param, vocabularies[request.param], reference
+    return request.param, describe(request.param).vocabulary, reference
 
 
 def sequences(tokens, field="ids"):
@@ -68,6 +71,20 @@ def test_a_huge_text_is_tokenised_in_segments_with_the_same_ids(model):
     ids, counts = Tokenizer(vocabulary, 128).pieces(["a", text])
     assert ids[1:].tolist() == reference(text, add_special_tokens=False)["input_ids"]
     assert counts.tolist() == [1, len(ids) - 1]
+
+
+def test_windows_and_offsets_are_those_of_the_library(model):
+    _, vocabulary, _ = model
+    library = tokenizers.Tokenizer.from_str(vocabulary.definition)
+    library.enable_truncation(200, stride=7)
+    texts = [*AWKWARD, "  cafe\u0301 noir", "unbelievable, " * 1000]
+    encodings = library.encode_batch(list(map(clean, texts)))
+    windows = [window for each in encodings for window in (each, *each.overflowing)]
+    tokenizer = Tokenizer(vocabulary, 200, 7)
+    assert sequences(tokenizer.encode(texts)) == [window.ids for window in windows]
+    assert tokenizer.offsets(texts).tolist() == [list(at) for w in windows for at in w.offsets]
+    pair = library.encode("one two", "three")
+    assert tokenizer.offsets(["one two"], ["three"]).tolist() == list(map(list, pair.offsets))
 
 
 def spelled(tokens):

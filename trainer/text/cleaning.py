@@ -1,0 +1,14 @@
+"""The form that every text takes before it is tokenised, hashed or matched against rules."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+
+SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def clean(text: str) -> str:
+    """Trim the text and compose its accents (NFC). Half an emoji becomes U+FFFD."""
+    text = text.strip()
+    return text if text.isascii() else unicodedata.normalize("NFC", SURROGATE.sub("\ufffd", text))
