@@ -40,24 +40,23 @@ def infer(order: dict[str, Any]) -> dict[str, float]:
     """The seconds of `predict` and `embed` from file to outputs, each after a warm-up batch."""
     machine = MachineSettings(device=order["device"], precision=order["precision"])
     ranks, chosen = device.start(machine)
-    from trainer.nn.heads import mean_vectors
-    from trainer.serving import loaded, saved, streaming
-    from trainer.tasks.base import create
+    from trainer.serving import saved, streaming
+    from trainer.serving.predictor import HEAD, Predictor
 
     settings = InferenceSettings(model=order["model"], data=order["data"], machine=machine)
-    model = saved.read(settings.model)
+    model = saved.read_trained(settings.model)
     tokenizer = Tokenizer(model.pretrained.vocabulary, model.card.max_length)
     seconds = {}
-    for name, head in (("predict", create(model.card).infer), ("embed", mean_vectors)):
-        ready = loaded.load(settings, model.pretrained.config, head, ranks, chosen)
-        ready.forward.here(ready.session, tokenizer.encode(["warm up " * 64] * 16))
+    for name, output in (("predict", HEAD), ("embed", "mean")):
+        predictor = Predictor(model, [output], ranks, chosen, machine)
+        predictor.run_local(output, tokenizer.encode(["warm up " * 64] * 16))
         began = time.perf_counter()
-        chunks = streaming.outputs(
-            settings, ready, tokenizer, streaming.count_rows(settings, ranks)
-        )
-        np.save(order["log"], np.concatenate([outputs for _, outputs in chunks]))
+        with streaming.input_rows(settings, ranks) as source:
+            chunks = map(tokenizer.encode_rows, source.chunks())
+            outputs = [predictor.run_local(output, tokens) for tokens in chunks]
+        np.save(order["log"], np.concatenate(outputs))
         seconds[name] = time.perf_counter() - began
-        ready.session.close()
+        predictor.close()
     return seconds
 
 

@@ -15,7 +15,7 @@ from trainer.data.audit import audit
 from trainer.data.settings import DataSettings, LabelKind, ReadSettings
 from trainer.report import page
 from trainer.serving import scoring
-from trainer.serving.exposure import Exposure
+from trainer.serving.seen_texts import SeenTexts
 from trainer.tasks.base import create
 from trainer.tasks.card import Card
 from trainer.text import wordpiece
@@ -42,7 +42,7 @@ def measure(folder: Path, rows: int) -> None:
     run = {**dict.fromkeys(counts, 1), "stopped_early": False, "device": "cpu", "seconds": {}}
 
     began = time.perf_counter()
-    dev = scoring.score(task, outputs, corpus.dev, Exposure.of(corpus, ["step"], None))
+    dev = scoring.score(task, outputs, corpus.dev, SeenTexts.of(corpus, ["step"], None))
     scored = time.perf_counter()
     review = page.Review.of("dev", task, outputs, corpus.dev)
     page.render(config, run | {"dev": dev, "test": None}, [], found, review)

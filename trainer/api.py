@@ -1,4 +1,4 @@
-"""The Python interface. It is a guest in the caller's process, and leaves that as it finds it."""
+"""The Python interface. It changes no environment variable, signal handler or logging level."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from trainer.errors import TrainerError, UsageError
 if TYPE_CHECKING:
     import numpy as np
 
-    from trainer.serving.export.resident import Resident
+    from trainer.serving.predictor import Predictor
 
 __all__ = ["Model", "TrainerError", "load"]
 
@@ -25,23 +25,23 @@ def load(model: str | os.PathLike[str], *, device: str = "auto") -> Model:
     """
     _check_choice("device", device, ("auto", "cpu", "gpu"))
     _import_tensorflow()
-    from trainer.serving.export.resident import Resident
+    from trainer.serving import in_process
 
-    return Model(Resident(os.fspath(model), device))
+    return Model(in_process.load(os.fspath(model), device))
 
 
 class Model:
     """A model in memory, made by `load`. Several threads may call it at once."""
 
-    def __init__(self, resident: Resident) -> None:
-        self._resident = resident
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor, self._saved = predictor, predictor.model
 
     @property
     def labels(self) -> tuple[str, ...]:
         """In the order of `scores`; of a tagger, the types of its spans. Empty for a model that
         was not trained here.
         """
-        return self._resident.card.labels if self._resident.card else ()
+        return self._saved.card.labels if self._saved.card else ()
 
     def predict(
         self, texts: Iterable[Any], pairs: Iterable[str | None] | None = None
@@ -50,9 +50,11 @@ class Model:
 
         A tagger also takes a list of words, or a dict like a line of JSON Lines, for a text.
         """
-        card = self._resident.card
+        from trainer.serving.in_process import head_rows
+
+        card = self._saved.card
         kinds = (str, list, tuple, dict) if card and card.tagging else (str,)
-        return self._resident.predict(*_rows(texts, pairs, kinds))
+        return self._predictor.predict(head_rows(self._saved, *_rows(texts, pairs, kinds)))
 
     def embed(
         self,
@@ -66,11 +68,15 @@ class Model:
 
         `max_length` is the tokens kept of each text: by default as in training, or 128.
         """
-        _check_choice("pooling", pooling, self._resident.poolings)
-        most = self._resident.config.max_position_embeddings
+        from trainer.data.rows import given_texts
+        from trainer.nn.heads import POOLINGS
+
+        _check_choice("pooling", pooling, tuple(POOLINGS))
+        most = self._saved.pretrained.config.max_position_embeddings
         if max_length is not None and max_length not in range(3, most + 1):
             raise UsageError(f"max_length takes a number from 3 to {most}, not {max_length!r}")
-        return self._resident.embed(*_rows(texts, pairs), pooling, max_length and int(max_length))
+        tokenizer = self._saved.embedding_tokenizer(max_length and int(max_length))
+        return self._predictor.embed(list(given_texts(*_rows(texts, pairs))), pooling, tokenizer)
 
 
 def _import_tensorflow() -> None:

@@ -60,7 +60,7 @@ def test_hidden_states_equal_transformers_on_real_weights(name):
         expected = transformers.BertModel.from_pretrained(name)(**theirs).last_hidden_state
 
     built = Built(
-        model.config, weights.load(name, model.config), lambda e: (e.tokens(), e.firsts())
+        model.config, weights.load(model.location, model.config), lambda e: (e.tokens(), e.firsts())
     )
     states, firsts = built.run(tokens)
     np.testing.assert_allclose(states, expected[theirs["attention_mask"].bool()], atol=1e-4)

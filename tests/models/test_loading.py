@@ -15,7 +15,7 @@ from trainer.models import hub, pretrained, weights
 
 
 def load(folder):
-    return weights.load(str(folder), pretrained.describe(str(folder)).config)
+    return weights.load(hub.locate(str(folder)), pretrained.describe(str(folder)).config)
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +98,7 @@ def test_missing_and_misshapen_weights_are_listed(folder, tiny):
         load(folder)
     assert f"{gone} is missing" in str(error.value)
     assert f"{bent} has shape [5], not [128]" in str(error.value)
-    assert weights.load(str(folder), pretrained.describe(TINY).config.first_layers(1))
+    assert weights.load(hub.locate(str(folder)), pretrained.describe(TINY).config.first_layers(1))
 
 
 def test_a_cut_file(folder, tiny):

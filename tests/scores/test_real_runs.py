@@ -9,6 +9,7 @@ from tests.scores import made_up
 from tests.support import TINY, trainer
 from trainer import demo
 from trainer.errors import UsageError
+from trainer.models import hub
 from trainer.serving import saved
 
 
@@ -82,9 +83,9 @@ def test_missing_hashes_are_a_warning_and_damaged_ones_an_error(parent, tmp_path
     for damaged in (b"", whole[:-30], whole[:300] + b"12345678" + whole[308:]):
         (model / saved.SEEN).write_bytes(damaged)
         with pytest.raises(UsageError, match=r"seen\.npz is damaged"):
-            saved.exposure_of(str(model))
+            saved.seen_texts_of(hub.locate(str(model)))
     (model / saved.SEEN).unlink()
-    assert saved.exposure_of(str(model)) is None
+    assert saved.seen_texts_of(hub.locate(str(model))) is None
     assert "no telling which rows" in capsys.readouterr().err
 
 

@@ -7,7 +7,7 @@ from tests.scores import made_up
 from trainer.data.audit import audit
 from trainer.report import charts, page
 from trainer.serving import scoring
-from trainer.serving.exposure import Exposure
+from trainer.serving.seen_texts import SeenTexts
 from trainer.tasks.base import Task
 
 MARKUP = '</td></title><script>alert(1)</script><img src=x onerror="y"> {{ 7 * 7 }} &amp;'
@@ -30,8 +30,8 @@ def render(task, corpus, outputs=OUTPUTS, lines=LINES):
     summary |= {"dev": None, "test": None}
     review = None
     if corpus.dev:
-        exposure = Exposure.of(corpus, ["step"], None)
-        summary["dev"] = scoring.score(task, outputs, corpus.dev, exposure)
+        seen_texts = SeenTexts.of(corpus, ["step"], None)
+        summary["dev"] = scoring.score(task, outputs, corpus.dev, seen_texts)
         review = page.Review.of("dev", task, outputs, corpus.dev)
     config = {"settings": settings, "versions": {"trainer": "1"}}
     return made_up.Page(page.render(config, summary, lines, audit(corpus), review))

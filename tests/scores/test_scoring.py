@@ -8,15 +8,15 @@ import pytest
 from tests.scores import made_up
 from trainer.report import scores as shown
 from trainer.serving import bootstrap, scoring
-from trainer.serving.exposure import Exposure
+from trainer.serving.seen_texts import SeenTexts
 
 TRAIN = [("Good film", "yes"), ("bad film", "no")]
 
 
 def scored(folder, kind, train, dev, predictions, chooses=()):
     task, corpus = made_up.load(folder, kind, train=train, dev=dev)
-    exposure = Exposure.of(corpus, chooses, None)
-    return scoring.score(task, made_up.outputs(task, predictions), corpus.dev, exposure)
+    seen_texts = SeenTexts.of(corpus, chooses, None)
+    return scoring.score(task, made_up.outputs(task, predictions), corpus.dev, seen_texts)
 
 
 def test_leaked_rows_give_every_score_twice(tmp_path):
@@ -38,7 +38,7 @@ def test_leaked_rows_give_every_score_twice(tmp_path):
 def test_evaluations_during_training_show_unseen_rows_too(tmp_path):
     task, corpus = made_up.load(tmp_path, "classify", train=TRAIN, dev=[TRAIN[0], ("dull", "no")])
     outputs = made_up.outputs(task, ["yes", "yes"])
-    found = scoring.brief(task, outputs, corpus.dev, Exposure.of(corpus, (), None))
+    found = scoring.brief(task, outputs, corpus.dev, SeenTexts.of(corpus, (), None))
     assert scoring.headline(found) == (
         "accuracy 0.5000  macro_f1 0.3333; unseen rows: accuracy 0.0000  macro_f1 0.0000"
     )
@@ -60,12 +60,12 @@ def test_a_model_without_hashes_claims_nothing_about_leaks(tmp_path):
 def test_rows_that_chose_the_model_are_known_again_in_any_file(tmp_path):
     dev, test = [("dull", "no"), ("fine", "yes")], [("DULL", "no"), ("new", "no"), ("too", "no")]
     task, corpus = made_up.load(tmp_path, "classify", train=TRAIN, dev=dev, test=test)
-    stored = Exposure.of(corpus, ["step", "thresholds"], None).encode()
-    exposure = Exposure.decode(stored, corpus.labels)
+    stored = SeenTexts.of(corpus, ["step", "thresholds"], None).encode()
+    seen_texts = SeenTexts.decode(stored, corpus.labels)
 
     def caveats(name, split):
         outputs = made_up.outputs(task, ["yes"] * len(split))
-        return list(shown.caveats(name, scoring.score(task, outputs, split, exposure)))
+        return list(shown.caveats(name, scoring.score(task, outputs, split, seen_texts)))
 
     assert caveats("dev", corpus.dev) == [
         "The dev rows chose the best step and the thresholds, so their scores are optimistic."

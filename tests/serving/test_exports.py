@@ -10,7 +10,7 @@ import pytest
 
 from tests import runs
 from tests.serving.models import MODELS, ROWS, commanded, export, scores
-from trainer.serving.export import beside, padded, pb
+from trainer.serving.export import padded, pb, sidecar
 from trainer.serving.export.settings import FILES
 from trainer.tasks.card import Card
 from trainer.tasks.multilabel import MultiLabel
@@ -85,7 +85,7 @@ def test_thresholds_are_those_of_the_task():
     task = MultiLabel(
         Card("multilabel", "cls", tuple("abcdef"), 9, thresholds=tuple(wanted.tolist()))
     )
-    told = np.float32([beside.thresholds(task)])
+    told = np.float32([sidecar.thresholds(task)])
     assert not task.decide(told).any()
     assert task.decide(np.nextafter(told, np.float32(2))).all()
 

@@ -30,7 +30,7 @@ def run(argv: Sequence[str]) -> None:
     from trainer.serving import saved
     from trainer.serving.export.destination import Destination
 
-    model = saved.read(settings.model, to_predict=settings.format != "huggingface")
+    model = saved.read_trained(settings.model, to_predict=settings.format != "huggingface")
     destination = Destination(settings.output, settings.format)
     ranks, cpu = device.start(MachineSettings(device="cpu"))
     from trainer.serving.export.run import export

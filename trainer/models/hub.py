@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 from trainer import storage
@@ -18,23 +19,42 @@ def is_hub_name(name: str) -> bool:
     return bool(_HUB_NAME.fullmatch(name)) and not Path(name.partition("/")[0]).exists()
 
 
-def folder(name: str, *, weights: bool) -> Path:
-    """The model's files. From the hub, the weights are fetched only when asked for."""
-    if not is_hub_name(name):
-        # A run folder stands for its model, and its checkpoints are not worth a download.
-        inner = storage.join(name, "model")
-        found = storage.fetch(inner if storage.exists(storage.join(inner, "config.json")) else name)
-        if not found.exists():
-            raise UsageError(f"--model {name} does not exist. Give a folder, or a hub name.")
-        if not found.is_dir():
-            raise UsageError(f"--model {name} is a file. Give the folder that holds it.")
+@dataclass(frozen=True)
+class Location:
+    """Where a model's files are on the machine that called `locate`."""
+
+    name: str  # as the user gave it
+    folder: Path
+    on_hub: bool = False  # If so, the folder may not have the weights yet.
+
+    def with_weights(self) -> Path:
+        """The folder, once it has the weights."""
+        found = self.folder
+        for patterns in _WEIGHT_FILES if self.on_hub else ():
+            found = _download(self.name, patterns)
+            if any(found.glob(patterns[0])):
+                break
         return found
-    found = _download(name, _SMALL_FILES)
-    for patterns in _WEIGHT_FILES if weights else ():
-        found = _download(name, patterns)
-        if any(found.glob(patterns[0])):
-            break
-    return found
+
+
+def locate(name: str) -> Location:
+    """Find or fetch a model's files. Keep the result: for S3, each call asks the server again."""
+    if is_hub_name(name):
+        return Location(name, _download(name, _SMALL_FILES), on_hub=True)
+    # A run folder stands for its model, and its checkpoints are not worth a download.
+    inner = storage.join(name, "model")
+    found = storage.fetch(inner if storage.exists(storage.join(inner, "config.json")) else name)
+    if not found.exists():
+        raise UsageError(f"--model {name} does not exist. Give a folder, or a hub name.")
+    if not found.is_dir():
+        raise UsageError(f"--model {name} is a file. Give the folder that holds it.")
+    return Location(name, found)
+
+
+def folder(name: str, *, weights: bool) -> Path:
+    """For a caller that needs the model's files only once."""
+    location = locate(name)
+    return location.with_weights() if weights else location.folder
 
 
 def _download(name: str, patterns: list[str]) -> Path:

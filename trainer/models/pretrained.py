@@ -18,18 +18,19 @@ CARD = "trainer.json"  # Only a model that was trained here has one.
 
 @dataclass(frozen=True)
 class Pretrained:
+    location: hub.Location
     config: BertConfig
     vocabulary: Vocabulary
     # Format version 1 heeded only the list of pieces. Set where that gives other ids.
     version_1_vocabulary: Vocabulary | None = None
 
     def as_in_version_1(self) -> Pretrained:
-        return Pretrained(self.config, self.version_1_vocabulary or self.vocabulary)
+        return Pretrained(self.location, self.config, self.version_1_vocabulary or self.vocabulary)
 
 
-def describe(name: str, lowercase: bool | None = None, folder: Path | None = None) -> Pretrained:
-    """`folder` holds the files of `name`, if the caller has found them already."""
-    folder = folder or hub.folder(name, weights=False)
+def describe(name: str, lowercase: bool | None = None) -> Pretrained:
+    location = hub.locate(name)
+    folder = location.folder
     paths = (folder / "config.json", folder / "bert_config.json")
     path = next((path for path in paths if path.exists()), None)
     if path is None:
@@ -40,7 +41,8 @@ def describe(name: str, lowercase: bool | None = None, folder: Path | None = Non
             f"--model {name} is a run that has not saved a model yet. Resume it first."
         )
     architecture = config.parse(document, f"{name}/{path.name}")
-    return Pretrained(architecture, *_vocabularies(folder, lowercase, architecture.vocab_size))
+    vocabularies = _vocabularies(folder, lowercase, architecture.vocab_size)
+    return Pretrained(location, architecture, *vocabularies)
 
 
 def _vocabularies(

@@ -28,16 +28,16 @@ _RENAMES = (
 )
 
 
-def load(name: str, config: BertConfig) -> Weights:
+def load(model: hub.Location, config: BertConfig) -> Weights:
     """The fp32 weights of `config`'s layers, and all that the model has beside its encoder."""
     shapes = config.shapes()
     weights: Weights = {}
-    for key, value in _read(hub.folder(name, weights=True), name):
+    for key, value in _read(model.with_weights(), model.name):
         for pattern, replacement in _RENAMES:
             key = re.sub(pattern, replacement, key)
         if key in shapes or not key.startswith(("bert.encoder.", "bert.embeddings.")):
             weights[key] = np.asarray(value, np.float32, order="C")
-    check(weights, shapes, f"--model {name}")
+    check(weights, shapes, f"--model {model.name}")
     return weights
 
 

@@ -1,4 +1,4 @@
-"""Score a trained model on labelled rows."""
+"""`trainer evaluate`: score a trained model on labelled rows."""
 
 from __future__ import annotations
 
@@ -7,16 +7,16 @@ from typing import Any
 from trainer.data.corpus import load_labelled
 from trainer.distributed.ranks import Ranks
 from trainer.machine.device import Device
-from trainer.serving import loaded, saved, scoring, streaming
+from trainer.serving import saved, scoring, streaming
+from trainer.serving.predictor import HEAD, Predictor
 from trainer.serving.settings import EvaluateSettings
 from trainer.tasks import TASKS
-from trainer.tasks.base import create
 
 
 def evaluate(settings: EvaluateSettings, ranks: Ranks, device: Device) -> dict[str, Any]:
-    model = ranks.from_first(lambda: saved.read(settings.model))
-    exposure = ranks.on_first(lambda: saved.exposure_of(settings.model))
-    card, task = model.card, create(model.card, model.pretrained.vocabulary, settings.recipe)
+    model = ranks.from_first(lambda: saved.read_trained(settings.model))
+    location, card = model.pretrained.location, model.card
+    seen_texts = ranks.on_first(lambda: saved.seen_texts_of(location, card))
     split = ranks.together(
         lambda: load_labelled(
             settings.data,
@@ -29,7 +29,9 @@ def evaluate(settings: EvaluateSettings, ranks: Ranks, device: Device) -> dict[s
             card.tagging,
         )
     )
-    ready = loaded.load(settings, model.pretrained.config, task.infer, ranks, device)
+    predictor = Predictor(
+        model, [HEAD], ranks, device, settings.machine, settings.batch_size, settings.recipe
+    )
     with streaming.row_progress(len(split)) as advance:
-        outputs = ready.forward.over(ready.session, split, task.tokens, advance)
-    return ranks.from_first(lambda: scoring.score(task, outputs, split, exposure))
+        outputs = predictor.run_split(split, advance)
+    return ranks.from_first(lambda: scoring.score(predictor.task, outputs, split, seen_texts))

@@ -1,4 +1,4 @@
-"""One JSON line for each input row, in input order."""
+"""`trainer predict`: one JSON line for each input row, in input order."""
 
 from __future__ import annotations
 
@@ -7,22 +7,26 @@ import json
 from trainer import console
 from trainer.distributed.ranks import Ranks
 from trainer.machine.device import Device
-from trainer.serving import loaded, saved, streaming
+from trainer.serving import saved, streaming
+from trainer.serving.predictor import HEAD, Predictor
 from trainer.serving.settings import PredictSettings
-from trainer.tasks.base import create
 
 
 def predict(settings: PredictSettings, ranks: Ranks, device: Device) -> None:
-    model = ranks.from_first(lambda: saved.read(settings.model, to_predict=True))
-    task, tagging = create(model.card, recipe=settings.recipe), model.card.tagging
-    total = streaming.count_rows(settings, ranks, tagging)
-    with streaming.output_file(settings.output, settings.data, ranks) as file:
-        ready = loaded.load(settings, model.pretrained.config, task.infer, ranks, device)
-        for rows, outputs in streaming.outputs(settings, ready, model.tokenizer(), total, tagging):
+    model = ranks.from_first(lambda: saved.read_trained(settings.model, to_predict=True))
+    with (
+        streaming.input_rows(settings, ranks, model.card.tagging) as source,
+        streaming.output_file(settings.output, settings.data, ranks) as file,
+    ):
+        predictor = Predictor(
+            model, [HEAD], ranks, device, settings.machine, settings.batch_size, settings.recipe
+        )
+        for rows in source.chunks():
+            records = predictor.predict(rows)
             if file is None:
                 continue
-            for row, record in zip(rows, task.predictions(outputs, rows), strict=True):
+            for row, record in zip(rows, records, strict=True):
                 line = record if row.id is None else {"id": row.id, **record}
                 text = json.dumps(line, ensure_ascii=False)
                 file.write(text.encode(errors="backslashreplace") + b"\n")
-    console.say(f"Wrote {console.count(total, 'prediction')} to {settings.output}")
+    console.say(f"Wrote {console.count(source.count, 'prediction')} to {settings.output}")

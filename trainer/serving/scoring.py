@@ -11,7 +11,7 @@ from trainer.console import count
 from trainer.data.audit import FEW_POSITIVES
 from trainer.data.corpus import Split
 from trainer.serving import bootstrap
-from trainer.serving.exposure import Exposure
+from trainer.serving.seen_texts import SeenTexts
 
 if TYPE_CHECKING:
     from trainer.tasks.base import Task
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 Scores = dict[str, Any]
 
 
-def score(task: Task, outputs: np.ndarray, split: Split, exposure: Exposure | None) -> Scores:
-    """With no `exposure`, what the model has seen is unknown, and is given as None."""
+def score(task: Task, outputs: np.ndarray, split: Split, seen_texts: SeenTexts | None) -> Scores:
+    """With no `seen_texts`, what the model has seen is unknown, and is given as None."""
     names = dict(zip(task.card.labels, task.card.label_names, strict=False))
 
     def of(rows: np.ndarray) -> Scores:
@@ -29,13 +29,13 @@ def score(task: Task, outputs: np.ndarray, split: Split, exposure: Exposure | No
         for label, entry in scores.get("per_label", {}).items():
             if label in names:
                 entry["name"] = names[label]
-            entry["train_support"] = exposure.positives.get(label, 0) if exposure else None
+            entry["train_support"] = seen_texts.positives.get(label, 0) if seen_texts else None
             entry["absent"] = not (entry["support"] or entry["predicted"])
             entry["note"] = _note(task, entry, known=label not in split.extra_labels)
         return scores
 
-    seen = exposure.seen(split) if exposure else None
-    chose = exposure.choosers(split) if exposure else None
+    seen = seen_texts.seen(split) if seen_texts else None
+    chose = seen_texts.rows_by_choice(split) if seen_texts else None
     scores = of(np.arange(len(split))) | {
         "chose": chose,
         "seen_examples": None if seen is None else int(seen.sum()),
@@ -44,12 +44,12 @@ def score(task: Task, outputs: np.ndarray, split: Split, exposure: Exposure | No
     tuned_here = chose and chose.get("thresholds") == len(split)
     if tuned_here and (crossed := task.cross_tuned(outputs, split)) is not None:
         interval = bootstrap.interval(task, crossed, split, np.arange(len(split)))
-        scores["cross_tuned"] = brief(task, crossed, split, exposure) | {"interval": interval}
+        scores["cross_tuned"] = brief(task, crossed, split, seen_texts) | {"interval": interval}
     return scores
 
 
 def brief(
-    task: Task, outputs: np.ndarray, split: Split, exposure: Exposure | None = None
+    task: Task, outputs: np.ndarray, split: Split, seen_texts: SeenTexts | None = None
 ) -> Scores:
     """Just the headline numbers, for the evaluations during training."""
 
@@ -57,7 +57,7 @@ def brief(
         scores = task.metrics(outputs[rows], split, rows)
         return {key: value for key, value in scores.items() if isinstance(value, int | float)}
 
-    unseen = _unseen(of, exposure.seen(split) if exposure else None)
+    unseen = _unseen(of, seen_texts.seen(split) if seen_texts else None)
     return of(np.arange(len(split))) | ({"unseen": unseen} if unseen else {})
 
 

@@ -1,32 +1,72 @@
-"""Run a model over a file of any size, a chunk at a time, into one output file."""
+"""The input and output files of `predict` and `embed`, which may be of any size."""
 
 from __future__ import annotations
 
 import os
+import pickle
+import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import BinaryIO
-
-import numpy as np
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from typing import IO, BinaryIO
 
 from trainer import console, storage
 from trainer.data import stream
 from trainer.data.tagging import Tagging
 from trainer.distributed.ranks import Ranks
-from trainer.errors import UsageError
+from trainer.errors import TrainerError, UsageError
 from trainer.progress import progress
 from trainer.serving.forward import chunk_size
-from trainer.serving.loaded import Loaded
 from trainer.serving.settings import InferenceSettings
-from trainer.text.tokenizer import Tokenizer
-from trainer.text.tokens import Tokens
+
+_IN_MEMORY = 64 << 20  # bytes of parsed rows; more go to a temporary file
 
 
-def count_rows(settings: InferenceSettings, ranks: Ranks, tagging: Tagging | None = None) -> int:
-    """A quick first pass, which finds a bad row before the slow work and gives the time left."""
-    chunks = stream.chunks(settings.data, settings.read, chunk_size(ranks), tagging)
-    return ranks.together(lambda: sum(map(len, chunks)))
+@dataclass(frozen=True)
+class InputRows:
+    """The rows of `--data`, which rank 0 has parsed and put aside in `spool`."""
+
+    count: int
+    spool: IO[bytes]
+    ranks: Ranks
+
+    def chunks(self) -> Iterator[list[stream.Row]]:
+        """Every rank gets every chunk, in input order. Shows the progress meanwhile."""
+        self.spool.seek(0)
+        done = 0
+        with row_progress(self.count) as advance:
+            while done < self.count:
+                rows = self.ranks.from_first(lambda: pickle.load(self.spool))
+                yield rows
+                done += len(rows)
+                advance(done)
+
+
+@contextmanager
+def input_rows(
+    settings: InferenceSettings, ranks: Ranks, tagging: Tagging | None = None
+) -> Iterator[InputRows]:
+    """Parse all rows first, which finds a bad one before the slow work and gives the time left."""
+
+    def parse() -> int:
+        count = 0
+        for rows in stream.chunks(settings.data, settings.read, chunk_size(ranks), tagging):
+            count += len(rows)
+            try:
+                pickle.dump(rows, spool)
+                spool.flush()
+            except OSError as error:
+                with suppress(OSError):  # Closing tries the failed write again.
+                    spool.close()
+                raise TrainerError(
+                    f"cannot keep the rows of {settings.data} in {tempfile.gettempdir()} "
+                    f"({error.strerror}). Free some space there, or set TMPDIR to another folder."
+                ) from None
+        return count
+
+    with tempfile.SpooledTemporaryFile(_IN_MEMORY) as spool:
+        yield InputRows(ranks.from_first(parse), spool, ranks)
 
 
 @contextmanager
@@ -43,33 +83,6 @@ def output_file(path: str, data: str, ranks: Ranks) -> Iterator[BinaryIO | None]
     with ExitStack() as stack:
         yield ranks.on_first(open_file)
         ranks.together(stack.close)
-
-
-def outputs(
-    settings: InferenceSettings,
-    model: Loaded,
-    tokenizer: Tokenizer,
-    total: int,
-    tagging: Tagging | None = None,
-) -> Iterator[tuple[list[stream.Row], np.ndarray]]:
-    """Each chunk's rows and outputs, in input order."""
-    ranks = model.session.ranks
-    chunks = stream.chunks(settings.data, settings.read, chunk_size(ranks), tagging)
-
-    def read() -> list[stream.Row] | None:
-        with console.redirected(lambda line: None):  # The first pass has said it all.
-            return next(chunks, None)
-
-    def take(numbers: np.ndarray) -> Tokens:
-        assert rows is not None
-        return tokenizer.encode_rows([rows[number] for number in numbers])
-
-    done = 0
-    with row_progress(total) as advance:
-        while rows := ranks.together(read):
-            yield rows, model.forward.spread(model.session, np.arange(len(rows)), take)
-            done += len(rows)
-            advance(done)
 
 
 @contextmanager

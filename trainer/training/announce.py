@@ -9,7 +9,7 @@ from trainer import console, demo, storage
 from trainer.console import count, say
 from trainer.data.audit import Audit
 from trainer.report import page, scores
-from trainer.serving.exposure import Exposure
+from trainer.serving.seen_texts import SeenTexts
 from trainer.tasks import TASKS
 from trainer.training.job import Job
 
@@ -17,7 +17,7 @@ _FEWEST_ROWS_FOR_A_GPU = 8
 _MOST_LABELS = 30  # in the closing table; the report has all
 
 
-def plan(job: Job, output: str, audit: Audit, exposure: Exposure) -> None:
+def plan(job: Job, output: str, audit: Audit, seen_texts: SeenTexts) -> None:
     settings, corpus, config = job.settings, job.corpus, job.config
     optimiser = settings.optimiser
     frozen = settings.model.freeze_layers
@@ -42,7 +42,7 @@ def plan(job: Job, output: str, audit: Audit, exposure: Exposure) -> None:
     for warning in audit.warnings():
         console.warn(warning)
     for name, leak in audit.leaks.items():
-        if inherited := int(exposure.seen(corpus.splits[name]).sum()) - leak.folded:
+        if inherited := int(seen_texts.seen(corpus.splits[name]).sum()) - leak.folded:
             console.warn(
                 f"--model {settings.model.model} was itself trained on "
                 f"{count(inherited, f'{name} row')} that --train lacks. They count as seen."

@@ -81,7 +81,7 @@ class Loop:
         def judge() -> tuple[scoring.Scores, dict[str, Any]]:
             choices = job.task.choose(outputs, dev)
             task = job.task.having(choices)
-            return scoring.brief(task, outputs, dev, self.recorder.exposure), choices
+            return scoring.brief(task, outputs, dev, self.recorder.seen_texts), choices
 
         with self.meter.paused("evaluation"), heartbeat.evaluating():
             outputs = self.graph.forward.over(self.session, dev, job.task.tokens)

@@ -65,10 +65,11 @@ def _label_names(settings: TrainSettings, labels: tuple[str, ...]) -> tuple[str,
 
 
 def _thresholds(run: str, labels: tuple[str, ...]) -> tuple[float, ...]:
-    theirs = saved.read(run).card
-    if not theirs.thresholds:
+    model = saved.read_trained(run)
+    thresholds = saved.read_snapshot(model, with_weights=False).thresholds
+    if not thresholds:
         raise UsageError(f"--thresholds-from {run}: that run tuned no thresholds. Give it --dev.")
-    known = dict(zip(theirs.labels, theirs.thresholds, strict=True))
+    known = dict(zip(model.card.labels, thresholds, strict=True))
     if missing := [label for label in labels if label not in known]:
         raise UsageError(
             f"--thresholds-from {run} has no threshold for {', '.join(missing[:5])}. "

@@ -11,7 +11,7 @@ import numpy as np
 from trainer import formats
 from trainer.models.weights import Weights
 from trainer.serving import saved
-from trainer.serving.exposure import Exposure
+from trainer.serving.seen_texts import SeenTexts
 from trainer.training import logs
 from trainer.training.checkpoints import Checkpoint, Checkpoints
 from trainer.training.job import Job
@@ -25,7 +25,7 @@ from trainer.training.writer import Writer
 class Recorder:
     """What the ranks other than 0 have: they store nothing."""
 
-    exposure: Exposure | None = None
+    seen_texts: SeenTexts | None = None
 
     def stepped(self) -> None:
         pass
@@ -53,7 +53,7 @@ class Recorder:
 
 
 class FirstRecorder(Recorder):
-    exposure: Exposure
+    seen_texts: SeenTexts
 
     def __init__(
         self,
@@ -62,10 +62,10 @@ class FirstRecorder(Recorder):
         checkpoints: Checkpoints,
         variables: Variables,
         resumed: Checkpoint | None,
-        exposure: Exposure,
+        seen_texts: SeenTexts,
     ) -> None:
         self._job, self._folder, self._checkpoints = job, folder, checkpoints
-        self._variables, self.exposure = variables, exposure
+        self._variables, self.seen_texts = variables, seen_texts
         self.logs = logs.Logs(folder, resumed.metrics if resumed else b"")
         self._writer = Writer("saves")
         self._saved_at, self._saved_step = time.monotonic(), resumed.state.step if resumed else 0
@@ -131,7 +131,7 @@ class FirstRecorder(Recorder):
 
     def _store_model(self, weights: Weights, chosen: dict[str, Any]) -> None:
         if not self._constants_stored:
-            files = saved.constant_files(self._job.pretrained, self._job.task.card, self.exposure)
+            files = saved.constant_files(self._job.pretrained, self._job.task.card, self.seen_texts)
             for name, data in files.items():
                 self._folder.write(f"model/{name}", data)
             self._constants_stored = True

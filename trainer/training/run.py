@@ -14,10 +14,10 @@ from trainer.distributed.ranks import Ranks
 from trainer.distributed.session import Session
 from trainer.errors import UsageError
 from trainer.machine.device import Device
-from trainer.models import weights
+from trainer.models import hub, weights
 from trainer.report import page
 from trainer.serving import saved, scoring
-from trainer.serving.exposure import Exposure
+from trainer.serving.seen_texts import SeenTexts
 from trainer.training import announce, heartbeat, identity, signals, version_1
 from trainer.training.checkpoints import Checkpoints
 from trainer.training.graph import TrainingGraph
@@ -39,7 +39,7 @@ class _Opened:
     config: dict[str, Any]
     pretrained: weights.Weights
     audit: Audit
-    exposure: Exposure
+    seen_texts: SeenTexts
     summary: dict[str, Any] | None  # if the run is finished
 
 
@@ -74,7 +74,7 @@ def train(settings: TrainSettings, ranks: Ranks, device: Device) -> None:
 
 def _open(job: Job) -> _Opened:
     model, run = job.settings.model.model, job.settings.run
-    pretrained = weights.load(model, job.config)
+    pretrained = weights.load(job.pretrained.location, job.config)
     config = identity.describe(job, pretrained)
     path = config["settings"]["output"] = run.output or identity.default_output(config)
     if _same(model, path) or _same(model, storage.join(path, "model")):
@@ -82,27 +82,28 @@ def _open(job: Job) -> _Opened:
             f"--model {model} is in --output, and the run would replace the weights that it "
             "starts from. Choose another --output."
         )
-    exposure = _exposure(job)
+    seen_texts = _seen_texts(job)
     folder = RunFolder(path)
     summary = folder.open(config, run.overwrite)
-    return _Opened(folder, config, pretrained, audit(job.corpus), exposure, summary)
+    return _Opened(folder, config, pretrained, audit(job.corpus), seen_texts, summary)
 
 
-def _exposure(job: Job) -> Exposure:
+def _seen_texts(job: Job) -> SeenTexts:
     settings = job.settings
     # With a single evaluation, at the end, dev has no steps to choose between.
     step = ["step"] if (settings.run.eval_every or job.steps) < job.steps else []
-    parent = saved.exposure_of(settings.model.model)
-    exposure = Exposure.of(job.corpus, [*step, *job.task.choices], parent)
-    lender = settings.recipe.thresholds_from and saved.exposure_of(settings.recipe.thresholds_from)
+    parent = saved.seen_texts_of(job.pretrained.location)
+    seen_texts = SeenTexts.of(job.corpus, [*step, *job.task.choices], parent)
+    lent_by = settings.recipe.thresholds_from
+    lender = lent_by and saved.seen_texts_of(hub.locate(lent_by))
     if lender and "thresholds" in lender.chose:
-        exposure.chose["thresholds"] = lender.chose["thresholds"]
-    return exposure
+        seen_texts.chose["thresholds"] = lender.chose["thresholds"]
+    return seen_texts
 
 
 def _announce(job: Job, opened: _Opened | None) -> None:
     assert opened is not None
-    announce.plan(job, opened.folder.path, opened.audit, opened.exposure)
+    announce.plan(job, opened.folder.path, opened.audit, opened.seen_texts)
 
 
 def _start(job: Job, opened: _Opened | None, variables: Variables) -> tuple[Recorder, State]:
@@ -117,7 +118,7 @@ def _start(job: Job, opened: _Opened | None, variables: Variables) -> tuple[Reco
         checkpoints = Checkpoints(opened.folder, opened.config["fingerprints"], keep)
         resumed = checkpoints.newest()
         recorder = FirstRecorder(
-            job, opened.folder, checkpoints, variables, resumed, opened.exposure
+            job, opened.folder, checkpoints, variables, resumed, opened.seen_texts
         )
         if resumed is None:
             return recorder, state, variables.start(_reusable(job, pretrained))
@@ -131,7 +132,7 @@ def _start(job: Job, opened: _Opened | None, variables: Variables) -> tuple[Reco
 
 def _reusable(job: Job, pretrained: weights.Weights) -> weights.Weights:
     """A tagger's head also depends on its tags, features and depth, which labels do not show."""
-    earlier, card = saved.card_of(job.settings.model.model), job.task.card
+    earlier, card = saved.card_of(job.pretrained.location), job.task.card
     if not earlier or (earlier.tagging, earlier.lstm_depth) == (card.tagging, card.lstm_depth):
         return pretrained
     return {k: v for k, v in pretrained.items() if not k.startswith(("tagger.", "classifier."))}
@@ -190,7 +191,7 @@ def _conclude(
     recorder.stepped()  # This attempt may have resumed after the last step.
     summary |= {"restarts": recorder.restarts.summary(), "dev": None, "test": None}
     for name, its in outputs.items():
-        summary[name] = scoring.score(task, its, splits[name], opened.exposure)
+        summary[name] = scoring.score(task, its, splits[name], opened.seen_texts)
         review = review or page.Review.of(name, task, its, splits[name])
     report = page.render(opened.config, summary, recorder.logs.lines, opened.audit, review)
     recorder.write(page.FILE, report)

@@ -41,7 +41,7 @@ class Variables:
         encoder = job.config.shapes()
         brought = (POOLER, *job.task.PRETRAINED)
         kept = {k: v for k, v in pretrained.items() if k in encoder or k.startswith(brought)}
-        earlier = saved.card_of(name)
+        earlier = saved.card_of(job.pretrained.location)
         wanted = job.task.card
         if earlier and (earlier.task, earlier.head, earlier.labels) == (
             wanted.task,

@@ -20,7 +20,7 @@ def began_with_other_ids(job: Job) -> bool:
     pretrained = job.pretrained.as_in_version_1()
     settings = changed(job.settings, lowercase=pretrained.vocabulary.lowercase)
     then = dataclasses.replace(job, pretrained=pretrained, settings=settings)
-    config = identity.describe(then, weights.load(settings.model.model, job.config))
+    config = identity.describe(then, weights.load(pretrained.location, job.config))
     path = storage.join(settings.run.output or identity.default_output(config), CONFIG)
     if not storage.exists(path):
         return False

@@ -1,9 +1,10 @@
-"""What a format supplies."""
+"""The base class of the export formats, and the model that they are given."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,10 +16,9 @@ from trainer.machine.device import Device
 from trainer.machine.quiet import tf
 from trainer.models.config import BertConfig
 from trainer.models.encoder import Encoder
-from trainer.serving import loaded
 from trainer.serving.export.signatures import Padded, Rows, TaggedWords
-from trainer.serving.saved import Saved
-from trainer.serving.settings import InferenceSettings
+from trainer.serving.predictor import HEAD, Predictor
+from trainer.serving.saved import Saved, Snapshot, Trained
 from trainer.tasks.base import Task
 from trainer.text.tokens import Tokens
 
@@ -27,11 +27,15 @@ from trainer.text.tokens import Tokens
 class Source:
     """The model to export, and the machine on which to check it."""
 
-    name: str
-    saved: Saved
+    saved: Trained
+    snapshot: Snapshot
     task: Task
     ranks: Ranks
     device: Device
+
+    @property
+    def name(self) -> str:
+        return self.saved.pretrained.location.name
 
     @property
     def config(self) -> BertConfig:
@@ -65,12 +69,10 @@ class Format(ABC):
         """What the export computes."""
         return self.source.task.infer
 
-    def as_the_commands_do(self, model: str, config: BertConfig, tokens: Tokens) -> np.ndarray:
-        """The outputs of `head` for a model folder, by the code behind `predict` and `embed`."""
-        settings, source = InferenceSettings(model=model, data=""), self.source
-        ready = loaded.load(settings, config, self.head(), source.ranks, source.device)
-        try:
-            outputs = ready.forward.here(ready.session, tokens)
-            return source.task.packed(outputs) if self.has_head else outputs
-        finally:
-            ready.session.close()
+    def by_predictor(self, model: Saved, snapshot: Snapshot, tokens: Tokens) -> np.ndarray:
+        """What `predict` or `embed` computes in place of `head`, on this model and weights."""
+        source, output = self.source, HEAD if self.has_head else "mean"
+        predictor = Predictor(model, [output], source.ranks, source.device, snapshot=snapshot)
+        with closing(predictor):
+            outputs = predictor.run_local(output, tokens)
+        return source.task.packed(outputs) if self.has_head else outputs

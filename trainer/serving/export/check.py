@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -24,7 +25,7 @@ _MIXED = "The Café's 2 NAÏVE couriers… 本院认为，应准予离婚。"  #
 def check(export: Format, folder: Path) -> dict[str, float]:
     source, tagging = export.source, export.tagging
     tokens, inputs = _sentences(export, tagging, folder) if tagging else _texts(export, folder)
-    expected = export.as_the_commands_do(source.name, source.config, tokens)
+    expected = export.by_predictor(source.saved, source.snapshot, tokens)
     if not np.isfinite(expected).all():
         raise TrainerError(
             f"--model {source.name} gives scores that are not numbers, so nothing was written. "
@@ -37,8 +38,8 @@ def check(export: Format, folder: Path) -> dict[str, float]:
     if not difference <= TOLERANCE:
         raise TrainerError(
             f"the export differs from --model {source.name} by {difference:.2g}, where "
-            f"{TOLERANCE:g} is allowed, so nothing was written. If a run is still saving to that "
-            "model, export again. If not, this is a bug in the trainer: please report it."
+            f"{TOLERANCE:g} is allowed, so nothing was written. This is a bug in the trainer: "
+            "please report it."
         )
     return {"rows": len(tokens), "largest_difference": float(f"{difference:.2g}")}
 
@@ -51,7 +52,11 @@ def _texts(export: Format, folder: Path) -> tuple[Tokens, Padded]:
     def text(length: int) -> str:
         return " ".join(words.some(length))
 
-    singles = ["", _MIXED, *map(text, (1, 5, most // 2, most + 1))]
+    singles = [
+        "",
+        _MIXED + unicodedata.normalize("NFD", _MIXED),
+        *map(text, (1, 5, most // 2, most + 1)),
+    ]
     pairs = [(text(3), text(6)), (text(most), text(most // 4 + 1))]
     # Without windows: an export computes one sequence for each row.
     tokens = Tokenizer(saved.pretrained.vocabulary, most).encode(
@@ -64,15 +69,18 @@ def _texts(export: Format, folder: Path) -> tuple[Tokens, Padded]:
 def _sentences(export: Format, tagging: Tagging, folder: Path) -> tuple[Tokens, Padded]:
     """Sentences from empty to as long as fits, with any features and predicates."""
     saved = export.source.saved
-    most, words = saved.card.max_length - 2, _Words(saved.pretrained.vocabulary)
+    most, words = (
+        saved.card.max_length - len(saved.pretrained.vocabulary.single),
+        _Words(saved.pretrained.vocabulary),
+    )
 
-    def row(its: list[str]) -> Row:
-        features = {c.name: words.some(len(its), c.values) for c in tagging.features}
-        predicate = len(its) // 2 if tagging.roles and its else None
-        return Row("", sentence=Sentence(tuple(its), {}, features, predicate))
+    def row(sentence: list[str]) -> Row:
+        features = {c.name: words.some(len(sentence), c.values) for c in tagging.features}
+        predicate = len(sentence) // 2 if tagging.roles and sentence else None
+        return Row("", sentence=Sentence(tuple(sentence), {}, features, predicate))
 
     lists = [[], _MIXED.split(), *map(words.some, (1, 2, 5, most // 4, most // 2, most))]
-    tokens = saved.tokenizer().encode_rows([row(its) for its in lists])
+    tokens = saved.tokenizer().encode_rows(list(map(row, lists)))
     fitting = np.flatnonzero(tokens.windows == 1)
     tokens = tokens.take(fitting)
     assert tokens.words is not None
@@ -91,6 +99,8 @@ def _sentences(export: Format, tagging: Tagging, folder: Path) -> tuple[Tokens, 
 
 
 class _Words:
+    """Draws random words, by default from the model's vocabulary."""
+
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._random = np.random.default_rng(0)
         self._own = [piece for piece in vocabulary.pieces if piece.isalnum()] or vocabulary.pieces

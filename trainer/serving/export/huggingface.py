@@ -12,12 +12,12 @@ import safetensors.numpy
 
 from trainer import console
 from trainer.machine.quiet import tf
-from trainer.models import hub, weights
 from trainer.models.encoder import Encoder
 from trainer.models.pretrained import describe
 from trainer.nn.heads import mean_vectors
 from trainer.serving.export.base import Format, Source
 from trainer.serving.export.signatures import Padded
+from trainer.serving.saved import Saved, read_snapshot
 from trainer.tasks import TASKS
 from trainer.text import files
 
@@ -25,7 +25,7 @@ from trainer.text import files
 class Export(Format):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
-        self._folder = hub.folder(source.name, weights=False)
+        self._folder = source.saved.pretrained.location.folder
         # Training has written here which class of transformers computes the same as the model.
         classes = json.loads((self._folder / "config.json").read_bytes()).get("architectures")
         self._whole = classes not in (None, ["BertModel"])
@@ -46,11 +46,13 @@ class Export(Format):
         model = self.source.saved
         tokenizer = files.for_model(model.pretrained.vocabulary, model.card.max_length)
         (folder / files.CONFIG).write_bytes(tokenizer[files.CONFIG])
-        found = weights.load(self.source.name, self.source.config)
+        found = self.source.snapshot.weights
         kept = {k: v for k, v in found.items() if self._whole or k.startswith("bert.")}
         (folder / "model.safetensors").write_bytes(safetensors.numpy.save(kept, {"format": "pt"}))
 
     def run(self, folder: Path, inputs: Padded) -> np.ndarray:
         """With the trainer's own loader, since PyTorch need not be installed."""
-        tokens = self.signature.tokens(inputs)
-        return self.as_the_commands_do(str(folder), describe(str(folder)).config, tokens)
+        tokens, pretrained = self.signature.tokens(inputs), describe(str(folder))
+        snapshot = read_snapshot(Saved(pretrained, None))
+        written = Saved(pretrained, self.source.saved.card)
+        return self.by_predictor(written, snapshot, tokens)

@@ -8,7 +8,6 @@ import numpy as np
 
 from trainer.errors import UsageError
 from trainer.machine.quiet import tf
-from trainer.models import weights
 from trainer.serving.export import graph
 from trainer.serving.export.base import Format
 from trainer.serving.export.signatures import Padded
@@ -18,8 +17,8 @@ MOST_BYTES = 2**31 - 1  # of any protocol buffer
 
 class Export(Format):
     def write(self, folder: Path) -> None:
-        name, config = self.source.name, self.source.config
-        built = graph.build(config, self.head(), weights.load(name, config), self.signature)
+        config, weights = self.source.config, self.source.snapshot.weights
+        built = graph.build(config, self.head(), weights, self.signature)
         size = built.definition.ByteSize() + sum(w.nbytes + 64 for w in built.weights.values())
         if size > MOST_BYTES:
             raise UsageError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib
 import tempfile
 from collections.abc import Iterator
@@ -13,20 +14,23 @@ from trainer.distributed.ranks import Ranks
 from trainer.errors import TrainerError
 from trainer.machine.device import Device
 from trainer.machine.quiet import tf
-from trainer.serving.export import beside
+from trainer.models import weights
+from trainer.serving.export import sidecar
 from trainer.serving.export.base import Format, Source
 from trainer.serving.export.check import check
 from trainer.serving.export.destination import Destination
 from trainer.serving.export.settings import ExportSettings
-from trainer.serving.saved import Saved
+from trainer.serving.saved import Trained, read_snapshot
 from trainer.tasks.base import create
 
 
 def export(
-    settings: ExportSettings, model: Saved, destination: Destination, ranks: Ranks, device: Device
+    settings: ExportSettings, model: Trained, destination: Destination, ranks: Ranks, device: Device
 ) -> None:
-    card = model.card
-    source = Source(settings.model, model, create(card), ranks, device)
+    snapshot = read_snapshot(model)
+    weights.check(snapshot.weights, model.pretrained.config.shapes(), f"--model {settings.model}")
+    card = dataclasses.replace(model.card, thresholds=snapshot.thresholds)
+    source = Source(model, snapshot, create(card), ranks, device)
     chosen: Format = importlib.import_module(f"trainer.serving.export.{settings.format}").Export(
         source
     )
@@ -44,10 +48,10 @@ def export(
         folder = Path(name)
         with _explained():
             chosen.write(folder)
-            beside.write_tokenizer(folder, model.pretrained.vocabulary, card.max_length)
+            sidecar.write_tokenizer(folder, model.pretrained.vocabulary, card.max_length)
         checked = check(chosen, folder)
         about = {"trainer_version": __version__, "format": settings.format}
-        destination.store(folder, about | beside.description(chosen) | {"checked": checked})
+        destination.store(folder, about | sidecar.description(chosen) | {"checked": checked})
     console.say(
         f"Wrote {settings.output}. On {checked['rows']} texts it differs from "
         f"`{'predict' if chosen.has_head else 'embed'}` by at most "

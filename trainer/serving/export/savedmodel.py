@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from trainer.machine.quiet import tf
-from trainer.models import weights
 from trainer.serving.export import graph
 from trainer.serving.export.base import Format
 from trainer.serving.export.signatures import Padded
@@ -18,7 +17,7 @@ _TAGS, _SIGNATURE = ["serve"], "serving_default"
 class Export(Format):
     def write(self, folder: Path) -> None:
         config, names, v1 = self.source.config, self.signature, tf.compat.v1
-        built = graph.build(config, self.head(), weights.load(self.source.name, config), names)
+        built = graph.build(config, self.head(), self.source.snapshot.weights, names)
         with tf.Graph().as_default() as whole:
             variables = {name: _variable(name, value) for name, value in built.weights.items()}
             reads = {f"{name}:0": each.read_value() for name, each in variables.items()}

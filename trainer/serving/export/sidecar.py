@@ -1,4 +1,4 @@
-"""What a server needs beside the network: the tokenizer, the labels and their thresholds."""
+"""An export's sidecar files: the tokenizer, and the labels and thresholds in `export.json`."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ def write_tokenizer(folder: Path, vocabulary: Vocabulary, max_length: int) -> No
 
 
 def description(export: Format) -> dict[str, Any]:
+    """The keys of `export.json` that describe the model."""
     task, vocabulary = export.source.task, export.source.saved.pretrained.vocabulary
     return {
         "task": task.card.task,

@@ -14,7 +14,7 @@ _CHOSE = "chose_"
 
 
 @dataclass(frozen=True)
-class Exposure:
+class SeenTexts:
     """Hashes are `data.hashes.folded`, sorted, each once."""
 
     trained: np.ndarray
@@ -22,7 +22,7 @@ class Exposure:
     positives: dict[str, int]  # each label's rows in the latest training
 
     @classmethod
-    def of(cls, corpus: Corpus, dev_chooses: Iterable[str], parent: Exposure | None) -> Exposure:
+    def of(cls, corpus: Corpus, dev_chooses: Iterable[str], parent: SeenTexts | None) -> SeenTexts:
         """`parent` is that of the model which the training starts from."""
         trained, chose = np.unique(corpus.train.folded_hashes), {}
         if corpus.dev is not None:
@@ -37,7 +37,7 @@ class Exposure:
         """[rows] whether the model was trained on the row's text."""
         return _among(split.folded_hashes, self.trained)
 
-    def choosers(self, split: Split) -> dict[str, int]:
+    def rows_by_choice(self, split: Split) -> dict[str, int]:
         """How many of the rows had a say in each choice, for the choices in which any had."""
         counts = {k: int(_among(split.folded_hashes, v).sum()) for k, v in self.chose.items()}
         return {choice: rows for choice, rows in counts.items() if rows}
@@ -50,7 +50,7 @@ class Exposure:
         return file.getvalue()
 
     @classmethod
-    def decode(cls, data: bytes, labels: Sequence[str]) -> Exposure:
+    def decode(cls, data: bytes, labels: Sequence[str]) -> SeenTexts:
         arrays = dict(np.load(io.BytesIO(data), allow_pickle=False))
         chose = {k.removeprefix(_CHOSE): v for k, v in arrays.items() if k.startswith(_CHOSE)}
         positives = dict(zip(labels, arrays["positives"].tolist(), strict=True))

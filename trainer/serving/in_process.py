@@ -1,0 +1,67 @@
+"""The predictor inside someone else's program, for `trainer.load`: no Horovod, and no watchdog."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from trainer.data.rows import Row, given_sentences, given_texts
+from trainer.distributed.ranks import Ranks
+from trainer.distributed.watchdog import Watchdog
+from trainer.errors import TrainerError, UsageError
+from trainer.machine import hardware
+from trainer.machine.device import Device
+from trainer.machine.quiet import muted, tf
+from trainer.nn.heads import POOLINGS
+from trainer.serving import saved
+from trainer.serving.predictor import HEAD, Predictor
+
+
+def load(name: str, device_choice: str) -> Predictor:
+    """A predictor with every pooling, and with the model's head if it has one."""
+    device, model = _device(device_choice), saved.read(name)
+    outputs = [*POOLINGS, HEAD] if model.predicts else [*POOLINGS]
+    return Predictor(model, outputs, Ranks(_Unwatched()), device)
+
+
+def head_rows(model: saved.Saved, texts: list[Any], pairs: list[str | None]) -> list[Row]:
+    """The caller's texts as the rows that the model's head reads."""
+    if not (model.card and model.predicts):
+        name = model.pretrained.location.name
+        raise UsageError(
+            f"{name} was not trained here for a task, so it can embed but not predict. "
+            f"Train it first: trainer train --model {name} --train FILE"
+        )
+    tagging = model.card.tagging
+    if tagging and any(pair is not None for pair in pairs):
+        raise UsageError("a tagger reads one sentence at a time, and takes no pairs")
+    return list(given_sentences(texts, tagging) if tagging else given_texts(texts, pairs))
+
+
+class _Unwatched(Watchdog):
+    """Watches nothing: a real watchdog would end the caller's process on a stall."""
+
+    def __init__(self) -> None:
+        self.seconds = float("inf")
+
+    @contextlib.contextmanager
+    def watching(self, what: str, at_least: float = 0) -> Iterator[None]:
+        yield
+
+
+def _device(choice: str) -> Device:
+    """Choose as the commands do, but set no environment variables and join no ranks."""
+    cores = hardware.usable_cores()
+    if choice == "auto":
+        choice = "cpu" if hardware.gpus_hidden() or not hardware.nvidia_cards() else "gpu"
+    if choice == "cpu":
+        return Device("cpu", hardware.processor_name(), cores)
+    with muted():
+        found = tf.config.list_physical_devices("GPU")
+    if not found:
+        raise TrainerError(
+            "TensorFlow finds no GPU that it can use. Run `trainer doctor` for the cause, or pass "
+            'device="cpu" to use the CPU knowingly.'
+        )
+    return Device("gpu", found[0].name, cores)

@@ -1,0 +1,136 @@
+"""Runs a model for `predict`, `evaluate`, `embed`, `trainer.load` and the check of an export."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from trainer.data.corpus import Split
+from trainer.data.rows import Row
+from trainer.distributed.ranks import Ranks
+from trainer.distributed.session import Session
+from trainer.machine.device import Device
+from trainer.machine.quiet import tf
+from trainer.machine.settings import MachineSettings
+from trainer.models import weights
+from trainer.models.encoder import Encoder
+from trainer.models.pretrained import Pretrained
+from trainer.nn import tuning
+from trainer.nn.heads import POOLINGS
+from trainer.nn.parameters import Parameters
+from trainer.serving import saved
+from trainer.serving.forward import Forward, chunk_size
+from trainer.tasks.base import Task, create
+from trainer.tasks.settings import RecipeSettings
+from trainer.text.tokenizer import Tokenizer
+from trainer.text.tokens import Tokens
+
+HEAD = "head"  # the output of the model's own task; the others are named in `POOLINGS`
+
+
+class Predictor:
+    """A model in a session. Every rank makes the same calls; one rank's threads may share it.
+
+    Its `outputs` are all built at the start, on one set of weights, so no call changes the graph.
+    Rank 0 reads the weights, unless it is given a `snapshot`, and sends them to the others.
+    """
+
+    def __init__(
+        self,
+        model: saved.Saved,
+        outputs: Sequence[str],
+        ranks: Ranks,
+        device: Device,
+        machine: MachineSettings | None = None,
+        batch_size: int | None = None,
+        recipe: RecipeSettings | None = None,
+        snapshot: saved.Snapshot | None = None,
+    ) -> None:
+        self.model, self.outputs, self._ranks = model, tuple(outputs), ranks
+        read = ranks.on_first(lambda: snapshot or saved.read_snapshot(model))
+        thresholds = ranks.gather(read.thresholds if read else None)[0]
+        self._task = None
+        if model.card and HEAD in outputs:
+            card = dataclasses.replace(model.card, thresholds=thresholds)
+            self._task = create(card, model.pretrained.vocabulary, recipe)
+        heads = {name: self.task.infer if name == HEAD else POOLINGS[name] for name in outputs}
+        row_cap = batch_size and math.ceil(batch_size / ranks.size)
+        self._session, self._forward = _start(
+            model.pretrained, heads, read, machine or MachineSettings(), row_cap, ranks, device
+        )
+
+    @property
+    def task(self) -> Task:
+        """With the thresholds that were saved with these weights. `outputs` must include HEAD."""
+        assert self._task is not None
+        return self._task
+
+    def predict(self, rows: Sequence[Row]) -> list[dict[str, Any]]:
+        """On rank 0, the record that `trainer predict` writes for each row. The others get []."""
+        records = []
+        for chunk, outputs in self._run_rows(HEAD, self.model.tokenizer(), rows):
+            if self._ranks.rank == 0:
+                records += self.task.predictions(outputs, chunk)
+        return records
+
+    def embed(self, rows: Sequence[Row], pooling: str, tokenizer: Tokenizer) -> np.ndarray:
+        """[rows, hidden] float32."""
+        nothing = np.empty((0, self.model.pretrained.config.hidden_size), np.float32)
+        chunks = self._run_rows(pooling, tokenizer, rows)
+        return np.concatenate([nothing, *(vectors for _, vectors in chunks)])
+
+    def run_split(self, split: Split, advance: Callable[[int], None]) -> np.ndarray:
+        """The head's outputs for labelled rows. `advance` hears how many rows are done."""
+        return self._forward[HEAD].over(self._session, split, self.task.tokens, advance)
+
+    def run_local(self, output: str, tokens: Tokens) -> np.ndarray:
+        """One of the `outputs` for rows that are tokenised already, by this rank alone."""
+        return self._forward[output].here(self._session, tokens)
+
+    def close(self) -> None:
+        """Free the device's memory now, and not only when the predictor is dropped."""
+        self._session.close()
+
+    def _run_rows(
+        self, output: str, tokenizer: Tokenizer, rows: Sequence[Row]
+    ) -> Iterator[tuple[Sequence[Row], np.ndarray]]:
+        """Chunks of rows with their outputs. Each rank tokenises and computes its own shard."""
+
+        def take(shard: np.ndarray) -> Tokens:
+            return tokenizer.encode_rows([rows[number] for number in shard])
+
+        size = chunk_size(self._ranks)
+        for first in range(0, len(rows), size):
+            numbers = np.arange(first, min(first + size, len(rows)))
+            outputs = self._forward[output].spread(self._session, numbers, take)
+            yield rows[first : first + size], outputs
+
+
+def _start(
+    model: Pretrained,
+    heads: Mapping[str, Callable[[Encoder], tf.Tensor]],
+    snapshot: saved.Snapshot | None,
+    machine: MachineSettings,
+    row_cap: int | None,
+    ranks: Ranks,
+    device: Device,
+) -> tuple[Session, dict[str, Forward]]:
+    """Build a forward pass for each head, open a session, and load rank 0's `snapshot` into it."""
+    config = model.config
+    tuned = tuning.for_inference(machine, device, config, row_cap)
+    with tf.Graph().as_default() as graph:
+        parameters = Parameters(config)
+        forward = {name: Forward(config, parameters, head, tuned) for name, head in heads.items()}
+
+    def values() -> list[np.ndarray]:
+        assert snapshot is not None
+        weights.check(snapshot.weights, parameters.used(), f"--model {model.location.name}")
+        return [parameter.join(snapshot.weights) for parameter in parameters]
+
+    session = Session(graph, device, ranks)
+    session.load([parameter.variable for parameter in parameters], ranks.on_first(values))
+    return session, forward
