@@ -1,8 +1,10 @@
 """The predictor does each piece of work once, on one save of the model."""
 
+import gc
 import json
 import shutil
 import tempfile
+import weakref
 
 import numpy as np
 import pytest
@@ -82,6 +84,30 @@ def test_many_rows_wait_in_a_temporary_file(model, predicted, tmp_path, monkeypa
     flags = ("--model", model, "--data", tmp_path / "in.jsonl", "--output", tmp_path / "new")
     assert "set TMPDIR" in runs.here("predict", *flags, status=1)
     assert not (tmp_path / "new").exists()
+
+
+def test_dropping_a_model_frees_its_session_without_waiting_for_the_collector(model):
+    loaded = trainer.load(model)
+    loaded.predict(TEXTS[:2])
+    session = weakref.ref(loaded._predictor._session._session)
+    gc.disable()
+    try:
+        del loaded
+        assert session() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.xfail(reason="tf.custom_gradient's global registry holds the graph", strict=True)
+def test_dropping_a_model_frees_its_graph_and_tokenizer(model):
+    loaded = trainer.load(model)
+    loaded.predict(TEXTS[:2])
+    loaded.embed(TEXTS[:2])
+    predictor = loaded._predictor
+    parts = [*map(weakref.ref, (predictor._session.graph, predictor.model.pretrained.vocabulary))]
+    del loaded, predictor
+    gc.collect()
+    assert [part() for part in parts] == [None, None]
 
 
 def test_equal_weights_are_saved_as_equal_bytes(tmp_path):
