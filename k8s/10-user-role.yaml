@@ -1,4 +1,4 @@
-# What submit, status, logs and cancel need.
+# What submit, status, logs, scale and cancel need.
 # Written by `make manifests`.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -8,7 +8,7 @@ metadata:
 rules:
 - apiGroups: [kubeflow.org]
   resources: [mpijobs]
-  verbs: [create, delete, get, list]
+  verbs: [create, delete, get, list, patch]
 - apiGroups: ['']
   resources: [events, pods, pods/log]
   verbs: [get, list]

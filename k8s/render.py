@@ -26,9 +26,10 @@ JOBS = {
         "--output s3://my-bucket/runs/s3",
     ),
     "examples/spot.yaml": (
-        "On spot nodes, which may go at any time. Name your own bucket, and make the Secret `aws`.",
-        f"--gpus-per-worker 1 --workers 2 --spot --deadline 24h --env-from-secret aws -- {S3_RUN} "
-        "--output s3://my-bucket/runs/spot --checkpoint-minutes 2",
+        "Elastic, on spot nodes that come and go. Name your own bucket, and make the Secret `aws`.",
+        "--gpus-per-worker 1 --workers 4 --min-workers 1 --spot --deadline 24h "
+        f"--env-from-secret aws -- {S3_RUN} --output s3://my-bucket/runs/spot "
+        "--checkpoint-minutes 2",
     ),
 }
 NAMESPACE = {
@@ -50,7 +51,7 @@ ROLE = {
         {
             "apiGroups": ["kubeflow.org"],
             "resources": ["mpijobs"],
-            "verbs": ["create", "delete", "get", "list"],
+            "verbs": ["create", "delete", "get", "list", "patch"],
         },
         {"apiGroups": [""], "resources": ["events", "pods", "pods/log"], "verbs": ["get", "list"]},
     ],
@@ -62,7 +63,7 @@ def files(image: str, tag: str) -> dict[str, str]:
     texts = {
         "00-namespace.yaml": _file("Where the jobs run.", NAMESPACE),
         "10-service-account.yaml": _file("The pods' identity, for a cloud role.", SERVICE_ACCOUNT),
-        "10-user-role.yaml": _file("What submit, status, logs and cancel need.", ROLE),
+        "10-user-role.yaml": _file("What submit, status, logs, scale and cancel need.", ROLE),
     }
     for path, (about, flags) in JOBS.items():
         device = "cpu" if "--cpu-only" in flags else "gpu"

@@ -9,16 +9,26 @@ import pytest
 import yaml
 
 from tests.cluster.control_plane import ControlPlane
+from tests.cluster.network import Network, require_namespaces
 from tests.cluster.stand_ins import Kubelet, Namespace
 from trainer.cli.main import main
 
 _GPU_TAINT = {"key": "nvidia.com/gpu", "value": "present", "effect": "NoSchedule"}
 _SPOT_TAINT = {"key": "cloud.google.com/gke-spot", "value": "true", "effect": "NoSchedule"}
 _TEAM_TAINT = {"key": "team", "value": "vision", "effect": "NoSchedule"}
+_ZONE, _EKS_AUTO = "topology.kubernetes.io/zone", "eks.amazonaws.com/instance-gpu-name"
 NODES = {  # GPUs, labels, taints
     "no-gpu": (0, {}, []),
-    "two-l4": (2, {"cloud.google.com/gke-accelerator": "nvidia-l4", "pool": "l4"}, [_GPU_TAINT]),
-    "one-t4": (1, {"nvidia.com/gpu.product": "Tesla-T4"}, [_GPU_TAINT]),
+    "two-l4": (
+        2,
+        {"cloud.google.com/gke-accelerator": "nvidia-l4", "pool": "l4", _ZONE: "a"},
+        [_GPU_TAINT],
+    ),
+    "one-t4": (
+        1,
+        {"nvidia.com/gpu.product": "Tesla-T4", _EKS_AUTO: "t4", _ZONE: "b"},
+        [_GPU_TAINT],
+    ),
     "spot": (1, {"cloud.google.com/gke-spot": "true"}, [_GPU_TAINT, _SPOT_TAINT]),
     "reserved": (4, {"pool": "vision"}, [_TEAM_TAINT]),
 }
@@ -52,6 +62,13 @@ def namespace(control_plane, tmp_path, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
     yield made
     made.delete_pods()
+
+
+@pytest.fixture
+def network():
+    require_namespaces()
+    with Network() as made:
+        yield made
 
 
 @pytest.fixture

@@ -8,7 +8,14 @@ from typing import Any
 
 from trainer.errors import UsageError
 
-VERSIONS = {"job file": 1, "run folder": 1, "checkpoint": 1, "model": 2, "export": 1}
+VERSIONS = {
+    "job file": 1,
+    "run folder": 1,
+    "checkpoint": 1,
+    "model": 2,
+    "export": 1,
+    "status record": 1,
+}
 
 
 class NewerFormat(UsageError):

@@ -1,8 +1,8 @@
-# On spot nodes, which may go at any time. Name your own bucket, and make the Secret `aws`.
+# Elastic, on spot nodes that come and go. Name your own bucket, and make the Secret `aws`.
 # The same as:
 #   trainer submit --namespace trainer --service-account trainer --image trainer:0.1.0-gpu \
-#     --gpus-per-worker 1 --workers 2 --spot --deadline 24h --env-from-secret aws -- --train \
-#     s3://my-bucket/data/train.jsonl --dev s3://my-bucket/data/dev.jsonl --output \
+#     --gpus-per-worker 1 --workers 4 --min-workers 1 --spot --deadline 24h --env-from-secret aws \
+#     -- --train s3://my-bucket/data/train.jsonl --dev s3://my-bucket/data/dev.jsonl --output \
 #     s3://my-bucket/runs/spot --checkpoint-minutes 2
 # Written by `make manifests`.
 apiVersion: kubeflow.org/v2beta1
@@ -17,7 +17,7 @@ metadata:
 spec:
   slotsPerWorker: 1
   mpiImplementation: OpenMPI
-  launcherCreationPolicy: WaitForWorkersReady
+  launcherCreationPolicy: AtStartup
   sshAuthMountPath: /home/trainer/.ssh
   runPolicy:
     cleanPodPolicy: All
@@ -38,8 +38,8 @@ spec:
           containers:
           - name: launcher
             image: trainer:0.1.0-gpu
-            command: [python, -m, trainer.cluster.pod, launcher]
-            args: [mpirun, -np, '2', --hostfile, /etc/mpi/hostfile, --bind-to, none, --map-by, slot,
+            command: [python, -m, trainer.cluster.pod, elastic, '1']
+            args: [mpirun, -np, '4', --hostfile, /etc/mpi/hostfile, --bind-to, none, --map-by, slot,
               python, -m, trainer, train, --train, 's3://my-bucket/data/train.jsonl', --dev, 's3://my-bucket/data/dev.jsonl',
               --output, 's3://my-bucket/runs/spot', --checkpoint-minutes, '2', --device, gpu]
             resources:
@@ -64,7 +64,7 @@ spec:
           enableServiceLinks: false
           terminationGracePeriodSeconds: 300
     Worker:
-      replicas: 2
+      replicas: 4
       restartPolicy: OnFailure
       template:
         metadata:

@@ -5,11 +5,13 @@ command as its manifest's user, with no capabilities. This machine's programs st
 image.
 """
 
+import json
 import shlex
 import signal
 import stat
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -36,8 +38,6 @@ class Job:
         self.network, self.folder, self.secrets = network, folder, secrets or {}
         self.spec, self.name = manifest["spec"], manifest["metadata"]["name"]
         self.domain = f"{self.name}.{manifest['metadata'].get('namespace', 'default')}.svc"
-        count = self.spec["mpiReplicaSpecs"]["Worker"]["replicas"]
-        self.worker_names = [f"{self.name}-worker-{index}" for index in range(count)]
         self.addresses = {}
         self.keys, self.hosts = folder / "ssh-auth", folder / "hosts"
         self.keys.mkdir(parents=True)
@@ -48,6 +48,17 @@ class Job:
         key.chmod(0o644)  # As Kubernetes mounts a Secret: owned by root, and open to all.
         self.keys.chmod(0o1777)
         self.update_dns()
+        self.config = folder / "config"
+        self.config.mkdir()
+        self.scale(self.spec["mpiReplicaSpecs"]["Worker"]["replicas"])
+
+    def scale(self, count):
+        """Rewrite the hostfile, in one step as a kubelet does. The test adds and deletes pods."""
+        self.worker_names = [f"{self.name}-worker-{index}" for index in range(count)]
+        slots = self.spec["slotsPerWorker"]
+        lines = (f"{name}.{self.domain} slots={slots}\n" for name in self.worker_names)
+        (self.config / "next").write_text("".join(lines))
+        (self.config / "next").rename(self.config / "hostfile")
 
     def update_dns(self):
         lines = (f"{address} {name}.{self.domain}\n" for name, address in self.addresses.items())
@@ -72,13 +83,12 @@ class Job:
             "NVIDIA_VISIBLE_DEVICES": "",
             "NVIDIA_DRIVER_CAPABILITIES": "",
         }
-        hostfile = "".join(f"{name}.{self.domain} slots={slots}\n" for name in self.worker_names)
-        return Pod(self, "Launcher", f"{self.name}-launcher", added, {"mpi/hostfile": hostfile})
+        return Pod(self, "Launcher", f"{self.name}-launcher", added)
 
 
 class Pod:
-    def __init__(self, job, role, hostname, added, etc=None):
-        self.job = job
+    def __init__(self, job, role, hostname, added):
+        self.job, self.role = job, role
         self.spec = job.spec["mpiReplicaSpecs"][role]["template"]["spec"]
         self.container = self.spec["containers"][0]
         self.user = self.spec["securityContext"]["runAsUser"]
@@ -96,8 +106,8 @@ class Pod:
             "passwd": f"root:*:0:0::/root:/bin/sh\ntrainer:*:1000:1000::{_HOME}:/bin/sh\n",
             "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
         }
-        for name, text in (files | (etc or {})).items():
-            (self.folder / "etc" / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / "etc" / "mpi").mkdir(parents=True)
+        for name, text in files.items():
             (self.folder / "etc" / name).write_text(text)
         (self.folder / "shm").mkdir()
         (self.folder / "shm").chmod(0o1777)
@@ -134,16 +144,23 @@ class Pod:
         knock = [*self.job.network.switch.enter, "bash", "-c", f": </dev/tcp/{self.address}/{port}"]
         return subprocess.run(knock, capture_output=True).returncode == 0
 
-    def await_line(self, text):
+    @property
+    def status(self):
+        """Rank 0's heartbeat, if that rank is in this pod."""
+        with suppress(FileNotFoundError):
+            return json.loads((self.folder / "shm/trainer-pod/status.json").read_text())
+        return {}
+
+    def await_line(self, text, count=1):
         def seen():
             running = self.process.poll() is None
-            assert running or text in self.log, self.log
-            return text in self.log
+            assert running or self.log.count(text) >= count, self.log
+            return self.log.count(text) >= count
 
         eventually(seen, text, seconds=300)
 
-    def wait(self):
-        return self.process.wait(timeout=400)
+    def wait(self, seconds=400):
+        return self.process.wait(timeout=seconds)
 
     def delete(self):
         """As the kubelet does: the preStop hook, then SIGTERM to the first process alone."""
@@ -155,6 +172,11 @@ class Pod:
         status = self.wait()
         self.sandbox.close()
         return status
+
+    def vanish(self):
+        """As when its node is switched off: no hook runs, and no connection is closed."""
+        self.sandbox.run("ip link set eth0 down")
+        self.kill()
 
     def kill(self):
         """Every process of the container at once, as when it runs out of memory."""
@@ -177,6 +199,7 @@ class Pod:
             self.job.hosts: "/etc/hosts",
             self.folder / "shm": "/dev/shm",
         }
+        binds |= {self.job.config: "/etc/mpi"} if self.role == "Launcher" else {}
         steps = [
             ["mount", "-t", "overlay", "-o", f"lowerdir={self.folder}/etc:/etc", "none", "/etc"],
             ["mount", "-t", "tmpfs", "none", "/run"],
@@ -191,6 +214,12 @@ class Pod:
             steps += [["mkdir", "-p", target]] * source.is_dir()
             steps += [["mount", "--bind", f"/run/{number}", target]]
         return "\n".join(shlex.join(map(str, step)) for step in steps)
+
+
+def delete_together(*pods):
+    """Delete pods at the same moment, and return the exit status of each."""
+    with ThreadPoolExecutor() as kubelets:
+        return list(kubelets.map(Pod.delete, pods))
 
 
 def _expand(text):

@@ -89,7 +89,7 @@ class Namespace:
         status = {"conditions": [{"status": "True", **condition} for condition in whole]}
         self.plane.request("PATCH", f"{self._jobs}/{name}/status", {"status": status})
 
-    def add_pod(self, name, role, suffix, node=LOG_NODE):
+    def add_pod(self, name, role, suffix, node=LOG_NODE, **added):
         replicas = self.jobs()[name]["spec"]["mpiReplicaSpecs"][role]
         template, pod = replicas["template"], f"{name}-{role.lower()}-{suffix}"
         labels = template["metadata"]["labels"] | {
@@ -97,6 +97,7 @@ class Namespace:
             "training.kubeflow.org/job-role": role.lower(),
         }
         spec = template["spec"] | {"restartPolicy": replicas["restartPolicy"], "nodeName": node}
+        spec |= added
         body = {"metadata": template["metadata"] | {"name": pod, "labels": labels}, "spec": spec}
         self.plane.request("POST", f"{self._core}/pods?fieldValidation=Strict", body)
         return pod

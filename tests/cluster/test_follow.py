@@ -164,6 +164,8 @@ def test_status_explains_what_holds_a_job_up(namespace, cluster_command, monkeyp
     assert problems() == ""
     namespace.warn("demo", "MPIJobFailed", "worker pod created failed: exceeded quota")
     assert "exceeded quota" in problems()
+    namespace.warn("demo", "Refused", "GKE Warden rejected the request")
+    assert "submit with --gke-autopilot" in problems()
     worker = namespace.add_pod("demo", "Worker", 0)
     assert "exceeded quota" not in problems()
     namespace.warn(worker, "FailedMount", "Unable to attach or mount volumes")

@@ -45,6 +45,7 @@ def test_the_folder_applies_unedited_and_its_role_is_enough(namespace, cluster_c
     plane.kubectl("create", *binding)
     as_user = "--context user --namespace trainer"
     assert cluster_command(f"status {as_user}").out.count("Running") == 4
+    cluster_command(f"scale spot --workers 2 {as_user}")
     assert cluster_command(f"logs demo {as_user}").out == "hello\n"
     cluster_command(f"cancel demo {as_user}")
     applied.delete_pods()
@@ -68,9 +69,9 @@ def place(scheduler, namespace, cluster_command):
             return sorted(pod["spec"].get("nodeName", "") for pod in pods)
         return None
 
-    def run(name, flags, count=1, role="Worker"):
+    def run(name, flags, count=1, role="Worker", **added):
         cluster_command(f"submit --name {name} --workers {count} {flags}")
-        names = [namespace.add_pod(name, role, index, node=None) for index in range(count)]
+        names = [namespace.add_pod(name, role, n, node=None, **added) for n in range(count)]
         return eventually(lambda: verdicts(names), "the scheduler")
 
     return run
@@ -89,6 +90,9 @@ def test_workers_bind_only_where_gpus_are_free(place, namespace, cluster_command
     [
         ("--gpu-type Tesla-T4", ["", "one-t4"]),
         ("--gpu-type nvidia-l4", ["two-l4", "two-l4"]),
+        ("--gpu-type t4", ["", "one-t4"]),
+        ("--gpu-type nvidia-l4 --gke-autopilot", ["two-l4", "two-l4"]),
+        ("--spot --gke-autopilot", ["", "spot"]),
         ("--node-selector pool=l4", ["two-l4", "two-l4"]),
         ("--spot", ["", "spot"]),
         ("--spot --gpu-type nvidia-l4", ["", ""]),
@@ -98,3 +102,14 @@ def test_workers_bind_only_where_gpus_are_free(place, namespace, cluster_command
 )
 def test_placement(place, flags, nodes):
     assert place("job", f"--gpus-per-worker 1 {flags}", count=2) == nodes
+
+
+def test_a_queued_jobs_launcher_can_go_where_kueue_sends_it(place):
+    flavor = {"role": "Launcher", "nodeSelector": {"pool": "l4"}}  # Kueue adds it to all pods.
+    assert place("job", "--gpus-per-worker 1 --queue team", **flavor) == ["two-l4"]
+
+
+def test_one_zone(place):
+    """Three GPUs are free, in two zones."""
+    nodes = place("job", "--gpus-per-worker 1 --one-zone", count=3)
+    assert nodes in (["", "two-l4", "two-l4"], ["", "", "one-t4"])

@@ -43,6 +43,22 @@ def worker_patch(spec):
         ("--cores-per-worker 4Gi", "--cores-per-worker takes"),
         ("--cores-per-worker four", "--cores-per-worker takes"),
         ("--workers 0", "--workers takes"),
+        ("--workers 2 --min-workers 3", "Raise --workers"),
+        ("--min-workers 1 --discard-results", "must outlive any one worker"),
+        ("--min-workers 1 -- doctor", "--min-workers is for train"),
+        ("-- export --model s3://b/run --format pb --output s3://b/m.pb", "Pass --cpu-only"),
+        ("--label team", "--label takes KEY=VALUE"),
+        ("--label 'team=a b'", "--label takes KEY=VALUE"),
+        ("--label training.kubeflow.org/job-name=a", "cannot set"),
+        ("--label kueue.x-k8s.io/queue-name=a", "Use --queue a"),
+        ("--annotation trainer/output=a", "cannot set"),
+        ("--resource nvidia.com/gpu=2", "Use --gpus-per-worker"),
+        ("--resource efa=1", "--resource takes"),
+        ("--resource rdma/hca=0.5", "--resource takes"),
+        ("--ephemeral-storage 50", "such as 50Gi"),
+        ("--ephemeral-storage 50GB", "such as 50Gi"),
+        ("--priority-class High", "--priority-class takes"),
+        ("--ttl 7", "--ttl takes"),
         ("--deadline 90", "such as 90m"),
         ("--node-selector gpu", "pool=gpu"),
         ("--toleration team:Never", "NoSchedule"),
@@ -108,6 +124,50 @@ def test_warnings(cluster_command):
     assert "results will vanish" in cluster_command(submit).err
     assert cluster_command(f"{submit} --discard-results").err == ""
     assert "credentials do not travel" in cluster_command(f"{submit} -- {S3_RUN}").err
+
+
+@pytest.mark.parametrize(
+    ("flags", "warning"),
+    [
+        ("--workers 4", None),
+        ("--workers 5", "leaves each of 5 GPUs 6.4 rows a step"),
+        ("--workers 5 -- --batch-size 40", None),
+        ("--workers 5 -- doctor", None),
+        ("--image trainer:1", "names no registry"),
+        ("--image me/trainer:1.0", "names no registry"),
+        ("--image example.com/trainer:1", None),
+        ("--image localhost:5000/trainer", None),
+        ("--resource vpc.amazonaws.com/efa=1", "NCCL uses plain TCP"),
+        ("--resource vpc.amazonaws.com/efa=1 --image example.com/trainer:1-efa", None),
+    ],
+)
+def test_warnings_about_a_gpu_job(cluster_command, flags, warning):
+    said = cluster_command(f"submit --gpus-per-worker 1 --dry-run --discard-results {flags}").err
+    assert warning in said if warning else said == ""
+
+
+def test_different_outputs_get_different_names(render_job):
+    outputs = ["lr1/seed0", "runs/lr2/seed0", "离婚/seed0", "劳动/seed0", "离婚", "7"]
+    outputs += [f"{start}/{'long-' * 20}/seed0" for start in "ab"]
+    jobs = [render_job(f"--cpu-only -- --output s3://b/{output}") for output in outputs]
+    names = [job["metadata"]["name"] for job in jobs]
+    assert names[:2] == ["lr1-seed0", "lr2-seed0"]
+    assert len(set(names)) == len(outputs)
+
+
+def test_gke_autopilot_gets_a_selector_and_no_other_clouds_labels(render_job):
+    job = render_job("--gpus-per-worker 1 --gpu-type nvidia-l4 --spot --gke-autopilot")
+    assert "affinity" not in pod(job, "Worker")
+    assert pod(job, "Worker")["nodeSelector"] == {
+        "cloud.google.com/gke-accelerator": "nvidia-l4",
+        "cloud.google.com/gke-spot": "true",
+    }
+
+
+def test_export_gets_no_device_flag(render_job):
+    command = "export --model s3://b/run --format savedmodel --output s3://b/serving/1"
+    job = render_job(f"--cpu-only -- {command}")
+    assert (rank_arguments(job), job["metadata"]["name"]) == (command.split(), "serving-1")
 
 
 def test_a_job_can_save_when_stopped_and_frees_its_gpus_when_done(render_job):

@@ -3,7 +3,6 @@
 import json
 import re
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -11,7 +10,6 @@ import pytest
 from tests import support
 from tests.cluster import pods
 from tests.cluster.control_plane import eventually
-from tests.cluster.network import Network, require_namespaces
 from tests.cluster.support import container
 from trainer import storage
 
@@ -39,31 +37,6 @@ int setpgid(pid_t process, pid_t group) {
 """
 
 
-@pytest.fixture
-def network():
-    require_namespaces()
-    with Network() as made:
-        yield made
-
-
-@pytest.fixture
-def script_job(network, render_job, tmp_path):
-    """A job whose ranks run a short script in place of the trainer."""
-
-    def make(script, flags="", secrets=None):
-        manifest = render_job(f"{SIZE} {flags}")
-        words = container(manifest, "Launcher")["args"]
-        words[words.index("-m") :] = ["-c", script]
-        return pods.Job(network, tmp_path, manifest, secrets)
-
-    return make
-
-
-def await_count(pod, text, count):
-    eventually(lambda: pod.log.count(text) >= count or pod.process.poll() is not None, text)
-    assert pod.log.count(text) >= count, pod.log
-
-
 def test_ranks_get_the_workers_environment_and_no_privileges(script_job):
     report = """
 import json, os, socket
@@ -73,7 +46,7 @@ facts = [socket.gethostname()[-8:], os.getuid(), int(status["CapBnd"], 16), *see
 os.write(1, json.dumps(facts).encode() + b"\\n")
 """
     secret = 'it\'s "hunter2"\n$HOME `id` \\'
-    flags = f"--name {'n1' * 27} --env 'MIRROR=$(A) 镜像' --env-from-secret keys"
+    flags = f"{SIZE} --name {'n1' * 27} --env 'MIRROR=$(A) 镜像' --env-from-secret keys"
     job = script_job(report, flags, {"keys": {"KEY": secret, "not.a-name": "x"}})
     job.worker(0)
     job.worker(1, in_dns=False)
@@ -93,14 +66,14 @@ os.write(1, json.dumps(facts).encode() + b"\\n")
     ],
 )
 def test_the_launcher_tells_a_wrong_setting_from_a_crash(script_job, script, status, log):
-    job = script_job(script)
+    job = script_job(script, SIZE)
     workers, launcher = [job.worker(0), job.worker(1)], job.launcher()
     assert (launcher.wait(), launcher.log) == (status, log)
     assert [worker.log for worker in workers] == ["", ""]
 
 
 def test_the_log_holds_the_ranks_words_and_not_open_mpis_lost_race(script_job):
-    job = script_job("import os; os.write(2, b'no end of line ')")
+    job = script_job("import os; os.write(2, b'no end of line ')", SIZE)
     library = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", job.keys / "slow.so"]
     subprocess.run(library, input=SLOW_PARENT, text=True, check=True)
     words = container({"spec": job.spec}, "Launcher")["args"]
@@ -113,24 +86,23 @@ def test_the_log_holds_the_ranks_words_and_not_open_mpis_lost_race(script_job):
 
 def test_a_cancelled_job_lets_the_ranks_save_and_never_reports_success(script_job):
     """Worker 0 is stopped with the launcher. The ranks of worker 1 hear from the launcher alone."""
-    job = script_job(SLOW_TO_SAVE)
+    job = script_job(SLOW_TO_SAVE, SIZE)
     workers, launcher = [job.worker(0), job.worker(1)], job.launcher()
-    await_count(launcher, "started", 4)
-    with ThreadPoolExecutor() as kubelets:
-        assert list(kubelets.map(pods.Pod.delete, [launcher, workers[0]])) == [1, 0]
+    launcher.await_line("started", count=4)
+    assert pods.delete_together(launcher, workers[0]) == [1, 0]
     assert launcher.log.count("saved") == 4
 
 
 def test_a_new_launcher_first_ends_the_ranks_of_a_lost_one(script_job):
-    job = script_job("import os, time; os.write(2, b'started'); time.sleep(300)")
+    job = script_job("import os, time; os.write(2, b'started'); time.sleep(300)", SIZE)
     workers = [job.worker(0), job.worker(1)]
     lost = job.launcher()
-    await_count(lost, "started", 4)
+    lost.await_line("started", count=4)
     lost.sandbox.run("ip link set eth0 down")  # Its node vanishes, and closes no connection.
     everything = [p for worker in workers for p in worker.first_process.children(recursive=True)]
     old = [process for process in everything if process.cmdline()[:2] == ["python", "-c"]]
     assert len(old) == 4
-    await_count(job.launcher(), "started", 4)
+    job.launcher().await_line("started", count=4)
     assert not [p for p in old if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
 
 

@@ -1,6 +1,9 @@
 """`submit` and `cancel` against a real API server."""
 
 import json
+import re
+import shlex
+import string
 
 import pytest
 
@@ -9,6 +12,16 @@ from tests.cluster.control_plane import MPIJOBS, eventually
 from trainer.cluster import lifecycle
 
 DEMO = "submit --gpus-per-worker 1 --discard-results"
+ANYTHING = {"openAPIV3Schema": {"type": "object"}}
+V1_CRD = {
+    "metadata": {"name": "mpijobs.kubeflow.org"},
+    "spec": {
+        "group": "kubeflow.org",
+        "scope": "Namespaced",
+        "names": {"plural": "mpijobs", "kind": "MPIJob"},
+        "versions": [{"name": "v1", "served": True, "storage": True, "schema": ANYTHING}],
+    },
+}
 
 
 def uid(namespace, name="demo"):
@@ -34,6 +47,38 @@ def test_the_job_is_the_one_that_the_dry_run_shows(namespace, cluster_command, t
     namespace.plane.kubectl("apply", "-n", namespace.name, "-f", tmp_path / "job.yaml")
     cluster_command(f"{DEMO} --name b {flags}")
     assert namespace.jobs()["a"]["spec"] == namespace.jobs()["b"]["spec"]
+
+
+def test_what_operators_add_reaches_the_job_and_its_pods(namespace, cluster_command):
+    priority = {"metadata": {"name": "batch"}, "value": 10}
+    namespace.plane.request("POST", "/apis/scheduling.k8s.io/v1/priorityclasses", priority)
+    cluster_command(
+        f"{DEMO} --label example.com/team=nlp --annotation 'note=a b=c' --priority-class batch "
+        "--ttl 1d --ephemeral-storage 50Gi --resource rdma/hca=2 --resource hugepages-2Mi=1Gi"
+    )
+    namespace.start("demo")
+    job, pods = namespace.jobs()["demo"], namespace.pods()
+    for thing in (job, *pods.values()):
+        assert thing["metadata"]["labels"]["example.com/team"] == "nlp"
+        assert thing["metadata"]["annotations"]["note"] == "a b=c"
+    assert [pod["spec"]["priority"] for pod in pods.values()] == [10, 10]
+    assert job["spec"]["runPolicy"]["ttlSecondsAfterFinished"] == 86400
+    added = {"ephemeral-storage": "50Gi", "rdma/hca": "2", "hugepages-2Mi": "1Gi"}
+    for amounts in pods["demo-worker-0"]["spec"]["containers"][0]["resources"].values():
+        assert amounts.items() >= added.items()
+
+
+def test_temporary_credentials_need_their_token_and_the_docs_secret_has_it(
+    namespace, cluster_command
+):
+    keys = {"AWS_ACCESS_KEY_ID": "ASIAEXAMPLE", "AWS_SECRET_ACCESS_KEY": "hunter2"}
+    namespace.add("secrets", "partial", stringData=keys)
+    assert "AWS_SESSION_TOKEN" in cluster_command(f"{DEMO} --env-from-secret partial", 2).err
+    page = (support.ROOT / "docs/cluster.md").read_text().replace("\\\n", " ")
+    command = string.Template(re.search(r"(?m)^kubectl (create secret .*)", page)[1])
+    words = shlex.split(command.substitute(keys, AWS_SESSION_TOKEN="token"))
+    namespace.plane.kubectl(*words, "--namespace", namespace.name)
+    cluster_command(f"{DEMO} --env-from-secret aws")
 
 
 def test_a_running_job_is_refused_and_an_ended_one_replaced(namespace, cluster_command):
@@ -79,6 +124,7 @@ def test_two_jobs_cannot_write_one_run(namespace, cluster_command):
         ("--env-from-secret aws", 2, "no secret aws"),
         ("--image-pull-secret registry", 2, "no secret registry"),
         ("--service-account role", 2, "no service account role"),
+        ("--priority-class urgent", 2, "no PriorityClass with name urgent"),
         ("--volume-claim other", 2, "no persistent volume claim other"),
         ("--volume-claim disk --workers 2", 2, "ReadWriteMany"),
     ],
@@ -118,6 +164,7 @@ def test_the_server_checks_a_patch(namespace, cluster_command, tmp_path, spec, m
         ("--gpus-per-worker 4", "1 node with the taint team"),
         ("--gpus-per-worker 4 --toleration team", None),
         ("--gpus-per-worker 1 --gpu-type h100", "4 nodes with other labels"),
+        ("--cpu-only --resource rdma/hca=1", "too little rdma/hca"),
         ("--cpu-only --memory 61Gi", "too little memory"),
         ("--cpu-only --cores-per-worker 16", "too few cores"),
     ],
@@ -176,5 +223,12 @@ def test_without_the_operator_it_says_how_to_install_it(namespace, cluster_comma
         eventually(lambda: not plane.answers(MPIJOBS.format("default")), "the resource to go")
         for command in (DEMO, "status"):
             assert "kubectl apply --server-side -f https:" in cluster_command(command, status=1).err
+
+        plane.request("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", V1_CRD)
+        eventually(lambda: plane.answers("/apis/kubeflow.org/v1"), "Training Operator's resource")
+        said = cluster_command(DEMO, status=1).err
+        assert "Training Operator v1" in said
+        assert "kubectl apply" not in said
     finally:
+        plane.kubectl("delete", "crd", "mpijobs.kubeflow.org", "--ignore-not-found")
         plane.install_crd()

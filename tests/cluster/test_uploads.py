@@ -83,3 +83,16 @@ def test_a_failed_upload_creates_no_job(namespace, bucket, files, cluster_comman
 )
 def test_where_other_commands_upload(render_job, files, flags, folder):
     assert value_after("--data", render_job(f"--cpu-only {flags}")).rsplit("/", 2)[0] == folder
+
+
+def test_weights_that_only_pytorch_reads_are_refused_before_any_pod(
+    namespace, bucket, files, cluster_command
+):
+    (files / "run/model/model.safetensors").rename(files / "run/model/pytorch_model.bin")
+    storage.write_bytes(f"{bucket}/bert/pytorch_model.bin", b"weights")
+    for model in ("run/model", f"{bucket}/bert"):
+        run = f"-- --model {model} --train dev.jsonl --output {bucket}/run"
+        assert "needs PyTorch" in cluster_command(f"submit --cpu-only {run}", status=2).err
+    assert namespace.jobs() == {}
+    own = cluster_command(f"submit --cpu-only --image example.com/own:1 {run}")
+    assert "will fail unless its image has that" in own.err

@@ -27,6 +27,7 @@ COMMANDS = {
     "submit": "start a job on a Kubernetes cluster",
     "status": "show submitted jobs",
     "logs": "print a submitted job's log",
+    "scale": "resize a submitted elastic job",
     "cancel": "stop a submitted job",
 }
 _COMPUTING = ("train", "evaluate", "predict", "embed")

@@ -14,15 +14,17 @@ from trainer.training.settings import TrainSettings
 
 ABOUT = """Start a trainer command on a Kubernetes cluster, as an MPIJob.
 
-What follows `--` is the command and its flags: train (the default), evaluate, predict, embed or
-doctor. With nothing there, the job is the built-in demo."""
+What follows `--` is the command and its flags: train (the default), evaluate, predict, embed,
+export or doctor. With nothing there, the job is the built-in demo."""
 EXAMPLES = (
     "trainer submit --gpus-per-worker 1 --wait -- doctor",
     "trainer submit --gpus-per-worker 4 --workers 2 --env-from-secret aws -- \\\n"
     "      --train train.jsonl --output s3://bucket/run",
+    "trainer submit --gpus-per-worker 1 --workers 8 --min-workers 2 --spot -- \\\n"
+    "      --train train.jsonl --batch-size 64 --output s3://bucket/run",
     "trainer submit --cpu-only --dry-run",
 )
-_COMMANDS = ("train", "evaluate", "predict", "embed", "doctor")
+_COMMANDS = ("train", "evaluate", "predict", "embed", "export", "doctor")
 
 
 def run(argv: Sequence[str]) -> int:
@@ -40,7 +42,13 @@ def run(argv: Sequence[str]) -> int:
     cluster, name, size = api.Cluster(chosen.cluster), mpijob.name(planned.job), chosen.resources
     lifecycle.submit(cluster, planned, chosen.job.wait)
     each = console.count(size.slots, "GPU" if size.gpus_per_worker else "CPU rank")
-    console.say(f"Submitted {name}: {console.count(size.workers, 'worker')} with {each} each.")
+    least = f"{size.min_workers} to " if size.min_workers else ""
+    console.say(
+        f"Submitted {name}: {least}{console.count(size.workers, 'worker')} with {each} each."
+    )
+    if not chosen.job.image:
+        image = mpijob.container(planned.job, mpijob.WORKER)["image"]
+        console.say(f"No --image was given, so the nodes must already have {image}.")
     for words in (("status", name), ("logs", name, "--follow"), ("cancel", name)):
         console.say(f"  {cluster.command(*words)}")
     if not chosen.job.wait:
@@ -96,4 +104,4 @@ def _command(words: list[str]) -> plan.Command:
         )
     checked = importlib.import_module(f"trainer.cli.{name}").resolve(argv)
     parser = flags.Parser(name, type(checked), "")
-    return plan.Command(name, argv, parser.given(argv), parser.declared)
+    return plan.Command(name, argv, parser.given(argv), parser.declared, settings.flatten(checked))

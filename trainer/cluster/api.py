@@ -84,12 +84,20 @@ class Cluster:
         with _ignoring(404):
             self._json("delete the job", "DELETE", f"{self._jobs}/{mpijob.name(job)}", options)
 
+    def scale_job(self, job: Object, workers: int) -> None:
+        """The operator then adds workers, or deletes those with the highest numbers."""
+        change = {
+            "metadata": {"uid": job["metadata"]["uid"]},  # Not a newer job of that name.
+            "spec": {"mpiReplicaSpecs": {mpijob.WORKER: {"replicas": workers}}},
+        }
+        self._json("scale the job", "PATCH", f"{self._jobs}/{mpijob.name(job)}", change)
+
     def try_pod(self, pod: Object) -> None:
         """Put a pod through validation and admission without creating it."""
         self._json("create a pod", "POST", f"{self._core}/pods", pod, dryRun="All")
 
     def pods(self, job_name: str | None = None) -> list[Object]:
-        """Of one job, or of all."""
+        """The pods of one job, or of all jobs."""
         selector = mpijob.NAME_LABEL + (f"={job_name}" if job_name else "")
         return self._json("list pods", "GET", f"{self._core}/pods", labelSelector=selector)["items"]
 
@@ -101,7 +109,7 @@ class Cluster:
         return []
 
     def nodes(self) -> list[Object] | None:
-        """None for a user who may not see them."""
+        """The cluster's nodes, or None for a user who may not list them."""
         with _ignoring(403):
             return self._json("list nodes", "GET", "/api/v1/nodes")["items"]
         return None
@@ -131,6 +139,15 @@ class Cluster:
     def _list_jobs(self, **query: Any) -> list[Object]:
         with _ignoring(404):
             return self._json("list jobs", "GET", self._jobs, **query)["items"]
+        with _ignoring(403, 404):
+            older = self._json("list resources", "GET", f"/apis/{mpijob.GROUP}/v1")["resources"]
+            if any(resource["name"] == mpijob.PLURAL for resource in older):
+                raise TrainerError(
+                    f"this cluster's MPIJob is Training Operator v1's ({mpijob.GROUP}/v1), and the "
+                    f"trainer needs the MPI operator's ({mpijob.API_VERSION}). Both define "
+                    f"{mpijob.PLURAL}.{mpijob.GROUP}, so it cannot just be installed too: "
+                    "docs/cluster.md says how an administrator hands that resource over."
+                )
         raise TrainerError(
             f"this cluster does not know the MPIJob resource ({mpijob.API_VERSION}). "
             f"Install the MPI operator:\n  {INSTALL_OPERATOR}"
@@ -143,13 +160,14 @@ class Cluster:
             raise Unreachable(f"{self._server} does not answer as Kubernetes does.") from None
 
     def _send(self, action: str, method: str, path: str, body: Any, query: Object) -> bytes:
-        """The client's typed calls take a second to import, and refuse pods that are valid."""
+        """Send a raw request: the client's typed calls are slow to import and refuse valid pods."""
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         try:
             request = self._client.param_serialize(
                 method,
                 quote(path),
                 query_params=list(query.items()),
-                header_params={"Content-Type": "application/json"},
+                header_params={"Content-Type": kind},
                 body=body,
                 auth_settings=["BearerToken"],
             )

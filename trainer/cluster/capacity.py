@@ -18,13 +18,13 @@ def shortfall(job: Object, nodes: list[Object]) -> str | None:
     spec, wanted = mpijob.pod_spec(job, mpijob.WORKER), mpijob.workers(job)
     resources = mpijob.container(job, mpijob.WORKER).get("resources", {})
     asked = resources.get("limits", {}) | resources.get("requests", {})
-    needs = {name: _amount(asked.get(name)) for name in _NOUNS if _amount(asked.get(name))}
+    needs = {name: _amount(asked[name]) for name in _NOUNS | asked if _amount(asked.get(name))}
     obstacles: Counter[str] = Counter()
     room = 0
     for node in nodes:
         fits = {n: _amount(dig(node, "status", "allocatable", n)) // needs[n] for n in needs}
-        lacking = next((_NOUNS[name] for name, count in fits.items() if not count), None)
-        if obstacle := lacking or _obstacle(spec, node):
+        lacking = (_NOUNS.get(name, f"too little {name}") for name in fits if not fits[name])
+        if obstacle := next(lacking, None) or _obstacle(spec, node):
             obstacles[obstacle] += 1
         else:
             room += int(min(fits.values(), default=wanted))
@@ -34,9 +34,10 @@ def shortfall(job: Object, nodes: list[Object]) -> str | None:
     why = "; ".join(f"{console.count(n, 'node')} with {what}" for what, n in obstacles.items())
     problem = f"the nodes fit only {room} of {wanted} workers" if room else "no node fits a worker"
     detail = why if nodes else "the cluster has no nodes"
+    outcome = f"train on {room}" if room >= (mpijob.min_workers(job) or wanted) else "wait"
     return (
         f"{problem} ({size}){': ' if detail else ''}{detail}. "
-        "The job will wait unless an autoscaler adds a node."
+        f"The job will {outcome} unless an autoscaler adds a node."
     )
 
 

@@ -1,4 +1,4 @@
-"""Why a job is not getting on, in words, with what to do about it."""
+"""Why a job is not making progress, and what to do about it."""
 
 from __future__ import annotations
 
@@ -45,8 +45,15 @@ def look(cluster: Cluster, job: Object, pods: list[Object] | None = None) -> Loo
     return Look(job, own, now, [] if now.ended else list(dict.fromkeys(problems)))
 
 
+def with_advice(refusal: str) -> str:
+    """An admission controller's words, and the flag that answers them if there is one."""
+    if re.search(r"GKE Warden|autogke-", refusal):
+        return f"{refusal.rstrip('.')}. On GKE Autopilot, submit with --gke-autopilot."
+    return refusal
+
+
 def _events(cluster: Cluster, job: Object, pods: list[Object]) -> list[Object]:
-    """The newest warning about each thing that has yet to come about."""
+    """The newest warning event for each pod, or creation of a pod, that is still pending."""
     name = mpijob.name(job)
     waiting = [mpijob.name(p) for p in pods if state.phase(p) == "Pending" and _node(p)][:3]
     if len(state.workers(job, pods)) < mpijob.workers(job):
@@ -63,7 +70,8 @@ def _events(cluster: Cluster, job: Object, pods: list[Object]) -> list[Object]:
 def _of_job(job: Object, events: list[Object]) -> Iterator[Problem]:
     for event in events:
         if event.get("reason") != "Failed":  # The pod's own status tells of that, with advice.
-            yield Problem(f"{event['involvedObject']['name']}: {event.get('message')}")
+            message = with_advice(event.get("message", ""))
+            yield Problem(f"{event['involvedObject']['name']}: {message}")
     if not events and not dig(job, "status", "conditions") and state.age(job) > _OPERATOR_SECONDS:
         yield Problem(
             "the MPI operator has not taken up the job. See whether it is running: "
@@ -73,6 +81,12 @@ def _of_job(job: Object, events: list[Object]) -> Iterator[Problem]:
 
 def _of_pod(pod: Object) -> Iterator[Problem]:
     role = pod["metadata"]["labels"][mpijob.ROLE_LABEL]
+    if role == "worker" and state.was_evicted(pod):
+        yield Problem(
+            f"{mpijob.name(pod)} was stopped by its node, and the operator replaces only a deleted "
+            f"pod: kubectl delete pod {mpijob.name(pod)} --namespace {pod['metadata']['namespace']}"
+        )
+        return
     for condition in dig(pod, "status", "conditions", default=[]):
         if condition.get("reason") == "Unschedulable" and not _node(pod):
             why = condition.get("message", "").partition(" preemption:")[0].rstrip(". ")

@@ -13,6 +13,7 @@ from trainer import console
 from trainer.cluster import diagnosis, mpijob, state
 from trainer.cluster.api import Cluster, Unreachable
 from trainer.cluster.mpijob import Object
+from trainer.cluster.pod import record
 from trainer.errors import TrainerError
 
 POLL_SECONDS = 2.0
@@ -56,7 +57,7 @@ class Log:
         new = [line for line in stamped if hash(line) not in self._seen]
         self._seen.update(map(hash, new))
         heading = [f"--- try {number + 1} ---"] if number and not last else []
-        return heading + [line.partition(" ")[2] for line in new]
+        return heading + record.without_records([line.partition(" ")[2] for line in new])
 
 
 def until_ended(cluster: Cluster, name: str, tail: int | None = None) -> diagnosis.Look:

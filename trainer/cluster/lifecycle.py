@@ -1,19 +1,20 @@
-"""Start a job, and see it through."""
+"""Submit a job, resize it, and wait for its end."""
 
 from __future__ import annotations
 
 from time import monotonic, sleep
 
 from trainer import console
-from trainer.cluster import follow, mpijob, pod, preflight, state
+from trainer.cluster import diagnosis, follow, model_format, mpijob, pod, preflight, state, values
 from trainer.cluster.api import Cluster
 from trainer.cluster.mpijob import Object
 from trainer.cluster.plan import Plan
-from trainer.errors import TrainerError
+from trainer.errors import TrainerError, UsageError
 
 
 def submit(cluster: Cluster, plan: Plan, will_wait: bool) -> None:
     previous, warnings = preflight.check(cluster, plan.job, will_wait)
+    warnings += model_format.check(plan.model, plan.job) if plan.model else ()
     for warning in warnings:
         console.warn(warning)
     for upload in plan.uploads:
@@ -21,6 +22,28 @@ def submit(cluster: Cluster, plan: Plan, will_wait: bool) -> None:
     if previous:
         console.say(f"Replacing the ended job {mpijob.name(previous)}.")
     _create(cluster, plan.job, previous)
+
+
+def scale(cluster: Cluster, name: str, workers: int) -> int:
+    """Ask for another number of workers, and return the number that was asked for before."""
+    job = cluster.existing_job(name)
+    least, now = mpijob.min_workers(job), diagnosis.look(cluster, job).state
+    if now.ended:
+        raise UsageError(f"{name} has ended (it is {now.phase.lower()}). Submit it again.")
+    resubmit = f"`{cluster.command('cancel', name)}` saves the run; submit it again with"
+    if least is None:
+        raise UsageError(f"{name} has a fixed size. {resubmit} --min-workers, and it resumes.")
+    if workers < least:
+        raise UsageError(
+            f"{name} trains only on {least} workers or more. {resubmit} a lower --min-workers."
+        )
+    values.check_job_name(name, workers)
+    for warning in preflight.check_size(cluster, mpijob.with_workers(job, workers)):
+        console.warn(warning)
+    if mpijob.QUEUE_LABEL in job["metadata"].get("labels", {}):
+        console.warn("Kueue may stop a job whose size changes, and queue it again. It saves first.")
+    cluster.scale_job(job, workers)
+    return mpijob.workers(job)
 
 
 def wait(cluster: Cluster, job: Object) -> int:
@@ -32,7 +55,7 @@ def wait(cluster: Cluster, job: Object) -> int:
             break
         resubmissions += 1
         console.warn(f"{name} was evicted: {look.state.reason.rstrip('.')}. Submitting it again.")
-        _create(cluster, job, look.job)
+        _create(cluster, mpijob.with_workers(job, mpijob.workers(look.job)), look.job)
     if look.state.exit_code:
         console.say(f"error: job {name} did not finish: {look.state.reason.rstrip('.')}.")
     else:

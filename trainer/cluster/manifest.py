@@ -21,11 +21,21 @@ _AMBIGUOUS = re.compile(r"[-+.]*\d[\d.e_+-]*$|0[xob]|[yn]$", re.IGNORECASE)
 def render(chosen: SubmitSettings, name: str, argv: Sequence[str], output: str | None) -> Object:
     """`argv` follows `python -m trainer` on every rank."""
     values.check_job_name(name, chosen.resources.workers)
-    queue, deadline, retries = chosen.placement.queue, chosen.job.deadline, chosen.job.retries
+    queue, retries = chosen.placement.queue, chosen.job.retries
     if queue:
         values.check_label_value("--queue", queue)
     if retries is None:
         retries = 0 if argv[:1] == ["doctor"] else _RETRIES
+    labels = values.metadata("--label", chosen.job.label) | mpijob.MANAGED_BY
+    annotations = values.metadata("--annotation", chosen.job.annotation)
+
+    def replicas(count: int, restart: str, spec: Object) -> Object:
+        metadata = {"labels": labels, "annotations": _undisturbed(chosen) | annotations}
+        template = {"metadata": metadata, "spec": spec}
+        return {"replicas": count, "restartPolicy": restart, "template": template}
+
+    # An elastic job's launcher does its own waiting, for fewer than all workers.
+    creation = "AtStartup" if chosen.resources.min_workers else "WaitForWorkersReady"
     return _without_blanks(
         {
             "apiVersion": mpijob.API_VERSION,
@@ -33,27 +43,28 @@ def render(chosen: SubmitSettings, name: str, argv: Sequence[str], output: str |
             "metadata": {
                 "name": name,
                 "namespace": chosen.cluster.namespace,
-                "labels": {**mpijob.MANAGED_BY, mpijob.QUEUE_LABEL: queue},
-                "annotations": {mpijob.OUTPUT_ANNOTATION: output},
+                "labels": labels | {mpijob.QUEUE_LABEL: queue},
+                "annotations": annotations | {mpijob.OUTPUT_ANNOTATION: output},
             },
             "spec": {
                 "slotsPerWorker": chosen.resources.slots,
                 "mpiImplementation": "OpenMPI",
-                "launcherCreationPolicy": "WaitForWorkersReady",
+                "launcherCreationPolicy": creation,
                 "sshAuthMountPath": pod.KEY_FOLDER,
                 "runPolicy": {
                     # Frees the workers' GPUs. The launcher's pods stay, and with them the log.
                     "cleanPodPolicy": "All",
                     "backoffLimit": retries,
-                    "activeDeadlineSeconds": values.seconds(deadline) if deadline else None,
+                    "activeDeadlineSeconds": _seconds("--deadline", chosen.job.deadline),
+                    "ttlSecondsAfterFinished": _seconds("--ttl", chosen.job.ttl),
                     "suspend": True if queue else None,
                 },
                 "mpiReplicaSpecs": {
                     # Each try is a new pod, so that the logs of the earlier ones remain.
-                    mpijob.LAUNCHER: _replicas(1, "Never", _launcher(chosen, argv)),
+                    mpijob.LAUNCHER: replicas(1, "Never", _launcher(chosen, argv)),
                     # The operator never replaces a worker that failed, as one out of memory does.
-                    mpijob.WORKER: _replicas(
-                        chosen.resources.workers, "OnFailure", _worker(chosen)
+                    mpijob.WORKER: replicas(
+                        chosen.resources.workers, "OnFailure", _worker(chosen, name)
                     ),
                 },
             },
@@ -80,24 +91,26 @@ class _Dumper(yaml.SafeDumper):
         return node
 
 
-def _replicas(count: int, restart: str, spec: Object) -> Object:
-    metadata = {
-        "labels": mpijob.MANAGED_BY,
-        # Autoscalers may not move these pods just to pack their nodes more tightly.
-        "annotations": {
-            "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
-            "karpenter.sh/do-not-disrupt": "true",
-        },
+def _undisturbed(chosen: SubmitSettings) -> Object:
+    """Annotations that keep autoscalers from moving a pod just to pack nodes more tightly."""
+    if chosen.placement.gke_autopilot and chosen.placement.spot:
+        return {}  # Autopilot reads the first as a request for a node that is not taken away.
+    return {
+        "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+        "karpenter.sh/do-not-disrupt": "true",
     }
-    template = {"metadata": metadata, "spec": spec}
-    return {"replicas": count, "restartPolicy": restart, "template": template}
+
+
+def _seconds(flag: str, text: str | None) -> int | None:
+    return values.seconds(flag, text) if text else None
 
 
 def _launcher(chosen: SubmitSettings, argv: Sequence[str]) -> Object:
     mpirun = ["mpirun", "-np", str(chosen.resources.ranks), "--hostfile", pod.HOSTFILE]
     mpirun += ["--bind-to", "none", "--map-by", "slot"]
+    least = chosen.resources.min_workers
     container = {
-        "command": [*pod.ENTRY, "launcher"],
+        "command": [*pod.ENTRY, *(["elastic", str(least)] if least else ["launcher"])],
         "args": [_literal(word) for word in (*mpirun, "python", "-m", "trainer", *argv)],
         "env": _variables(environment.parse(chosen.access.env)),
         "resources": {
@@ -105,12 +118,17 @@ def _launcher(chosen: SubmitSettings, argv: Sequence[str]) -> Object:
             "limits": {"cpu": "1", "memory": "1Gi"},
         },
     }
-    return _pod(chosen, "launcher", container) | placement.for_launcher(chosen.placement)
+    where = placement.for_launcher(chosen.placement, gpus=not chosen.resources.cpu_only)
+    return _pod(chosen, "launcher", container) | where
 
 
-def _worker(chosen: SubmitSettings) -> Object:
+def _worker(chosen: SubmitSettings, name: str) -> Object:
     resources, access = chosen.resources, chosen.access
     needs = {"cpu": resources.cores, "memory": resources.worker_memory}
+    needs |= (
+        {"ephemeral-storage": resources.ephemeral_storage} if resources.ephemeral_storage else {}
+    )
+    needs |= dict(map(values.resource, resources.resource))
     # A pod without a GPU limit may see every GPU of its node.
     hidden = environment.HIDDEN_GPUS if resources.cpu_only else {}
     volumes: dict[str, Object] = {
@@ -122,7 +140,7 @@ def _worker(chosen: SubmitSettings) -> Object:
     container = {
         "command": [*pod.ENTRY, "worker"],
         "env": _variables(environment.parse(access.env) | hidden),
-        "envFrom": [{"secretRef": {"name": name}} for name in access.env_from_secret],
+        "envFrom": [{"secretRef": {"name": secret}} for secret in access.env_from_secret],
         # Ranks size their thread pools by the CPU limit.
         "resources": {"requests": needs, "limits": needs | {mpijob.GPU: resources.gpus_per_worker}},
         "readinessProbe": {"tcpSocket": {"port": pod.SSH_PORT}, "periodSeconds": 3},
@@ -133,7 +151,7 @@ def _worker(chosen: SubmitSettings) -> Object:
     spec["volumes"] = list(volumes.values())
     if access.volume_claim:
         spec["securityContext"] |= {"fsGroup": pod.USER_ID, "fsGroupChangePolicy": "OnRootMismatch"}
-    return spec | placement.for_worker(chosen.placement, gpus=not resources.cpu_only)
+    return spec | placement.for_worker(chosen.placement, name, gpus=not resources.cpu_only)
 
 
 def _pod(chosen: SubmitSettings, role: str, container: Object) -> Object:
@@ -149,6 +167,7 @@ def _pod(chosen: SubmitSettings, role: str, container: Object) -> Object:
             "runAsGroup": pod.USER_ID,
             "seccompProfile": {"type": "RuntimeDefault"},
         },
+        "priorityClassName": chosen.placement.priority_class,
         "serviceAccountName": chosen.access.service_account,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,

@@ -1,7 +1,8 @@
-"""The MPI operator's names, and the way to the parts of an MPIJob."""
+"""The MPI operator's names, and accessors for the parts of an MPIJob."""
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 Object = dict[str, Any]  # Any Kubernetes object, as JSON.
@@ -18,7 +19,7 @@ GPU = "nvidia.com/gpu"
 
 
 def dig(value: Any, *keys: str | int, default: Any = None) -> Any:
-    """`value[a][b]…`, or `default` where the way ends early."""
+    """`value[a][b]…`, or `default` if a key is missing or the value is null."""
     for key in keys:
         try:
             value = value[key]
@@ -52,8 +53,27 @@ def workers(job: Object) -> int:
     return dig(replicas(job, WORKER), "replicas", default=0)
 
 
+def with_workers(job: Object, count: int) -> Object:
+    resized = copy.deepcopy(job)
+    replicas(resized, WORKER)["replicas"] = count
+    return resized
+
+
+def min_workers(job: Object) -> int | None:
+    """The size under which an elastic job waits. None for a job of fixed size."""
+    match container(job, LAUNCHER).get("command"):
+        case [*_, "elastic", str(count)] if count.isdecimal():
+            return int(count)
+    return None
+
+
+def has_standard_image(job: Object) -> bool:
+    """Whether the workers' image has a tag as `make images` gives."""
+    return container(job, WORKER).get("image", "").partition("@")[0].endswith(("-cpu", "-gpu"))
+
+
 def gpus(job: Object, role: str = WORKER) -> str:
-    """Of one pod, as a quantity."""
+    """The GPU limit of one pod, as a Kubernetes quantity."""
     return str(dig(container(job, role), "resources", "limits", GPU, default=0))
 
 

@@ -1,4 +1,4 @@
-"""From a trainer command as one would run it here, to a job whose pods can reach its files."""
+"""Turn a trainer command with local paths into a job whose pods can reach its files."""
 
 from __future__ import annotations
 
@@ -8,13 +8,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from trainer import storage
-from trainer.cluster import arguments, manifest, mpijob, patch, pod, uploads, values
+from trainer.cluster import advice, arguments, manifest, mpijob, patch, pod, uploads, values
 from trainer.cluster.mpijob import Object
-from trainer.cluster.settings import VOLUME, SubmitSettings
+from trainer.cluster.settings import VOLUME, Resources, SubmitSettings
 from trainer.errors import UsageError
 from trainer.models import hub
 from trainer.settings import Setting
 from trainer.storage import paths
+
+_KEEP_THE_OUTPUT = (
+    "Put `--output s3://BUCKET/PATH` after `--`, or pass --volume-claim NAME with an --output "
+    f"under {VOLUME}."
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,7 @@ class Command:
     argv: list[str]
     given: Mapping[str, Any]  # What the flags and the job file set.
     declared: Mapping[str, Setting]
+    resolved: Mapping[str, Any]  # Every setting, defaults included.
 
     @property
     def is_demo(self) -> bool:
@@ -32,8 +38,8 @@ class Command:
 
     @property
     def has_results(self) -> bool:
-        """The others answer in the log."""
-        return self.name in ("train", "predict", "embed")
+        """Whether it writes to `--output`. The other commands only print."""
+        return self.name in ("train", "predict", "embed", "export")
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,7 @@ class Plan:
     job: Object
     uploads: list[uploads.Upload]
     warnings: list[str]
+    model: str | None  # `--model` as given, unless it is on a volume.
 
 
 def make(chosen: SubmitSettings, command: Command) -> Plan:
@@ -49,6 +56,7 @@ def make(chosen: SubmitSettings, command: Command) -> Plan:
             "--overwrite would discard the run again at each retry. Remove it, and give a new "
             "--output or delete the old run."
         )
+    _check_size(chosen.resources, command)
     changes = patch.read(chosen.job.patch) if chosen.job.patch else {}
 
     def render(name: str, argv: list[str], output: str | None) -> Object:
@@ -62,6 +70,11 @@ def make(chosen: SubmitSettings, command: Command) -> Plan:
         output = f"{VOLUME}/runs/{name}"
         argv = arguments.with_value(argv, "--output", output)
     kept = bool(output) and (_in_s3(output) or any(mounts[m] for m in mounts if _below(output, m)))
+    if chosen.resources.min_workers and not kept:
+        raise UsageError(
+            "an elastic job resumes from its checkpoints, so they must outlive any one worker. "
+            f"{_KEEP_THE_OUTPUT}"
+        )
     warnings = [] if kept else _check_loss(chosen, command)
 
     folder = _upload_folder(chosen, command)
@@ -74,19 +87,37 @@ def make(chosen: SubmitSettings, command: Command) -> Plan:
             argv = arguments.with_value(argv, item.flag, sent[-1].target)
         elif item.name != "config":
             raise UsageError(_unreachable(command, item, path))
-    argv = arguments.with_value(argv, "--device", chosen.resources.device)
+    if "device" in command.declared:
+        argv = arguments.with_value(argv, "--device", chosen.resources.device)
 
     job = render(name, argv, output.rstrip("/") if kept and command.has_results else None)
     if folder or any(isinstance(v, str) and storage.is_remote(v) for v in command.given.values()):
-        warnings += _check_credentials(job)
-    return Plan(job, sent, warnings)
+        warnings += advice.on_credentials(job)
+    if command.name == "train" and chosen.resources.gpus_per_worker:
+        warnings += advice.on_batch(command.resolved["batch_size"], chosen.resources.ranks)
+    warnings += advice.on_image(chosen.job.image) if chosen.job.image else ()
+    warnings += advice.on_efa(job)
+    model = command.given.get("model")
+    is_mounted = model and any(_below(model, mount) for mount in mounts)
+    return Plan(job, sent, warnings, None if is_mounted else model)
+
+
+def _check_size(resources: Resources, command: Command) -> None:
+    if resources.min_workers and command.name != "train":
+        raise UsageError(
+            f"--min-workers is for train: {command.name} has no checkpoint to resume from. "
+            "Remove it."
+        )
+    if command.name == "export" and (resources.ranks > 1 or resources.gpus_per_worker):
+        raise UsageError("export runs as one process on the CPU. Pass --cpu-only, for one worker.")
 
 
 def _default_name(command: Command, workers: int) -> str:
-    last = posixpath.basename((command.given.get("output") or "").rstrip("/"))
-    if not (command.has_results and any(c.isascii() and c.isalnum() for c in last)):
+    output = command.given.get("output") or ""
+    path = paths.split(output)[1] if _in_s3(output) else output.removeprefix(f"{VOLUME}/")
+    if not (command.has_results and path.strip("/")):
         return "demo" if command.is_demo else command.name
-    return values.job_name(last, workers)
+    return values.job_name_for_path(path.strip("/"), workers)
 
 
 def _mounts(job: Object) -> dict[str, bool]:
@@ -113,15 +144,11 @@ def _in_s3(path: str) -> bool:
 def _check_loss(chosen: SubmitSettings, command: Command) -> list[str]:
     if not command.has_results or chosen.access.discard_results:
         return []
-    advice = (
-        "Put `--output s3://BUCKET/PATH` after `--`, or pass --volume-claim NAME with an --output "
-        f"under {VOLUME}."
-    )
     if command.is_demo:
-        return [f"the demo's results will vanish with its pods. {advice}"]
+        return [f"the demo's results will vanish with its pods. {_KEEP_THE_OUTPUT}"]
     raise UsageError(
-        f"the results would vanish with the pods. {advice} To run for the log alone, pass "
-        "--discard-results."
+        f"the results would vanish with the pods. {_KEEP_THE_OUTPUT} To run for the log alone, "
+        "pass --discard-results."
     )
 
 
@@ -133,8 +160,8 @@ def _upload_folder(chosen: SubmitSettings, command: Command) -> str | None:
     output = command.given.get("output")
     if not (output and _in_s3(output)):
         return None
-    is_file = command.name in ("predict", "embed") and paths.split(output)[1]
-    return storage.join(posixpath.dirname(output) if is_file else output, "inputs")
+    beside = command.name != "train" and command.has_results and paths.split(output)[1]
+    return storage.join(posixpath.dirname(output) if beside else output, "inputs")
 
 
 def _local_inputs(command: Command, mounts: list[str]) -> list[tuple[Setting, str]]:
@@ -173,14 +200,3 @@ def _with_job_file_as_flags(command: Command, argv: list[str]) -> list[str]:
         elif value != item.default:
             argv.append(item.flag if value else negated)
     return argv
-
-
-def _check_credentials(job: Object) -> list[str]:
-    worker = mpijob.container(job, mpijob.WORKER)
-    by_reference = worker.get("envFrom") or "valueFrom" in str(worker.get("env"))
-    if by_reference or mpijob.pod_spec(job, mpijob.WORKER).get("serviceAccountName"):
-        return []
-    return [
-        "the job uses S3, and this machine's credentials do not travel with it. Unless the nodes "
-        "have a role of their own, pass --env-from-secret SECRET or --service-account NAME."
-    ]

@@ -1,13 +1,16 @@
-"""All that the cluster can say against a job, asked before anything is uploaded or created."""
+"""Checks of a job against the cluster, made before anything is uploaded or created."""
 
 from __future__ import annotations
 
+import base64
 from collections.abc import Iterator
 
 from trainer.cluster import capacity, diagnosis, mpijob
 from trainer.cluster.api import Cluster, Refused
 from trainer.cluster.mpijob import LAUNCHER, WORKER, Object, dig
 from trainer.errors import TrainerError, UsageError
+
+_LASTING_REFUSALS = ("PodSecurity", "no PriorityClass")
 
 
 def check(cluster: Cluster, job: Object, will_wait: bool) -> tuple[Object | None, list[str]]:
@@ -16,11 +19,21 @@ def check(cluster: Cluster, job: Object, will_wait: bool) -> tuple[Object | None
     previous = _check_other_jobs(cluster, job)
     _check_job(cluster, job)
     _check_references(cluster, job)
-    warnings = list(_check_pods(cluster, job))
+    return previous, [*_check_pods(cluster, job), *check_size(cluster, job)]
+
+
+def check_size(cluster: Cluster, job: Object) -> Iterator[str]:
+    """Raise if the workers cannot share their volumes, and warn if the nodes cannot hold them."""
+    for name in _claims(job):
+        modes = dig(_find(cluster, "persistent volume claim", name), "spec", "accessModes")
+        if modes and mpijob.workers(job) > 1 and not any(m.endswith("Many") for m in modes):
+            raise UsageError(
+                f"the volume claim {name} is {modes[0]}, so workers on several nodes cannot share "
+                "it. Use a ReadWriteMany claim, S3, or one worker with several GPUs."
+            )
     nodes = cluster.nodes()
     if nodes is not None and (shortfall := capacity.shortfall(job, nodes)):
-        warnings.append(shortfall)
-    return previous, warnings
+        yield shortfall
 
 
 def _check_rights(cluster: Cluster, will_wait: bool) -> None:
@@ -90,17 +103,19 @@ def _check_references(cluster: Cluster, job: Object) -> None:
     spec = mpijob.pod_spec(job, WORKER)
     sources = mpijob.container(job, WORKER).get("envFrom", [])
     secrets = [source["secretRef"] for source in sources if "secretRef" in source]
+    variables: dict[str, str] = {}
     for secret in secrets + spec.get("imagePullSecrets", []):
         if not secret.get("optional"):
-            _find(cluster, "secret", secret.get("name"))
+            found = _find(cluster, "secret", secret.get("name"))
+            variables |= dig(found, "data", default={})
     _find(cluster, "service account", spec.get("serviceAccountName"))
-    for name in _claims(job):
-        modes = dig(_find(cluster, "persistent volume claim", name), "spec", "accessModes")
-        if modes and mpijob.workers(job) > 1 and not any(m.endswith("Many") for m in modes):
-            raise UsageError(
-                f"the volume claim {name} is {modes[0]}, so workers on several nodes cannot share "
-                "it. Use a ReadWriteMany claim, S3, or one worker with several GPUs."
-            )
+    is_temporary = base64.b64decode(variables.get("AWS_ACCESS_KEY_ID", "")).startswith(b"ASIA")
+    by_patch = "AWS_SESSION_TOKEN" in str(mpijob.container(job, WORKER).get("env"))
+    if is_temporary and not (variables.get("AWS_SESSION_TOKEN") or by_patch):
+        raise UsageError(
+            "the job's Secret holds temporary AWS credentials, which do not work without their "
+            "AWS_SESSION_TOKEN. Add that key to the Secret."
+        )
 
 
 def _find(cluster: Cluster, kind: str, name: str | None) -> Object | None:
@@ -129,9 +144,9 @@ def _check_pods(cluster: Cluster, job: Object) -> Iterator[str]:
         try:
             cluster.try_pod(pod)
         except Refused as error:
-            if error.status in (400, 422) or "PodSecurity" in error.reason:
+            if error.status in (400, 422) or any(s in error.reason for s in _LASTING_REFUSALS):
                 raise UsageError(
-                    f"the cluster refuses the {role.lower()}: {error.reason}"
+                    f"the cluster refuses the {role.lower()}: {diagnosis.with_advice(error.reason)}"
                 ) from None
             # Such as a quota, which may be free by the time that the job needs it.
             yield f"the cluster would not take a {role.lower()} now: {error.reason}"

@@ -1,4 +1,4 @@
-"""The settings of `trainer submit`, and those shared with `status`, `logs` and `cancel`."""
+"""The settings of `trainer submit`, and those shared with the other cluster commands."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from trainer.errors import UsageError
 from trainer.settings import setting
 
 VOLUME = "/data"
+MOST_WORKERS = 10_000
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,10 @@ class Resources:
 
     gpus_per_worker: int | None = setting(None, "GPUs in each worker, a rank on each", at_least=1)
     cpu_only: bool = setting(False, "use no GPU, and hide any that the node has")
-    workers: int = setting(1, "worker pods", at_least=1, below=10_000)
+    workers: int = setting(1, "worker pods", at_least=1, below=MOST_WORKERS)
+    min_workers: int | None = setting(
+        None, "make the job elastic: train on this many or more, as they come and go", at_least=1
+    )
     ranks_per_worker: int | None = setting(None, "with --cpu-only (default: 1)", at_least=1)
     cores_per_worker: str | None = setting(
         None, "of each worker (default: 3 for each GPU, or 2 for each CPU rank)", metavar="N"
@@ -42,8 +46,21 @@ class Resources:
     memory: str | None = setting(
         None, "of each worker, such as 24Gi (default: 10Gi for each rank)", metavar="SIZE"
     )
+    ephemeral_storage: str | None = setting(
+        None, "local disk of each worker, for downloads and the token cache", metavar="SIZE"
+    )
+    resource: tuple[str, ...] = setting(
+        (), "another resource of each worker, such as rdma/hca=1; repeatable", metavar="NAME=AMOUNT"
+    )
 
     def __post_init__(self) -> None:
+        if (self.min_workers or 0) > self.workers:
+            raise UsageError(
+                f"--min-workers {self.min_workers} is more than --workers {self.workers}, which is "
+                "how many the job asks for. Raise --workers."
+            )
+        if self.ephemeral_storage:
+            values.check_disk(self.ephemeral_storage)
         if self.gpus_per_worker and self.ranks_per_worker not in (None, self.gpus_per_worker):
             raise UsageError("a GPU job has one rank on each GPU. Remove --ranks-per-worker.")
         values.check_cores(self.cores)
@@ -86,7 +103,14 @@ class Placement:
         (), "a taint to tolerate; repeatable", metavar="KEY[=VALUE][:EFFECT]"
     )
     spot: bool = setting(False, "run the workers on spot nodes of EKS, GKE or AKS")
+    gke_autopilot: bool = setting(False, "express --gpu-type and --spot as GKE Autopilot demands")
+    one_zone: bool = setting(False, "keep all workers in one availability zone")
     queue: str | None = setting(None, "the Kueue LocalQueue to wait in", metavar="NAME")
+    priority_class: str | None = setting(None, "the pods' PriorityClass", metavar="NAME")
+
+    def __post_init__(self) -> None:
+        if self.priority_class:
+            values.check_object_name("--priority-class", self.priority_class)
 
 
 @dataclass(frozen=True)
@@ -129,7 +153,7 @@ class JobSettings:
     TITLE = "Job"
 
     name: str | None = setting(
-        None, "the job's name (default: from the last part of --output)", metavar="NAME"
+        None, "the job's name (default: from the path of --output)", metavar="NAME"
     )
     image: str | None = setting(
         None, f"the pods' image (default: trainer:{__version__}-gpu, or -cpu)", metavar="IMAGE"
@@ -142,6 +166,15 @@ class JobSettings:
     )
     deadline: str | None = setting(
         None, "fail the job after running this long, such as 90m or 12h", metavar="TIME"
+    )
+    ttl: str | None = setting(
+        None, "remove the launcher and its log this long after the end, such as 7d", metavar="TIME"
+    )
+    label: tuple[str, ...] = setting(
+        (), "a label for the job and its pods; repeatable", metavar="KEY=VALUE"
+    )
+    annotation: tuple[str, ...] = setting(
+        (), "an annotation for the job and its pods; repeatable", metavar="KEY=VALUE"
     )
     patch: str | None = setting(None, "YAML to merge into the MPIJob", metavar="FILE")
     dry_run: bool = setting(False, "print the MPIJob; needs no cluster and uploads nothing")

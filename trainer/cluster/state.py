@@ -7,8 +7,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from trainer import console
 from trainer.cluster import mpijob
 from trainer.cluster.mpijob import Object, dig
+from trainer.cluster.pod import record
 from trainer.errors import UsageError
 
 QUEUED, PENDING, RUNNING = "Queued", "Pending", "Running"
@@ -34,10 +36,11 @@ class State:
 
 @dataclass(frozen=True)
 class Progress:
-    step: int
-    steps: int
-    loss: float
-    time_left: str | None
+    step: int | None = None
+    steps: int | None = None
+    loss: float | None = None
+    time_left: str | None = None
+    workers: int | None = None  # How many are training.
 
 
 def of(job: Object, pods: Iterable[Object], warnings: Iterable[Object] = ()) -> State:
@@ -47,8 +50,13 @@ def of(job: Object, pods: Iterable[Object], warnings: Iterable[Object] = ()) -> 
     true = {item["type"]: item for item in conditions if item["status"] == "True"}
     tries = launchers(job, pods)
     last = dig(tries, -1, "status", "containerStatuses", 0, "state", "terminated", "exitCode")
-    staying = [pod for pod in workers(job, pods) if "deletionTimestamp" not in pod["metadata"]]
-    lost = [pod for pod in staying if phase(pod) == "Failed"]
+    lost = [pod for pod in workers(job, pods) if was_evicted(pod)]
+    least = mpijob.min_workers(job)
+    if least and mpijob.workers(job) - len(lost) >= least:
+        # For an eviction the operator marks the job failed, yet leaves its launcher running.
+        lost, goes_on = [], not dig(job, "status", "completionTime")
+        if goes_on and "Evicted" in dig(true, "Failed", "reason", default=""):
+            del true["Failed"]
     if "Succeeded" in true or (tries and phase(tries[-1]) == "Succeeded"):
         return State(SUCCEEDED, exit_code=0)
     if last == UsageError.exit_code:  # Kubernetes may try again, but nothing will come of it.
@@ -67,8 +75,10 @@ def of(job: Object, pods: Iterable[Object], warnings: Iterable[Object] = ()) -> 
         return State(
             QUEUED, f"waiting for Kueue to admit it from {queue}" if queue else "suspended"
         )
-    all_up = all(phase(pod) == "Running" for pod in workers(job, pods))
-    if all_up and (phase(tries[-1]) == "Running" if tries else "Running" in true):
+    up = [phase(pod) == "Running" for pod in workers(job, pods)]
+    if (sum(up) >= least if least else all(up)) and (
+        phase(tries[-1]) == "Running" if tries else "Running" in true
+    ):
         return State(RUNNING, f"try {len(tries)} of {mpijob.retries(job) + 1}" * (len(tries) > 1))
     return State(PENDING, "the launcher failed and will be tried again" if last else "")
 
@@ -86,6 +96,11 @@ def phase(pod: Object) -> str:
     return dig(pod, "status", "phase", default="Pending")
 
 
+def was_evicted(pod: Object) -> bool:
+    """Whether a worker's node has stopped it. A deleted pod also fails, but is replaced."""
+    return phase(pod) == "Failed" and "deletionTimestamp" not in pod["metadata"]
+
+
 def created(thing: Object) -> datetime:
     return datetime.fromisoformat(thing["metadata"]["creationTimestamp"])
 
@@ -95,7 +110,12 @@ def age(thing: Object) -> float:
 
 
 def progress(log: list[str]) -> Progress | None:
-    """From the newest progress line of a training log."""
+    """From the newest status record in a launcher's log."""
+    if facts := record.newest(log):
+        left = console.duration(facts["seconds_left"]) if "seconds_left" in facts else None
+        step, steps, loss, size = map(facts.get, ("step", "steps", "loss", "workers"))
+        return Progress(step, steps, loss, left if size else None, size)
+    # The launcher of a 0.1.0 image writes no records, so its progress line has to do.
     found = next(filter(None, map(_PROGRESS.search, reversed(log))), None)
     if found is None:
         return None

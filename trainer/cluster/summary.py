@@ -26,7 +26,8 @@ def table(jobs: list[Object], namespace: str) -> str:
     rows = [("NAME", "STATE", "WORKERS", "GPUS", "STEP", "LEFT", "AGE")]
     for job in jobs:
         step = f"{job['step']}/{job['steps']}" if job["steps"] else "-"
-        size = (str(job["workers"]), str(job["gpus"]))
+        training = f"{job['workers_training']}/" if _is_resizable(job) else ""
+        size = (f"{training}{job['workers']}", str(job["gpus"]))
         age = console.duration(job["age_seconds"])
         rows.append((job["name"], job["state"], *size, step, job["time_left"] or "-", age))
     return aligned(rows, left=range(len(rows[0])))
@@ -35,11 +36,13 @@ def table(jobs: list[Object], namespace: str) -> str:
 def page(job: Object) -> str:
     left = f", {job['time_left']} left" if job["time_left"] else ""
     gpus = console.count(job["gpus"], "GPU") if job["gpus"] else "CPU only"
+    training = f"training on {job['workers_training']}, " if _is_resizable(job) else ""
     facts = [
         ("name", job["name"]),
         ("state", state.State(job["state"], job["reason"])),
         ("step", job["steps"] and f"{job['step']}/{job['steps']}, loss {job['loss']}{left}"),
         ("size", f"{console.count(job['workers'], 'worker')}, {gpus}"),
+        ("elastic", job["min_workers"] and f"{training}needs at least {job['min_workers']}"),
         ("age", console.duration(job["age_seconds"])),
         ("output", job["output"]),
         *(("pod", f"{p['name']}  {p['phase']}  {p['node'] or 'no node'}") for p in job["pods"]),
@@ -48,20 +51,28 @@ def page(job: Object) -> str:
     return "\n".join(f"{title:<9}{value}" for title, value in facts if value)
 
 
+def _is_resizable(job: Object) -> bool:
+    """Whether the job is elastic and under way, so that it has a size beside the one asked for."""
+    return bool(job["min_workers"]) and job["workers_training"] is not None
+
+
 def _summarise(cluster: Cluster, look: diagnosis.Look) -> Object:
     job, progress = look.job, _progress(cluster, look)
+    is_running = look.state.phase == state.RUNNING
     return {
         "name": mpijob.name(job),
         "state": look.state.phase,
         "reason": look.state.reason,
         "workers": mpijob.workers(job),
+        "min_workers": mpijob.min_workers(job),
+        "workers_training": progress.workers if is_running else None,
         "gpus": mpijob.workers(job) * int(values.quantity(mpijob.gpus(job)) or 0),
         "age_seconds": round(state.age(job)),
         "output": mpijob.output(job),
-        "step": progress and progress.step,
-        "steps": progress and progress.steps,
-        "loss": progress and progress.loss,
-        "time_left": progress.time_left if progress and look.state.phase == state.RUNNING else None,
+        "step": progress.step,
+        "steps": progress.steps,
+        "loss": progress.loss,
+        "time_left": progress.time_left if is_running else None,
         "pods": [
             {"name": mpijob.name(p), "phase": state.phase(p), "node": dig(p, "spec", "nodeName")}
             for p in look.pods
@@ -70,9 +81,9 @@ def _summarise(cluster: Cluster, look: diagnosis.Look) -> Object:
     }
 
 
-def _progress(cluster: Cluster, look: diagnosis.Look) -> state.Progress | None:
+def _progress(cluster: Cluster, look: diagnosis.Look) -> state.Progress:
     for pod in reversed(state.launchers(look.job, look.pods)):
         with suppress(Refused, Unreachable):  # The rest is worth showing without a log.
             if found := state.progress(cluster.log(pod, tailLines=200)):
                 return found
-    return None
+    return state.Progress()

@@ -6,6 +6,7 @@ only once a pod is made from it. Either way the job would sit there and never st
 
 from __future__ import annotations
 
+import hashlib
 import re
 from decimal import Decimal
 
@@ -28,6 +29,14 @@ _UNITS = {
     **{f"{unit}i": Decimal(1024**power) for power, unit in enumerate("KMGTPE", 1)},
 }
 _LEAST_MEMORY = 500 * 10**6  # Loading TensorFlow takes about this much.
+_LEAST_DISK = 100 * 10**6
+_RESOURCE_FLAGS = {
+    "cpu": "--cores-per-worker",
+    "memory": "--memory",
+    "ephemeral-storage": "--ephemeral-storage",
+    "nvidia.com/gpu": "--gpus-per-worker",
+}
+_RESERVED_KEY = r"(training\.kubeflow\.org|trainer)/.*|app\.kubernetes\.io/managed-by"
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
@@ -36,6 +45,20 @@ def job_name(text: str, workers: int = 1) -> str:
     name = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
     name = name if name[:1].isalpha() else f"job-{name}"
     return name[: _longest_name(workers)].rstrip("-")
+
+
+def job_name_for_path(path: str, workers: int) -> str:
+    """A name made of all the path's folders but `runs`, so that two outputs get two names.
+
+    Where the name cannot hold the whole path, it has the path's end and a hash.
+    """
+    text = "-".join(part for part in path.split("/") if part != "runs") or path
+    words = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
+    room = _longest_name(workers) - len("job-")
+    if words and text.isascii() and len(words) <= room:
+        return job_name(words, workers)
+    digest = hashlib.sha256(path.encode(errors="replace")).hexdigest()[:6]
+    return job_name(f"{words}-{digest}"[-room:], workers)
 
 
 def check_job_name(name: str, workers: int = 1) -> None:
@@ -80,6 +103,38 @@ def label(text: str) -> tuple[str, str]:
     return key, value
 
 
+def metadata(flag: str, entries: tuple[str, ...]) -> dict[str, str]:
+    """The pairs of `--label` or `--annotation`. An annotation's value may be any text."""
+    pairs = {}
+    for text in entries:
+        key, equals, value = text.partition("=")
+        if not (equals and _is_label(key, value if flag == "--label" else "")):
+            raise UsageError(
+                f"{flag} takes KEY=VALUE as Kubernetes allows them, as in example.com/team=nlp, "
+                f"not {text!r}"
+            )
+        if _matches(_RESERVED_KEY, key):
+            raise UsageError(f"{flag} cannot set {key}, by which jobs and their pods are found")
+        if key == "kueue.x-k8s.io/queue-name":
+            raise UsageError(f"{flag} cannot set {key}. Use --queue {value}.")
+        pairs[key] = value
+    return pairs
+
+
+def resource(text: str) -> tuple[str, str]:
+    name, _, amount = text.partition("=")
+    if name in _RESOURCE_FLAGS:
+        raise UsageError(f"--resource cannot set {name}. Use {_RESOURCE_FLAGS[name]}.")
+    size = quantity(amount)
+    is_known_kind = "/" in name or name.startswith("hugepages-")
+    if not (is_known_kind and _is_label(name, "") and size and size % 1 == 0):
+        raise UsageError(
+            "--resource takes NAME=AMOUNT with a whole amount, as in rdma/hca=1 or "
+            f"hugepages-2Mi=5Gi, not {text!r}"
+        )
+    return name, amount
+
+
 def toleration(text: str) -> dict[str, str]:
     """A taint as `kubectl taint` spells it. Without a value or an effect, any is tolerated."""
     pair, colon, effect = text.partition(":")
@@ -122,11 +177,16 @@ def check_memory(text: str) -> None:
     raise UsageError(f"--memory {text} {problem}. Write {advice}.")
 
 
-def seconds(text: str) -> int:
+def check_disk(text: str) -> None:
+    if (quantity(text) or 0) < _LEAST_DISK:
+        raise UsageError(f"--ephemeral-storage takes a size such as 50Gi, not {text!r}")
+
+
+def seconds(flag: str, text: str) -> int:
     parts = re.findall(r"(\d{1,6})([dhms])", text, re.ASCII)
     total = sum(int(number) * _SECONDS[unit] for number, unit in parts)
     if not total or "".join(map("".join, parts)) != text:
-        raise UsageError(f"--deadline takes a time such as 90m, 12h, 1h30m or 2d, not {text!r}")
+        raise UsageError(f"{flag} takes a time such as 90m, 12h, 1h30m or 2d, not {text!r}")
     return total
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import secrets
 import shlex
@@ -15,6 +16,7 @@ import psutil
 
 from trainer.cluster import pod
 from trainer.errors import TrainerError
+from trainer.training import heartbeat
 
 # This folder is in memory, so credentials touch no disk. It outlives a restart of the container,
 # but not the pod.
@@ -22,6 +24,7 @@ _STATE = Path(pod.SHARED_MEMORY, "trainer-pod")
 _IDENTITY = _STATE / "identity"
 _ENVIRONMENT = _STATE / "environment"
 _DRAINING = _STATE / "draining"
+_STATUS = _STATE / "status.json"
 _MARK = "TRAINER_POD"
 _SSHD = "/usr/sbin/sshd"
 _SSHD_OPTIONS = {
@@ -46,7 +49,8 @@ def serve() -> NoReturn:
         _DRAINING.unlink(missing_ok=True)
         if not _IDENTITY.exists():
             _IDENTITY.write_text(secrets.token_hex(8))
-        _ENVIRONMENT.write_bytes(_exports({**os.environ, _MARK: _IDENTITY.read_text()}))
+        added = {_MARK: _IDENTITY.read_text(), heartbeat.VARIABLE: str(_STATUS)}
+        _ENVIRONMENT.write_bytes(_exports({**os.environ, **added}))
         os.execv(_SSHD, [_SSHD, "-D", "-e", "-f", os.devnull, *options])
     except OSError as error:
         raise TrainerError(
@@ -55,18 +59,28 @@ def serve() -> NoReturn:
         ) from error
 
 
-def reset() -> str:
-    """Stop any ranks, and return a word that stays the same for as long as this pod exists."""
-    _stop_ranks()
-    if _DRAINING.exists():
-        raise TrainerError("this worker is shutting down")
-    return _IDENTITY.read_text()
+def report() -> None:
+    """Tell the launcher twice a second who this worker is and how it is, until it hangs up."""
+    identity = _IDENTITY.read_text()
+    with suppress(BrokenPipeError):
+        while True:
+            facts = {"identity": identity, "draining": _DRAINING.exists(), "status": None}
+            with suppress(FileNotFoundError):
+                facts["status"] = json.loads(_STATUS.read_bytes())
+            os.write(1, json.dumps(facts).encode() + b"\n")
+            time.sleep(0.5)
+
+
+def clear() -> None:
+    """Kill any ranks, and remove the status that they have left."""
+    _send(psutil.Process.kill, _ranks())
+    _STATUS.unlink(missing_ok=True)
 
 
 def drain() -> None:
     """The preStop hook. Kubernetes' own SIGTERM would reach sshd alone."""
     _DRAINING.touch()
-    _stop_ranks()
+    stop_ranks()
 
 
 def _exports(environment: dict[str, str]) -> bytes:
@@ -74,7 +88,7 @@ def _exports(environment: dict[str, str]) -> bytes:
     return os.fsencode("".join(f"export {n}={shlex.quote(environment[n])}\n" for n in names))
 
 
-def _stop_ranks() -> None:
+def stop_ranks() -> None:
     """Ask the ranks to save and leave, and kill those that outstay their time."""
     ranks = _ranks()
     _send(_ask_once, ranks)

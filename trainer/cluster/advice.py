@@ -1,0 +1,52 @@
+"""Warnings about a job that would run, but slowly or not as meant. They need no cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from trainer import console
+from trainer.cluster import mpijob
+from trainer.cluster.mpijob import WORKER, Object, dig
+
+_FEWEST_ROWS_PER_GPU = 8
+_EFA = "vpc.amazonaws.com/efa"
+
+
+def on_batch(batch_size: int, gpus: int) -> Iterator[str]:
+    if gpus and batch_size < _FEWEST_ROWS_PER_GPU * gpus:
+        yield (
+            f"--batch-size {batch_size} is global, which leaves each of "
+            f"{console.count(gpus, 'GPU')} {batch_size / gpus:.2g} rows a step. With under "
+            f"{_FEWEST_ROWS_PER_GPU}, a GPU mostly waits: use fewer, or a --batch-size of at least "
+            f"{_FEWEST_ROWS_PER_GPU * gpus}, which changes the result."
+        )
+
+
+def on_image(image: str) -> Iterator[str]:
+    first, slash, _ = image.partition("/")
+    if not (slash and ("." in first or ":" in first or first == "localhost")):
+        yield (
+            f"--image {image} names no registry, so a node that lacks it will ask Docker Hub. "
+            "Give the whole name that you pushed, as in registry.example.com/trainer:TAG."
+        )
+
+
+def on_efa(job: Object) -> Iterator[str]:
+    limits = dig(mpijob.container(job, WORKER), "resources", "limits", default={})
+    if _EFA in limits and mpijob.has_standard_image(job):
+        yield (
+            f"the workers ask for {_EFA}, but the trainer's images lack libfabric and "
+            "aws-ofi-nccl, without which NCCL uses plain TCP. See EFA in docs/cluster.md."
+        )
+
+
+def on_credentials(job: Object) -> Iterator[str]:
+    """For a job that uses S3."""
+    worker = mpijob.container(job, WORKER)
+    by_reference = worker.get("envFrom") or "valueFrom" in str(worker.get("env"))
+    if not (by_reference or mpijob.pod_spec(job, WORKER).get("serviceAccountName")):
+        yield (
+            "the job uses S3, and this machine's credentials do not travel with it. Unless the "
+            "nodes have a role of their own, pass --env-from-secret SECRET or --service-account "
+            "NAME."
+        )
