@@ -20,7 +20,7 @@ from trainer.distributed.session import Session
 from trainer.machine import hardware
 from trainer.machine.device import Device
 from trainer.machine.quiet import tf
-from trainer.nn.crf.chains import chains
+from trainer.nn.crf.chains import Chains, chains
 from trainer.nn.crf.field import Crf
 
 TAGS, LENGTH, BATCH = 110, 256, 32
@@ -44,7 +44,7 @@ def ours(scores: list[np.ndarray], tags: np.ndarray, threads: int) -> Side:
         given += [tf.compat.v1.placeholder(tf.float32, each.shape) for each in scores[1:]]
         gold = tf.compat.v1.placeholder(tf.int64, [None, heads])
         emissions, transitions, starts, ends = given
-        crf = Crf(emissions, transitions, starts, ends, [TAGS] * heads, slots)
+        crf = Crf(emissions, transitions, starts, ends, [TAGS] * heads, Chains(*slots))
         loss = tf.reduce_sum(crf.loss(gold))
         gradients = tf.gradients(loss, given)
         path = crf.decode([schemes.allowed(list(map(str, range(TAGS))), None)] * heads)

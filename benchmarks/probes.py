@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from trainer.machine import device
+from trainer.distributed.start import start
 from trainer.machine.settings import MachineSettings
 from trainer.serving.settings import InferenceSettings
 from trainer.text.tokenizer import Tokenizer
@@ -18,7 +18,7 @@ from trainer.text.tokenizer import Tokenizer
 
 def product(order: dict[str, Any]) -> dict[str, float]:
     """The machine's limit: the best of several large matrix products, in GFLOP/s."""
-    ranks, chosen = device.start(MachineSettings(device=order["device"]))
+    ranks, chosen = start(MachineSettings(device=order["device"]))
     from trainer.distributed.session import Session
     from trainer.machine.quiet import tf
 
@@ -39,7 +39,7 @@ def product(order: dict[str, Any]) -> dict[str, float]:
 def infer(order: dict[str, Any]) -> dict[str, float]:
     """The seconds of `predict` and `embed` from file to outputs, each after a warm-up batch."""
     machine = MachineSettings(device=order["device"], precision=order["precision"])
-    ranks, chosen = device.start(machine)
+    ranks, chosen = start(machine)
     from trainer.serving import saved, streaming
     from trainer.serving.predictor import HEAD, Predictor
 
@@ -52,7 +52,7 @@ def infer(order: dict[str, Any]) -> dict[str, float]:
         predictor.run_local(output, tokenizer.encode(["warm up " * 64] * 16))
         began = time.perf_counter()
         with streaming.input_rows(settings, ranks) as source:
-            chunks = map(tokenizer.encode_rows, source.chunks())
+            chunks = map(tokenizer.encode_rows, source.chunks(predictor.compile_seconds))
             outputs = [predictor.run_local(output, tokens) for tokens in chunks]
         np.save(order["log"], np.concatenate(outputs))
         seconds[name] = time.perf_counter() - began

@@ -15,8 +15,9 @@ import safetensors.numpy
 from tests import support
 from trainer import demo
 from trainer.cli.main import main
-from trainer.models.config import BertConfig
+from trainer.models.bert import Bert
 
+WORDS = "bert.embeddings.word_embeddings.weight"
 ROWS = [json.loads(line) for line in Path(demo.FILES["train"]).read_text().splitlines()]
 
 
@@ -31,7 +32,7 @@ def write_model(folder, rows=ROWS, hidden=16, change=lambda weights, pieces: Non
     words = sorted({word for text in texts for word in text.split()})
     pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", ".", "?", ",", "'", "idle", *words]
     config, random = (
-        BertConfig(len(pieces), hidden, 2, 2, 2 * hidden, 128),
+        Bert(len(pieces), hidden, 2, 2, 2 * hidden, 128),
         np.random.default_rng(0),
     )
     weights = {

@@ -69,7 +69,7 @@ class Model:
         `max_length` is the tokens kept of each text: by default as in training, or 128.
         """
         from trainer.data.rows import given_texts
-        from trainer.nn.heads import POOLINGS
+        from trainer.nn.pooling import POOLINGS
 
         _check_choice("pooling", pooling, tuple(POOLINGS))
         most = self._saved.pretrained.config.max_position_embeddings

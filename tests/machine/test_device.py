@@ -9,9 +9,11 @@ import pytest
 
 from tests import runs, support
 from trainer.distributed import ranks, session
+from trainer.distributed.start import start
 from trainer.doctor import quick
 from trainer.errors import TrainerError, UsageError
-from trainer.machine import device, hardware
+from trainer.machine import hardware
+from trainer.machine.device import Device
 from trainer.machine.quiet import tf
 from trainer.machine.settings import MachineSettings
 from trainer.training import announce
@@ -28,6 +30,10 @@ def machine(monkeypatch):
         tf.config.experimental, "get_device_details", lambda gpu: {"device_name": gpu}
     )
 
+    monkeypatch.setattr(tf.config, "set_visible_devices", lambda gpu, kind: None)
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [])
+    monkeypatch.setattr(tf.config.experimental, "set_memory_growth", lambda gpu, on: None)
+
     def arrange(gpus, local_ranks):
         monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: ["T4"] * gpus)
         monkeypatch.setattr(ranks.join(), "local_size", local_ranks)
@@ -38,8 +44,8 @@ def machine(monkeypatch):
 
 def test_each_local_rank_gets_its_own_gpu(machine, capsys):
     machine(gpus=4, local_ranks=3)
-    _, chosen = device.start(MachineSettings())
-    assert (chosen.kind, chosen.index) == ("gpu", 2)
+    _, chosen = start(MachineSettings())
+    assert (chosen.kind, chosen.visible) == ("gpu", "2")
     assert "Device: GPU (T4)" in capsys.readouterr().err
 
 
@@ -47,22 +53,22 @@ def test_each_local_rank_gets_its_own_gpu(machine, capsys):
 def test_a_card_that_tensorflow_cannot_use_is_no_reason_to_use_the_cpu(machine, demo):
     machine(gpus=0, local_ranks=1)
     with pytest.raises(TrainerError, match="TensorFlow cannot use it"):
-        device.start(MachineSettings(), demo=demo)
+        start(MachineSettings(), demo=demo)
 
 
 def test_too_few_gpus_fail_before_data_is_read_except_in_the_demo(machine, capsys):
     machine(gpus=1, local_ranks=4)
     assert "4 ranks run on a machine with 1 GPU" in runs.here("--train", "nowhere", status=2)
     with pytest.raises(UsageError):
-        device.start(MachineSettings(device="gpu"), demo=True)
-    assert device.start(MachineSettings(), demo=True)[1].kind == "cpu"
+        start(MachineSettings(device="gpu"), demo=True)
+    assert start(MachineSettings(), demo=True)[1].kind == "cpu"
     assert "so the demo uses the CPU" in capsys.readouterr().err
 
 
 def test_ranks_share_the_cores(machine, monkeypatch):
     monkeypatch.setattr(hardware, "usable_cores", lambda: 14)
     os.environ["HOROVOD_LOCAL_SIZE"] = "4"
-    assert device.start(MachineSettings(device="cpu"))[1].threads == 3
+    assert start(MachineSettings(device="cpu"))[1].threads == 3
     assert os.environ["TF_NUM_INTRAOP_THREADS"] == "3"
 
 
@@ -82,7 +88,7 @@ def test_running_out_of_memory_names_the_flag_and_a_value():
     with tf.Graph().as_default() as graph:
         shape = tf.compat.v1.placeholder(tf.int64, [2])
         huge = tf.fill(shape, 1.0)
-    opened = session.Session(graph, device.Device("cpu", "", 1), ranks.join())
+    opened = session.Session(graph, Device("cpu", "", 1), ranks.join())
     with pytest.raises(UsageError, match="--token-cap 2000 "):
         opened.run("a step", huge.op, {shape: [2**24, 2**24]}, tokens=4000)
 

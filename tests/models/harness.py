@@ -1,46 +1,74 @@
 """The encoder in a session of its own, and the same model in transformers."""
 
+import dataclasses
+
 import numpy as np
 
 from trainer.machine.quiet import tf
-from trainer.models.encoder import Encoder
-from trainer.nn.dropout import Dropout
-from trainer.nn.inputs import Inputs
-from trainer.nn.layout import SAMPLE, Layout
+from trainer.nn import dropout
+from trainer.nn.batch import SAMPLE, MicroBatch, Shape
+from trainer.nn.compiled import buffers
+from trainer.nn.compiled.model import CompiledModel
 from trainer.nn.parameters import Parameters
+from trainer.nn.passes import PlainModel
 from trainer.nn.tuning import Tuning
 from trainer.text.tokens import Tokens
 
 
 class Built:
+    """With `Tuning(xla=True)`, every micro-batch is padded to one shape with room to spare."""
+
+    SHAPE = Shape(tokens=160, sequences=16, selected=64, packs=4, width=64)
+
     def __init__(self, config, weights, head, tuning=None, training=False):
         self.config, self.tuning = config, tuning or Tuning()
         with tf.Graph().as_default() as graph:
-            self.parameters = Parameters(config)
-            self.inputs = Inputs(Layout(SAMPLE, np.arange(1), config, self.tuning))
+            self.parameters, self.packed = Parameters(), buffers.placeholders()
             self.seed = tf.compat.v1.placeholder(tf.int64, [2])
-            dropout = Dropout(self.inputs, config, self.seed, 64) if training else None
-            encoder = Encoder(config, self.parameters, self.inputs, self.tuning, dropout)
-            self.outputs = head(encoder)
+            tables = dropout.draw_tables(config, self.seed, 64) if training else None
+            given = config, self.parameters, self.tuning
+            if self.tuning.xla:
+                sample = MicroBatch(random_tokens([2], 2), np.arange(1))
+                self.model = CompiledModel(*given, sample, self.packed, tables)
+            else:
+                self.model = PlainModel(*given, SAMPLE, tables)
+            self.outputs = self.model.forward(head)
             if training:
-                loss = tf.reduce_sum(tf.sin(self.outputs))
-                self.slopes = tf.gradients(loss, [each.value for each in self.parameters])
-        self.session = tf.compat.v1.Session(graph=graph)
+                self.backward = self.model.backward(
+                    lambda encoder: tf.sin(head(encoder)), tf.constant(1.0), lambda _: True
+                )
+        options = tf.compat.v1.ConfigProto()
+        options.graph_options.rewrite_options.disable_meta_optimizer = True
+        self.session = tf.compat.v1.Session(graph=graph, config=options)
         for each in self.parameters:
             start = each.variable.initializer
             self.session.run(start, {start.inputs[1]: each.join(weights)})
 
     def run(self, tokens, slots=None, step=1, fetches=None):
-        slots = np.arange(len(tokens)) if slots is None else slots
-        feed = self.inputs.feed(Layout(tokens, slots, self.config, self.tuning))
-        fetches = self.outputs if fetches is None else fetches
-        return self.session.run(fetches, feed | {self.seed: [0, step]})
+        batch = MicroBatch(tokens, np.arange(len(tokens)) if slots is None else slots)
+        feed = self.model.feed(batch) | {self.seed: [0, step]}
+        if self.tuning.xla:
+            packed = self.model.buffers.pack(dataclasses.replace(batch, shape=self.SHAPE))
+            feed |= zip(self.packed, packed, strict=True)
+        if fetches is not None:
+            return self.session.run(fetches, feed)
+        outputs = self.session.run(self.outputs, feed)
+        return outputs[: len(tokens)] if self.tuning.xla else outputs
 
     def gradients(self, tokens, slots=None):
         """Of the sum of the outputs' sines, by weight name."""
-        values = self.run(tokens, slots, fetches=self.slopes)
-        pairs = zip(self.parameters, values, strict=True)
-        return {name: part for each, value in pairs for name, part in each.split(value).items()}
+        _, gradients, words = self.backward
+        fetches = [list(gradients.values()), [] if words is None else words]
+        values, by_token = self.run(tokens, slots, fetches=fetches)
+        pairs = zip(gradients, values, strict=True)
+        found = {name: part for each, value in pairs for name, part in each.split(value).items()}
+        if words is None:
+            return found
+        table = self.config.word_embeddings
+        found[table.name] = np.zeros(table.shape, np.float32)
+        np.add.at(found[table.name], tokens.ids, by_token[: len(tokens.ids)])
+        assert not by_token[len(tokens.ids) :].any(), "filler has no gradient"
+        return found
 
 
 def random_tokens(lengths, vocab_size, windows=None, seed=0):

@@ -11,9 +11,9 @@ from tests.models.harness import Built, padded, random_tokens
 from tests.support import CHINESE, TINY
 from trainer.machine.quiet import tf
 from trainer.models import pretrained, weights
-from trainer.models.config import BertConfig
-from trainer.models.encoder import Encoder
-from trainer.nn import heads
+from trainer.models.bert import Bert
+from trainer.nn import heads, pooling
+from trainer.nn.encoder import Encoder
 from trainer.nn.tuning import Tuning
 from trainer.text.tokenizer import Tokenizer
 
@@ -25,7 +25,7 @@ TEXTS = {
         "本院认为，夫妻感情确已破裂，应准予离婚。" * 2,
     ],
 }
-SMALL = BertConfig(50, 24, 3, 3, 40, 64).with_dropout(0.0)
+SMALL = Bert(50, 24, 3, 3, 40, 64).with_dropout(0.0)
 LENGTHS = [2, 31, 7, 7, 64, 3, 12]
 
 
@@ -60,7 +60,9 @@ def test_hidden_states_equal_transformers_on_real_weights(name):
         expected = transformers.BertModel.from_pretrained(name)(**theirs).last_hidden_state
 
     built = Built(
-        model.config, weights.load(model.location, model.config), lambda e: (e.tokens(), e.firsts())
+        model.config,
+        weights.load(model.location, model.config),
+        lambda e: (e.tokens(), e.cls_tokens()),
     )
     states, firsts = built.run(tokens)
     np.testing.assert_allclose(states, expected[theirs["attention_mask"].bool()], atol=1e-4)
@@ -68,7 +70,7 @@ def test_hidden_states_equal_transformers_on_real_weights(name):
 
 
 @pytest.mark.parametrize(
-    "tuning", [Tuning(), Tuning(buckets=1), Tuning(buckets=9, xla=True)], ids=str
+    "tuning", [Tuning(), Tuning(buckets=1), Tuning(buckets=9), Tuning(xla=True)], ids=str
 )
 @pytest.mark.parametrize("head", ["cls", "mean"])
 def test_gradients_equal_pytorchs(reference, small, head, tuning):
@@ -82,7 +84,7 @@ def test_gradients_equal_pytorchs(reference, small, head, tuning):
         expected = (reference.bert(**batch).last_hidden_state * mask).sum(1) / mask.sum(1)
     expected.sin().sum().backward()
 
-    built = Built(SMALL, small, classifier if head == "cls" else heads.mean_vectors, tuning, True)
+    built = Built(SMALL, small, classifier if head == "cls" else pooling.mean_vectors, tuning, True)
     np.testing.assert_allclose(built.run(tokens), expected.detach(), atol=1e-5)
     ours = built.gradients(tokens)
     for name, parameter in reference.named_parameters():
@@ -120,7 +122,7 @@ def test_an_output_does_not_depend_on_batch_mates(small):
 
 
 def test_windows_are_pooled_into_their_row(small):
-    built = Built(SMALL, small, lambda e: [pool(e) for pool in heads.POOLINGS.values()])
+    built = Built(SMALL, small, lambda e: [pool(e) for pool in pooling.POOLINGS.values()])
     apart = random_tokens([5, 9, 4], SMALL.vocab_size)
     mean, cls, largest = built.run(apart)
     joined = built.run(dataclasses.replace(apart, windows=np.array([1, 2])))
@@ -146,9 +148,7 @@ class TestDropout:
 
     def test_the_short_cut_in_the_last_layer_drops_the_same(self, small):
         def both_ways(encoder):
-            return tf.stack(
-                [encoder.firsts(), tf.gather(encoder.tokens(), encoder.inputs["firsts"])]
-            )
+            return tf.stack([encoder.cls_tokens(), encoder.first_tokens(encoder.tokens())])
 
         built = Built(self.CONFIG, small, both_ways, training=True)
         short, full = built.run(random_tokens(LENGTHS, SMALL.vocab_size))
@@ -169,7 +169,7 @@ class TestDropout:
 
     def test_rate_and_independence(self, small):
         def masks(encoder):
-            return tf.stack([tf.gather(*encoder.dropout.tokens(site)) for site in (0, 1)])
+            return tf.stack([tf.gather(*encoder.masks.tokens(site)) for site in (0, 1)])
 
         built = Built(self.CONFIG, small, masks, training=True)
         first, second = built.run(random_tokens([64] * 40, SMALL.vocab_size))

@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from tests.models.harness import Built, random_tokens
-from trainer.models.config import BertConfig
-from trainer.models.encoder import Encoder
+from trainer.models.bert import Bert
 from trainer.nn import heads
+from trainer.nn.encoder import Encoder
 
-CONFIG, UNITS, WIDE = BertConfig(50, 8, 1, 2, 8, 64).with_dropout(0.0), 200, 408
+CONFIG, UNITS, WIDE = Bert(50, 8, 1, 2, 8, 64).with_dropout(0.0), 200, 408
 SHAPES = CONFIG.shapes() | {"rcnn.attention.weight": (1, WIDE)}
 for module, shape in {
     "dense": (8, WIDE),

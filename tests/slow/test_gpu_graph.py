@@ -130,9 +130,9 @@ def test_a_step_stays_on_the_gpu(small_inputs, tmp_path, task, head, precision):
     values |= {"loss": "focal"} if "loss" in TASKS[task].recipe else {}
     chosen = settings.build(TrainSettings, values | {k: str(v) for k, v in paths.items()})
     graph = TrainingGraph(prepare(chosen, ranks.join(), Device("gpu", "made up", 1)))
-    sums = graph.optimiser.accumulator
+    sums = graph.accumulator
 
-    step = needed_for([graph.update, graph.tally, *graph.times])
+    step = needed_for([graph.optimiser.update, graph.summed_status, *graph.times])
     if found := sorted(set(problems(step | needed_for([sums.first, sums.later])))):
         pytest.fail("\n".join(found), pytrace=False)
     launches = [op.name for op in step if op.type not in GIVEN | FREE]

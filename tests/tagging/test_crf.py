@@ -10,9 +10,9 @@ import torchcrf
 
 from trainer.data import schemes
 from trainer.machine.quiet import tf
-from trainer.nn.crf.chains import Chains, chains, chains_in_graph
+from trainer.nn.crf.chains import chains
 from trainer.nn.crf.field import LIMIT, Crf
-from trainer.nn.inputs import Inputs
+from trainer.serving.export.padded import GraphBackend
 
 HEADS = [["O", "B-x", "I-x"], ["B", "M", "E", "S"], ["NOUN", "VERB"], ["only"]]
 COUNTS = [len(tags) for tags in HEADS]
@@ -27,12 +27,14 @@ class Model:
     def __init__(self, counts=COUNTS, allowed=ALLOWED, dtype=tf.float32, device=None):
         heads, tags = len(counts), max(counts)
         with tf.Graph().as_default() as self.graph:
-            self.inputs = Inputs(np.array([1]), lambda lengths, _: chains(lengths))
+            self.chains = tf.nest.map_structure(
+                lambda array: placeholder(array.dtype, [None] * array.ndim), chains(np.array([1]))
+            )
             self.scores = [placeholder(dtype, [None, heads, tags])]
             self.scores += [placeholder(tf.float32, [heads] + [tags] * n) for n in (2, 1, 1)]
             self.tags = placeholder(tf.int64, [None, heads])
             self.weights = placeholder(tf.float32, [None, heads])
-            crf = Crf(*self.scores, counts, self.inputs["chains"], device)
+            crf = Crf(*self.scores, counts, self.chains, device)
             loss = crf.loss(self.tags)
             self.fetches = {
                 "loss": loss,
@@ -45,7 +47,9 @@ class Model:
         self.session = tf.compat.v1.Session(graph=self.graph, config=config)
 
     def __call__(self, case, **options):
-        feed = self.inputs.feed(case.lengths) | dict(zip(self.scores, case.scores, strict=True))
+        feed = dict(
+            zip([*self.chains, *self.scores], [*chains(case.lengths), *case.scores], strict=True)
+        )
         feed |= {self.tags: case.tags, self.weights: case.weights}
         return SimpleNamespace(**self.session.run(self.fetches, feed, **options))
 
@@ -230,13 +234,13 @@ def test_more_heads_add_no_ops(model):
 
 
 def test_finished_sentences_leave_the_scan():
-    assert Chains(*chains(np.array(LENGTHS))).step_sizes.tolist() == [5, 4, 3, 2, 2]
+    assert chains(np.array(LENGTHS)).step_sizes.tolist() == [5, 4, 3, 2, 2]
 
 
-def test_the_twin_gives_the_same_index_arrays():
+def test_a_graph_computes_the_same_index_arrays():
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         slot = placeholder(tf.int32, [None])
-        twin, many = chains_in_graph(slot), np.random.default_rng(0).integers(9, size=100)
+        twin, many = chains(slot, GraphBackend()), np.random.default_rng(0).integers(9, size=100)
         for lengths in ([], [0], [1], LENGTHS, many):
             expected = chains(np.array(lengths, int))
             for ours, theirs in zip(session.run(twin, {slot: lengths}), expected, strict=True):
@@ -248,7 +252,7 @@ def test_a_stored_graph_decodes_from_lengths_alone(model):
     case = made_up(LENGTHS)
     with tf.Graph().as_default() as graph:
         emissions = placeholder(tf.float32, [None, *case.scores[0].shape[1:]], "emissions")
-        twin = chains_in_graph(placeholder(tf.int32, [None], "lengths"))
+        twin = chains(placeholder(tf.int32, [None], "lengths"), GraphBackend())
         crf = Crf(emissions, *map(tf.constant, case.scores[1:]), COUNTS, twin)
         tf.identity(crf.decode(ALLOWED), "path")
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:

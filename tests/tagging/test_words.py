@@ -13,9 +13,10 @@ from trainer.data import batches
 from trainer.data.rows import Row
 from trainer.data.tagging import Column, Sentence
 from trainer.machine.quiet import tf
-from trainer.models.config import BertConfig
+from trainer.models.bert import Bert
 from trainer.models.pretrained import describe
-from trainer.nn import blocks, lstm
+from trainer.nn import lstm, ops
+from trainer.nn.weight import Weight
 from trainer.text.tokens import Words
 from trainer.text.word_tokenizer import WordTokenizer
 
@@ -74,14 +75,14 @@ def test_a_feature_that_the_model_lacks_is_zero():
 
 
 def test_a_very_long_row_is_not_padded_together_with_many_short_ones():
-    pieces = batches.pieces(np.array([5] * 400 + [4000]), 8192)
+    pieces = batches.micro_batches(np.array([5] * 400 + [4000]), 8192)
     assert list(map(len, pieces)) == [400, 1]
 
 
 def test_stacked_lstms_and_their_gradients_equal_pytorchs():
     import torch
 
-    config, units, depth = BertConfig(20, 8, 1, 2, 8, 16), 3, 4
+    config, units, depth = Bert(20, 8, 1, 2, 8, 16), 3, 4
     counts, chance = [4, 0, 1, 6], np.random.default_rng(0)
     places = np.concatenate([1 + np.arange(count) for count in counts])
     words = Words(np.array(counts), places, np.zeros((len(places), 0), np.int64))
@@ -93,12 +94,13 @@ def test_stacked_lstms_and_their_gradients_equal_pytorchs():
     weights = {name: chance.standard_normal(shape, np.float32) for name, shape in shapes.items()}
 
     def head(encoder):
-        x = blocks.lookup(encoder.parameters.add("x", *shapes["x"]), np.arange(sum(counts)))
+        x = ops.lookup(encoder.weight(Weight("x", shapes["x"])), np.arange(sum(counts)))
         return tf.stack(lstm.stack(encoder, "s", x, units, depth))
 
     built = Built(config, weights, head, training=True)
     theirs = {
-        name: torch.tensor(weights[name], requires_grad=True) for name in built.parameters.used()
+        name: torch.tensor(weights[name], requires_grad=True)
+        for name in built.parameters.shapes().keys() - config.shapes()
     }
 
     def scan(layer, x):
@@ -123,6 +125,7 @@ def test_stacked_lstms_and_their_gradients_equal_pytorchs():
     expected = torch.cat([sentence(x) for x in theirs["x"].split(counts) if len(x)], 1)
     expected.sin().sum().backward()
     np.testing.assert_allclose(built.run(tokens), expected.detach(), atol=1e-5)
-    names = list(theirs)[1:]  # The first is the encoder's table of words, which is not used.
-    for name, gradient in zip(names, built.run(tokens, fetches=built.slopes[1:]), strict=True):
+    gradients = built.gradients(tokens)
+    for name in theirs:
+        gradient = gradients[name]
         np.testing.assert_allclose(gradient, theirs[name].grad, atol=1e-4, err_msg=name)

@@ -3,11 +3,13 @@
 import itertools
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trainer.data.batches import BatchPlan, pieces, shares
-from trainer.nn.layout import bucket_cuts, padded_width, rounded
+from trainer.data.batches import BatchPlan, even_micro_batches, micro_batches, shards
+from trainer.nn.arrays import padded_width
+from trainer.nn.attention import bucket_cuts
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 lengths = st.lists(st.integers(2, 128), max_size=40).map(lambda values: np.array(values, np.int64))
@@ -30,21 +32,22 @@ def test_the_order_follows_the_seed_and_the_epoch():
 
 @quick
 @given(lengths, st.integers(1, 9))
-def test_shares_are_whole_and_even(lengths, ranks):
-    found = shares(lengths, ranks)
+def test_shards_are_whole_and_even(lengths, ranks):
+    found = shards(lengths, ranks)
     assert sorted(np.concatenate(found)) == list(range(len(lengths)))
-    loads = [lengths[share].sum() for share in found]
+    loads = [lengths[shard].sum() for shard in found]
     assert max(loads) - min(loads) <= lengths.max(initial=0)
 
 
+@pytest.mark.parametrize("cut", [micro_batches, even_micro_batches])
 @quick
 @given(lengths, st.integers(1, 500), st.none() | st.integers(1, 5))
-def test_pieces_are_whole_and_within_their_caps(lengths, tokens, rows):
-    found = pieces(lengths, tokens, rows)
+def test_micro_batches_are_whole_and_within_their_caps(cut, lengths, tokens, rows):
+    found = cut(lengths, tokens, rows)
     assert sorted(np.concatenate(found)) == list(range(len(lengths)))
-    for piece in found:
-        assert len(piece) == 1 or lengths[piece].sum() <= tokens
-        assert len(piece) <= (rows or len(lengths))
+    for part in found:
+        assert len(part) == 1 or lengths[part].sum() <= tokens
+        assert len(part) <= (rows or len(lengths))
 
 
 @quick
@@ -59,8 +62,3 @@ def test_buckets_have_the_least_padded_work(values, buckets):
 
     every_way = itertools.combinations_with_replacement(range(len(values) + 1), buckets - 1)
     assert work(bucket_cuts(ascending, buckets)) == min(work(list(cuts)) for cuts in every_way)
-
-
-def test_xla_sees_few_token_counts_and_little_filler():
-    assert len({rounded(tokens) for tokens in range(8193)}) <= 80
-    assert all(1 <= rounded(tokens) / tokens <= 1.07 for tokens in range(512, 8193))

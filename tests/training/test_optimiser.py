@@ -8,30 +8,32 @@ import transformers
 from tests import runs
 from trainer.data.batches import BatchPlan
 from trainer.machine.quiet import tf
-from trainer.models.config import WORDS, BertConfig
 from trainer.nn.parameters import Parameters
-from trainer.training.optimiser import AdamW, learning_rate
+from trainer.nn.weight import Weight, layer_norm, linear
+from trainer.training.optimiser import AdamW, CompiledAdamW, learning_rate
 from trainer.training.settings import OptimiserSettings
 
-SHAPES = {"table.weight": (6, 3), "a.weight": (4, 3), "a.bias": (4,), "a.LayerNorm.weight": (4,)}
+WEIGHTS = [
+    Weight("table.weight", (6, 3)),
+    *linear("a", 3, 4),
+    layer_norm("a.LayerNorm", 4).weight,
+]
 ROWS = [4, 1]  # the table's only rows with a gradient
 
 
+@pytest.mark.parametrize("kind", [AdamW, CompiledAdamW])
 @pytest.mark.parametrize("correction", [False, True])
-def test_updates_follow_the_formula_and_a_bad_gradient_changes_nothing(correction):
+def test_updates_follow_the_formula_and_a_bad_gradient_changes_nothing(correction, kind):
     settings = OptimiserSettings(learning_rate=0.1, weight_decay=0.1, bias_correction=correction)
     with tf.Graph().as_default() as graph:
-        parameters = Parameters(BertConfig(5, 4, 1, 1, 4))
-        table, *others = (parameters.add(name, *shape) for name, shape in SHAPES.items())
-        sources = [tf.gather(table, ROWS), *others]
-        slopes = [tf.compat.v1.placeholder(tf.float32, source.shape) for source in sources]
-        loss = tf.add_n([tf.reduce_sum(a * b) for a, b in zip(sources, slopes, strict=True)])
-        trained = list(parameters)
-        optimiser = AdamW(settings, trained, {trained[0]: (sources[0], tf.constant(ROWS))})
-        update = optimiser.apply_gradients(optimiser.compute_gradients(loss))
+        trained = [Parameters().create([weight], weight.shape) for weight in WEIGHTS]
+        shapes = [(len(ROWS), 3), *(weight.shape for weight in WEIGHTS[1:])]
+        slopes = [tf.compat.v1.placeholder(tf.float32, shape) for shape in shapes]
+        gradients = dict(zip(trained, slopes, strict=True))
+        optimiser = kind(settings, gradients, {trained[0]: tf.constant(ROWS)})
     session, random = tf.compat.v1.Session(graph=graph), np.random.default_rng(0)
     session.run([v.initializer for each in optimiser.moments.values() for v in each.values()])
-    w = [random.standard_normal(shape) for shape in SHAPES.values()]
+    w = [random.standard_normal(weight.shape) for weight in WEIGHTS]
     for parameter, start in zip(trained, w, strict=True):
         session.run(
             parameter.variable.initializer, {parameter.variable.initializer.inputs[1]: start}
@@ -42,8 +44,8 @@ def test_updates_follow_the_formula_and_a_bad_gradient_changes_nothing(correctio
         rate = learning_rate(settings, step, 20)
         given = [size * random.standard_normal(slope.shape) for slope in slopes]
         feed = {slope: 8 * value for slope, value in zip(slopes, given, strict=True)}
-        feed |= optimiser.feed(rate, t + 1, 8.0) | {optimiser.accumulator.has_earlier: False}
-        norm, _ = session.run([optimiser.norm, update], feed)
+        feed |= optimiser.feed(rate, t + 1, 8.0)
+        norm, _ = session.run([optimiser.norm, optimiser.update], feed)
         if np.isfinite(size):
             t, dense = t + 1, np.zeros(w[0].shape)
             dense[ROWS] = given[0]
@@ -103,4 +105,6 @@ def test_a_whole_run_equals_pytorchs_and_its_model_opens_in_transformers(
     trained = runs.weights(run)
     for name, value in model.named_parameters():
         np.testing.assert_allclose(trained[name], value.detach(), atol=2e-5, err_msg=name)
-    assert np.abs(trained[WORDS][9] - runs.weights(start)[WORDS][9]).max() > 1e-3, "idle rows decay"
+    assert np.abs(trained[runs.WORDS][9] - runs.weights(start)[runs.WORDS][9]).max() > 1e-3, (
+        "idle rows decay"
+    )

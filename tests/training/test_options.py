@@ -8,7 +8,6 @@ import safetensors.numpy
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests import runs
-from trainer.models.config import WORDS
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +81,7 @@ def test_other_arithmetic_gives_nearly_the_same_losses(small_flags, tmp_path, fl
 
 def test_a_diverged_run_ends_with_its_cause(small_flags, tmp_path):
     def poison(weights, pieces):
-        weights[WORDS][pieces.index("[SEP]")] = np.inf
+        weights[runs.WORDS][pieces.index("[SEP]")] = np.inf
 
     model = runs.write_model(tmp_path / "bert", change=poison)
     said = runs.here(*small_flags, "--model", model, "--output", tmp_path / "run", status=2)

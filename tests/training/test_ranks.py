@@ -16,7 +16,6 @@ import pytest
 from tests import runs, support
 from tests.runs import Launched
 from tests.support import TINY, trainer
-from trainer.models.config import WORDS
 
 STEPS = 40
 
@@ -104,7 +103,7 @@ def test_sigterm_on_one_rank_then_resuming_gives_the_same_bits(flags, three, alo
 
 def test_ranks_skip_scale_and_stop_early_together(small_flags, tmp_path):
     def poison(weights, pieces):
-        weights[WORDS][pieces.index("idle")] = np.nan
+        weights[runs.WORDS][pieces.index("idle")] = np.nan
 
     rows = [*runs.ROWS[:31], {"text": "idle", "labels": []}]
     flags = (

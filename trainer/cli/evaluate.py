@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from trainer import console
 from trainer.cli import flags
-from trainer.machine import device
+from trainer.distributed.start import start
 from trainer.report import scores as shown
 from trainer.serving.settings import EvaluateSettings
 
@@ -24,7 +24,7 @@ def resolve(argv: Sequence[str]) -> EvaluateSettings:
 
 def run(argv: Sequence[str]) -> None:
     settings = resolve(argv)
-    ranks, chosen = device.start(settings.machine)
+    ranks, chosen = start(settings.machine)
     from trainer.serving.evaluate import evaluate
 
     scores = evaluate(settings, ranks, chosen)

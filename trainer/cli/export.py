@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from trainer import launcher
 from trainer.cli import flags
+from trainer.distributed.start import start
 from trainer.errors import FlagError
-from trainer.machine import device
 from trainer.machine.settings import MachineSettings
 from trainer.serving.export.settings import ExportSettings
 
@@ -32,7 +32,7 @@ def run(argv: Sequence[str]) -> None:
 
     model = saved.read_trained(settings.model, to_predict=settings.format != "huggingface")
     destination = Destination(settings.output, settings.format)
-    ranks, cpu = device.start(MachineSettings(device="cpu"))
+    ranks, cpu = start(MachineSettings(device="cpu"))
     from trainer.serving.export.run import export
 
     export(settings, model, destination, ranks, cpu)

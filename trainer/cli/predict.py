@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from trainer.cli import flags
-from trainer.machine import device
+from trainer.distributed.start import start
 from trainer.serving.settings import PredictSettings
 
 ABOUT = "Write one JSON line for each input row, in input order."
@@ -18,7 +18,7 @@ def resolve(argv: Sequence[str]) -> PredictSettings:
 
 def run(argv: Sequence[str]) -> None:
     settings = resolve(argv)
-    ranks, chosen = device.start(settings.machine)
+    ranks, chosen = start(settings.machine)
     from trainer.serving.predict import predict
 
     predict(settings, ranks, chosen)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from trainer import demo, settings
 from trainer.cli import flags, main
-from trainer.machine import device
+from trainer.distributed.start import start
 from trainer.training.settings import TrainSettings
 
 ABOUT = "Fine-tune BERT, or resume the run in --output. Without --train: the built-in demo."
@@ -27,7 +27,7 @@ def resolve(argv: Sequence[str]) -> TrainSettings:
 
 def run(argv: Sequence[str]) -> None:
     chosen = resolve(argv)
-    ranks, where = device.start(chosen.machine, demo=chosen.data.train is None)
+    ranks, where = start(chosen.machine, demo=chosen.data.train is None)
     from trainer.training.run import train
 
     train(chosen, ranks, where)

@@ -1,4 +1,4 @@
-"""Which rows make each step's global batch, and how ranks and pieces share it."""
+"""Which rows make each step's global batch, and how it is cut into shards and micro-batches."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ import numpy as np
 
 from trainer.data.split import Split
 
-_MOST_PADDED = 16  # times the token cap, when a piece is padded to its longest row, as LSTMs do
+_MOST_PADDED = (
+    16  # times the token cap, when a micro-batch is padded to its longest row, as LSTMs do
+)
 
 
 class BatchPlan:
@@ -47,7 +49,7 @@ def oversampled(split: Split, cap: int) -> np.ndarray:
     return repeats
 
 
-def shares(lengths: np.ndarray, ranks: int) -> list[np.ndarray]:
+def shards(lengths: np.ndarray, ranks: int) -> list[np.ndarray]:
     """Each rank's slots, with near-equal token counts, since the slowest rank sets the step."""
     owners = np.zeros(len(lengths), np.int64)
     loads = [(0, rank) for rank in range(ranks)]
@@ -57,7 +59,9 @@ def shares(lengths: np.ndarray, ranks: int) -> list[np.ndarray]:
     return [np.flatnonzero(owners == rank) for rank in range(ranks)]
 
 
-def pieces(lengths: np.ndarray, token_cap: int, row_cap: int | None = None) -> list[np.ndarray]:
+def micro_batches(
+    lengths: np.ndarray, token_cap: int, row_cap: int | None = None
+) -> list[np.ndarray]:
     """Cut rows into groups of similar length, within the caps.
 
     A row longer than the cap goes alone. With no rows there is one empty group.
@@ -72,6 +76,29 @@ def pieces(lengths: np.ndarray, token_cap: int, row_cap: int | None = None) -> l
         compact = int(np.searchsorted(sizes, _MOST_PADDED * token_cap, "right"))
         cuts.append(first + max(1, min(compact, row_cap or compact)))
     return np.split(order, cuts[1:-1])
+
+
+def even_micro_batches(
+    lengths: np.ndarray, token_cap: int, row_cap: int | None = None
+) -> list[np.ndarray]:
+    """Cut rows into the fewest groups of near-equal size and mixed lengths, within the caps.
+
+    Such groups pad well to a fixed shape. A row longer than the cap goes alone.
+    """
+    alone, rows = np.flatnonzero(lengths > token_cap), np.flatnonzero(lengths <= token_cap)
+    row_cap = row_cap or max(len(rows), 1)
+    count = max(1, math.ceil(lengths[rows].sum() / token_cap), math.ceil(len(rows) / row_cap))
+    # Dealing out sorted rows, to and fro, evens out both the tokens and the rows.
+    rows = rows[np.argsort(-lengths[rows].astype(np.int64), kind="stable")]
+    while True:
+        turn = np.arange(len(rows)) % (2 * count)
+        owners = np.minimum(turn, 2 * count - 1 - turn)
+        if np.bincount(owners, lengths[rows], 1).max() <= token_cap:
+            break
+        count += 1 + count // 16
+    order = np.argsort(owners, kind="stable")
+    groups = np.split(rows[order], np.flatnonzero(np.diff(owners[order])) + 1)
+    return [*alone[:, None], *(groups if len(rows) or not len(alone) else [])]
 
 
 @lru_cache(maxsize=1)

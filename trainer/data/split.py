@@ -83,6 +83,11 @@ class Split:
         return np.diff(self._arrays["token_bounds"][self._arrays["sequence_bounds"]])[self._rows]
 
     @property
+    def most_windows(self) -> int:
+        """The most sequences that any one row has."""
+        return int(np.diff(self._arrays["sequence_bounds"])[self._rows].max())
+
+    @property
     def full_lengths(self) -> np.ndarray:
         """[rows] tokens that each row would have with no `--max-length`."""
         return self._arrays["full_length"][self._rows]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import platform
@@ -62,6 +63,9 @@ class Build:
                 "HOROVOD_NCCL_HOME": str(self.nccl_home),
                 "HOROVOD_NCCL_LINK": "SHARED",
             }
+            # So that Horovod finds the same library when it is loaded, with no LD_LIBRARY_PATH.
+            folder = (self.nccl_home / "lib/libnccl.so").resolve().parent
+            settings["LDFLAGS"] = f"{os.environ.get('LDFLAGS', '')} -Wl,-rpath,{folder}".strip()
         return settings
 
 
@@ -181,5 +185,22 @@ def _cuda_home() -> Path | None:
 
 
 def _nccl_home(cuda_home: Path) -> Path | None:
-    homes = (os.environ.get("HOROVOD_NCCL_HOME"), cuda_home, os.environ.get("CONDA_PREFIX"), "/usr")
+    """pip's NCCL comes before the system's, since it is the one made for this TensorFlow."""
+    named, conda = (os.environ.get(name) for name in ("HOROVOD_NCCL_HOME", "CONDA_PREFIX"))
+    homes = (named, _wheel_nccl(), cuda_home, conda, "/usr")
     return next((Path(h) for h in homes if h and Path(h, "include/nccl.h").exists()), None)
+
+
+def _wheel_nccl() -> Path | None:
+    """The NCCL that the `gpu` extra installs. It has no `libnccl.so`, which the linker needs."""
+    folders = (Path(entry, "nvidia", "nccl") for entry in sys.path)
+    wheel = next((folder for folder in folders if (folder / "lib/libnccl.so.2").exists()), None)
+    if wheel is None:
+        return None
+    home = cache_folder(f"nccl/{hashlib.sha256(os.fsencode(wheel)).hexdigest()[:12]}/lib").parent
+    library = wheel / "lib/libnccl.so.2"
+    links = {"include": wheel / "include", "lib/libnccl.so": library, "lib/libnccl.so.2": library}
+    for name, target in links.items():
+        with contextlib.suppress(FileExistsError):
+            (home / name).symlink_to(target)
+    return home

@@ -92,13 +92,13 @@ class HorovodRanks(Ranks):
     def broadcast(self, tensor: Any, name: str) -> Any:
         return hvd.broadcast(tensor, root_rank=0, name=name)
 
-    def distributed(self, optimiser: Any, groups: Sequence[Sequence[Any]], compress: bool) -> Any:
-        return hvd.DistributedOptimizer(
-            optimiser,
-            op=hvd.Sum,
-            groups=[list(group) for group in groups],
-            compression=_ScaledHalves if compress else hvd.Compression.none,
-        )
+    def allreduce(self, tensors: Sequence[Any], name: str, compress: bool) -> Sequence[Any]:
+        compression = _ScaledHalves if compress else hvd.Compression.none
+        with tf.name_scope(name):
+            summed = hvd.grouped_allreduce(list(tensors), op=hvd.Sum, compression=compression)
+        for total, tensor in zip(summed, tensors, strict=True):
+            total.set_shape(tensor.shape)
+        return summed
 
     def leave(self, error: TrainerError) -> int:
         if error is self._agreed:

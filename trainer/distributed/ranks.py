@@ -58,9 +58,9 @@ class Ranks:
         """Rank 0's value of `tensor`."""
         return tensor
 
-    def distributed(self, optimiser: Any, groups: Sequence[Sequence[Any]], compress: bool) -> Any:
-        """An optimiser whose `compute_gradients` sums over the ranks, a group at a time."""
-        return optimiser
+    def allreduce(self, tensors: Sequence[Any], name: str, compress: bool) -> Sequence[Any]:
+        """Each tensor's sum over the ranks, in one exchange; as fp16 on the wire if `compress`."""
+        return tensors
 
     def leave(self, error: TrainerError) -> int:
         """Report `error` once for the whole job, and return the exit status."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -11,19 +13,25 @@ from trainer.errors import TrainerError, UsageError
 from trainer.machine.device import Device
 from trainer.machine.quiet import muted, tf
 
+_COMPILE_SECONDS = 3600  # A call that compiles is taken for stuck only after this long.
+
 
 class Session:
     def __init__(self, graph: tf.Graph, device: Device, ranks: Ranks) -> None:
         config = tf.compat.v1.ConfigProto(device_count={"GPU": int(device.kind == "gpu")})
         if device.kind == "gpu":
-            config.gpu_options.visible_device_list = str(device.index)
+            config.gpu_options.visible_device_list = device.visible
             config.gpu_options.allow_growth = True  # NCCL needs some memory too.
-        else:
+        if device.kind == "cpu" or _calls_xla(graph):
             # The CPU graph gains nothing from rewriting, which delays the first step and fuses
-            # products with their biases into a slower kernel.
+            # matmuls with their biases into a slower kernel. A compiled graph would get a copy of
+            # each program for each layer.
             config.graph_options.rewrite_options.disable_meta_optimizer = True
             config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
-        self.graph, self.ranks = graph, ranks
+        self.graph, self.ranks, self._device = graph, ranks, device
+        self.compile_seconds = 0.0
+        self._compiling = False
+        self._has_run: set[Any] = set()
         with muted():
             self._session = tf.compat.v1.Session(graph=graph, config=config)
 
@@ -33,8 +41,29 @@ class Session:
         """`what` and `tokens` are for messages. A `RunMetadata` as `trace` gets a profile."""
         full = tf.compat.v1.RunOptions.FULL_TRACE
         options = None if trace is None else tf.compat.v1.RunOptions(trace_level=full)
-        with self.ranks.watchdog.watching(what), explained(tokens):
+        at_least = _COMPILE_SECONDS if self._compiling or self._loads_kernels(fetches) else 0
+        with self.ranks.watchdog.watching(what, at_least), explained(tokens):
             return self._session.run(fetches, feed, options, trace)
+
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        """Runs in this block are timed, and --stall-timeout does not apply to them."""
+        began, self._compiling = time.perf_counter(), True
+        try:
+            with muted():  # XLA announces itself.
+                yield
+        finally:
+            self._compiling = False
+            self.compile_seconds += time.perf_counter() - began
+
+    def _loads_kernels(self, fetches: Any) -> bool:
+        """Whether this is the first run of some ops, on a card that compiles their kernels."""
+        if not self._device.compiles_kernels:
+            return False
+        names = {fetch.name for fetch in tf.nest.flatten(fetches)}
+        is_first = not names <= self._has_run
+        self._has_run |= names
+        return is_first
 
     def load(self, variables: Sequence[tf.Variable], values: Sequence[Any] | None) -> None:
         """Set every rank's variables to rank 0's `values`. The other ranks pass None."""
@@ -55,6 +84,11 @@ class Session:
         self._session.close()
 
 
+def _calls_xla(graph: tf.Graph) -> bool:
+    calls = (op for op in graph.get_operations() if op.type.endswith("PartitionedCall"))
+    return any("_XlaMustCompile" in op.node_def.attr for op in calls)
+
+
 @contextmanager
 def explained(tokens: int = 0) -> Iterator[None]:
     try:
@@ -67,9 +101,14 @@ def explained(tokens: int = 0) -> Iterator[None]:
             ) from None
         raise UsageError(
             f"out of memory while computing {tokens:,} tokens at once. Add --token-cap "
-            f"{max(1, tokens // 2)} to work in smaller pieces, with the same result."
+            f"{max(1, tokens // 2)} to work in smaller micro-batches, with the same result."
         ) from None
     except tf.errors.OpError as error:
+        if nccl := re.search(r"(?m)\bnccl\w* failed.*?(?=\s*\[\[|$)", error.message, re.IGNORECASE):
+            raise TrainerError(
+                f"the GPUs could not exchange data: {nccl[0].rstrip('. ')}. Run again with "
+                "NCCL_DEBUG=WARN for the details, or run `trainer doctor` under the launcher."
+            ) from None
         if "Horovod" not in error.message and "gloo" not in error.message:
             raise
         raise TrainerError(

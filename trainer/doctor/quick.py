@@ -11,8 +11,11 @@ from trainer.doctor.machine import Machine
 from trainer.errors import TrainerError
 
 
-def before_gpu_use() -> None:
-    """Raise if TensorFlow could not work on a GPU, and point XLA at `ptxas` and `libdevice`."""
+def before_gpu_use() -> str | None:
+    """Raise if TensorFlow could not work on a GPU, and point XLA at `ptxas` and `libdevice`.
+
+    Returns what is wrong with those two, if the run may go on all the same.
+    """
     machine = Machine()
     findings = gpu_findings(machine)
     if launcher.local_size() > 1:
@@ -25,6 +28,9 @@ def before_gpu_use() -> None:
     for finding in findings:
         if finding.fix:
             console.warn(str(finding), any_rank=launcher.local_rank() == 0)
+    doubts = [finding for finding in findings if finding.check == "ptxas" and finding.fix]
+    doubts += [problem for problem in problems if problem.check == "libdevice"]
+    return doubts[0].found if doubts else None
 
 
 def overridden() -> bool:

@@ -19,12 +19,12 @@ class MachineSettings:
     )
     precision: str = setting(
         "fp32",
-        "of the matrix products; weights and optimiser state stay fp32",
-        choices=("fp32", "bf16", "fp16"),
+        "of the matmuls; auto is the fastest that the device has in hardware. Weights stay fp32",
+        choices=("fp32", "bf16", "fp16", "auto"),
     )
     token_cap: int = setting(
         8192,
-        "most tokens that a rank computes at once; lower it for less memory and the same result",
+        "most tokens in a micro-batch; lower it for less memory, by gradient accumulation",
         at_least=1,
         free=True,
     )
@@ -33,7 +33,7 @@ class MachineSettings:
     )
     xla: bool | None = setting(
         None,
-        "compile the work between matrix products (default: off)",
+        "run as compiled XLA programs (default: on a GPU, if the run is long enough to repay it)",
         free=True,
     )
     deterministic: bool = setting(

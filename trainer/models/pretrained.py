@@ -9,7 +9,7 @@ from typing import Any
 from trainer import console, formats
 from trainer.errors import UsageError
 from trainer.models import config, hub
-from trainer.models.config import BertConfig
+from trainer.nn.architecture import Architecture
 from trainer.text import files
 from trainer.text.vocabulary import Vocabulary
 
@@ -19,7 +19,7 @@ CARD = "trainer.json"  # Only a model that was trained here has one.
 @dataclass(frozen=True)
 class Pretrained:
     location: hub.Location
-    config: BertConfig
+    config: Architecture
     vocabulary: Vocabulary
     # Format version 1 heeded only the list of pieces. Set where that gives other ids.
     version_1_vocabulary: Vocabulary | None = None

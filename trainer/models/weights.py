@@ -11,33 +11,19 @@ import numpy as np
 
 from trainer.errors import UsageError
 from trainer.models import hub
-from trainer.models.config import BertConfig
+from trainer.nn.architecture import Architecture
 
 Weights = dict[str, np.ndarray]
 _Named = Iterator[tuple[str, np.ndarray]]
 
-_RENAMES = (
-    (r"^(?=embeddings\.|encoder\.|pooler\.)", "bert."),
-    (r"LayerNorm\.gamma$", "LayerNorm.weight"),
-    (r"LayerNorm\.beta$", "LayerNorm.bias"),
-    # Google's names
-    (r"\.layer_(\d+)\.", r".layer.\1."),
-    (r"\.kernel$", ".weight"),
-    (r"_embeddings$", "_embeddings.weight"),
-    (r"predictions\.output_bias$", "predictions.bias"),
-)
 
-
-def load(model: hub.Location, config: BertConfig) -> Weights:
+def load(model: hub.Location, config: Architecture) -> Weights:
     """The fp32 weights of `config`'s layers, and all that the model has beside its encoder."""
-    shapes = config.shapes()
     weights: Weights = {}
-    for key, value in _read(model.with_weights(), model.name):
-        for pattern, replacement in _RENAMES:
-            key = re.sub(pattern, replacement, key)
-        if key in shapes or not key.startswith(("bert.encoder.", "bert.embeddings.")):
+    for name_in_file, value in _read(model.with_weights(), model.name):
+        if key := config.weight_name(name_in_file):
             weights[key] = np.asarray(value, np.float32, order="C")
-    check(weights, shapes, f"--model {model.name}")
+    check(weights, config.shapes(), f"--model {model.name}")
     return weights
 
 

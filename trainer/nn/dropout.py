@@ -1,84 +1,172 @@
 """Dropout as rows of a small table of masks, drawn statelessly from (seed, step).
 
-Which row a token gets is decided in `layout.py`. So masks do not depend on the ranks, and a step
-draws a thousand masks where ordinary dropout draws one for each token at each site.
+A hash of the site, the row's slot in the global batch, the token's position and the head picks the
+row. So masks do not depend on how the batch is cut into shards and micro-batches, and a step draws
+a thousand masks where ordinary dropout draws one for each token at each site.
 """
 
 from __future__ import annotations
 
-from functools import cached_property
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from trainer.machine.quiet import tf
-from trainer.models.config import BertConfig
-from trainer.nn.blocks import Draw
+from trainer.nn.architecture import Architecture
+from trainer.nn.arrays import Array, padded_width
+from trainer.nn.attention import grids
+from trainer.nn.batch import MicroBatch
+from trainer.nn.hashing import mix
 from trainer.nn.inputs import Inputs
-from trainer.nn.layout import MASKS, padded_width
+from trainer.nn.ops import Mask
+
+MASK_BITS = 10
+MASKS = 2**MASK_BITS  # drawn for each step. Row number MASKS of a table drops everything.
+
+
+class Tables(NamedTuple):
+    """A step's masks, each [MASKS + 1, width] and already scaled; None at a rate of zero."""
+
+    hidden: tf.Tensor | None
+    attention: tf.Tensor | None
+
+
+def draw_tables(config: Architecture, seed: tf.Tensor, max_length: int) -> Tables:
+    """Never compile this: XLA draws other numbers from the same seed."""
+
+    def table(seed: tf.Tensor, width: int, rate: float) -> tf.Tensor | None:
+        if not rate:
+            return None
+        kept = tf.raw_ops.StatelessRandomUniform(shape=[MASKS, width], seed=seed) >= rate
+        return tf.pad(tf.cast(kept, tf.float32) / (1 - rate), [[0, 1], [0, 0]])
+
+    return Tables(
+        table(seed, config.hidden_size, config.hidden_dropout_prob),
+        table(-1 - seed, padded_width(max_length), config.attention_probs_dropout_prob),
+    )
 
 
 class NoDropout:
-    """For evaluation and prediction."""
+    """The masks of evaluation and prediction: none."""
 
-    def __init__(self, inputs: Inputs) -> None:
-        self._inputs = inputs
+    def __init__(self, buckets: int) -> None:
+        self._buckets = buckets
 
-    def tokens(self, site: int) -> Draw | None:
-        """Site 0 is the embeddings, 2n+1 and 2n+2 are in layer n, and -1 is the head's."""
+    def tokens(self, site: int) -> Mask | None:
+        """For each token. An architecture numbers its sites from 0 to twice its layers."""
         return None
 
-    def firsts(self, site: int) -> Draw | None:
-        """The last layer's two sites, at [CLS] alone."""
+    def first_tokens(self, site: int) -> Mask | None:
+        """The same masks, at each sequence's first token alone."""
         return None
 
-    def rows(self) -> Draw | None:
-        """The head's site, once for each row."""
+    def head_tokens(self) -> Mask | None:
         return None
 
-    def attention(self, layer: int) -> list[tf.Tensor | None]:
-        return [None for _ in self._inputs["key_masks"]]
+    def head_rows(self) -> Mask | None:
+        return None
 
-    def first_attention(self) -> tf.Tensor | None:
+    def attention(self, layer: int) -> Sequence[tf.Tensor | None]:
+        return [None] * self._buckets
+
+    def cls_attention(self, layer: int, width: tf.Tensor) -> tf.Tensor | None:
         return None
 
 
 class Dropout(NoDropout):
-    def __init__(self, inputs: Inputs, config: BertConfig, seed: tf.Tensor, longest: int) -> None:
-        super().__init__(inputs)
-        self._hidden = _masks(seed, config.hidden_size, config.hidden_dropout_prob)
-        rate = config.attention_probs_dropout_prob
-        self._attention = _masks(-1 - seed, padded_width(longest), rate)
+    """The masks of training. The host picks each token's row of the tables."""
 
-    def tokens(self, site: int) -> Draw | None:
-        return None if self._hidden is None else (self._hidden, self._inputs["token_draws"][site])
+    def __init__(self, config: Architecture, tables: Tables, inputs: Inputs, buckets: int) -> None:
+        super().__init__(buckets)
+        self._tables, self._inputs = tables, inputs
+        self._heads, self._last_site = config.num_attention_heads, 2 * config.num_hidden_layers
+        self._bucket_tables: list[tf.Tensor] = []
 
-    def firsts(self, site: int) -> Draw | None:
-        return None if self._hidden is None else (self._hidden, self._inputs["first_draws"][site])
+    def tokens(self, site: int) -> Mask | None:
+        return self._mask(site, "tokens")
 
-    def rows(self) -> Draw | None:
-        return None if self._hidden is None else (self._hidden, self._inputs["row_draws"])
+    def first_tokens(self, site: int) -> Mask | None:
+        return self._mask(site, "sequences")
 
-    def attention(self, layer: int) -> list[tf.Tensor | None]:
-        if self._attention is None:
-            return list(self._inputs["real_queries"])
-        draws = self._inputs["attention_draws"][layer * len(self._bucket_masks) :]
-        return [tf.gather(*pair) for pair in zip(self._bucket_masks, draws, strict=False)]
+    def head_tokens(self) -> Mask | None:
+        return self._mask(self._last_site + 2, "tokens")
 
-    def first_attention(self) -> tf.Tensor | None:
-        if self._attention is None:
+    def head_rows(self) -> Mask | None:
+        return self._mask(self._last_site + 1, "rows")
+
+    def attention(self, layer: int) -> Sequence[tf.Tensor | None]:
+        if self._tables.attention is None:
+            return self._inputs(_real_queries, self._buckets)
+        picks = self._inputs(_attention_picks, layer, self._heads, self._buckets)
+        if not self._bucket_tables:
+            self._bucket_tables = [self._cut_to(tf.shape(each)[2]) for each in picks]
+        return [tf.gather(*pair) for pair in zip(self._bucket_tables, picks, strict=True)]
+
+    def cls_attention(self, layer: int, width: tf.Tensor) -> tf.Tensor | None:
+        if self._tables.attention is None:
             return None
-        masks = self._cut_to(self._inputs["grid"])
-        return tf.gather(masks, self._inputs["first_attention_draws"])
+        return tf.gather(self._cut_to(width), self._inputs(_cls_picks, layer, self._heads))
 
-    @cached_property
-    def _bucket_masks(self) -> list[tf.Tensor]:
-        return [self._cut_to(bucket) for bucket in self._inputs["key_masks"]]
+    def _mask(self, site: int, unit: str) -> Mask | None:
+        table = self._tables.hidden
+        return None if table is None else Mask(table, self._picks(site, unit))
 
-    def _cut_to(self, padded: tf.Tensor) -> tf.Tensor:
-        return tf.slice(self._attention, [0, 0], [-1, tf.shape(padded)[-1]])
+    def _picks(self, site: int, unit: str) -> tf.Tensor:
+        return self._inputs(_hidden_picks, site, unit)
+
+    def _cut_to(self, width: tf.Tensor) -> tf.Tensor:
+        return tf.slice(self._tables.attention, [0, 0], [-1, width])
 
 
-def _masks(seed: tf.Tensor, width: int, rate: float) -> tf.Tensor | None:
-    """[MASKS + 1, width], already scaled. The last row is zero."""
-    if not rate:
-        return None
-    kept = tf.raw_ops.StatelessRandomUniform(shape=[MASKS, width], seed=seed) >= rate
-    return tf.pad(tf.cast(kept, tf.float32) / (1 - rate), [[0, 1], [0, 0]])
+def hidden_keys(batch: MicroBatch, unit: str) -> Array:
+    """A scrambled key for each of the "tokens", or for the first of the "sequences" or "rows"."""
+    keys = mix(batch.get(_token_numbers)).view(np.int64)
+    if unit == "tokens":
+        return batch.per_token(keys)
+    return batch.per_sequence(keys[batch.starts if unit == "sequences" else batch.row_starts])
+
+
+def head_keys(batch: MicroBatch, heads: int) -> Array:
+    """[heads, tokens] a scrambled key for each query."""
+    numbers = np.arange(1, heads + 1, dtype=np.uint64)[:, None] << 24
+    return mix(batch.get(_token_numbers) + numbers).view(np.int64)
+
+
+@functools.cache
+def multiplier(site: int) -> np.int64:
+    """Keys are hashed to a row of the table by multiply-shift, with this factor for each site."""
+    return (mix(np.array([site], np.uint64)) | 1).view(np.int64)[0]
+
+
+def _picked(keys: np.ndarray, site: int) -> np.ndarray:
+    return (keys * multiplier(site) >> (64 - MASK_BITS)) & (MASKS - 1)
+
+
+def _token_numbers(batch: MicroBatch) -> np.ndarray:
+    """[tokens] a number for each (slot, position in the row)."""
+    rows = batch.token_rows
+    slots = batch.slots.astype(np.int64)[rows]
+    return ((slots << 32) + batch.xp.offsets(batch.row_lengths, rows)).astype(np.uint64)
+
+
+def _hidden_picks(batch: MicroBatch, site: int, unit: str) -> Array:
+    return _picked(batch.get(hidden_keys, unit), site)
+
+
+def _attention_picks(batch: MicroBatch, layer: int, heads: int, buckets: int) -> list[Array]:
+    """For each bucket, [sequences, heads, width]."""
+    picks = _picked(batch.get(head_keys, heads), layer)
+    return [
+        np.where(grid.real[:, None, :], picks[:, grid.tokens].swapaxes(0, 1), MASKS)
+        for grid in batch.get(grids, buckets)
+    ]
+
+
+def _cls_picks(batch: MicroBatch, layer: int, heads: int) -> Array:
+    return _picked(batch.get(head_keys, heads)[:, batch.starts].T, layer)
+
+
+def _real_queries(batch: MicroBatch, buckets: int) -> list[Array]:
+    return [grid.real[:, None, :, None].astype(np.float32) for grid in batch.get(grids, buckets)]

@@ -2,26 +2,58 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from trainer.machine.quiet import tf
-from trainer.models.encoder import Encoder
-from trainer.nn import blocks
+from trainer.nn import ops
+from trainer.nn.arrays import Array, Backend
+from trainer.nn.batch import MicroBatch
+from trainer.nn.encoder import Encoder
+from trainer.nn.gradients import custom_gradient
+from trainer.nn.weight import Weight, bias
+
+
+class Scan(NamedTuple):
+    """Sequences by time step, in one direction. Padding comes last, so it changes nothing."""
+
+    rows: Array  # [steps, sequences] the row of the input for each cell
+    cells: Array  # [rows] each row's own cell
+    steps: Array
+
+
+def _scans(lengths: Array, xp: Backend) -> tuple[Scan, Scan]:
+    """Forwards, and from each sequence's end."""
+    count, owners = xp.largest(lengths, 1), xp.owners(lengths)
+    firsts, last = xp.starts(lengths), xp.maximum(lengths - 1, 0)
+    steps = xp.minimum(xp.arange(count)[:, None], last)
+    before = xp.offsets(lengths, owners)
+    after = xp.take(last, owners) - before
+    return (
+        Scan(firsts + steps, before * xp.size(lengths) + owners, count),
+        Scan(firsts + last - steps, after * xp.size(lengths) + owners, count),
+    )
+
+
+def _token_scans(batch: MicroBatch) -> tuple[Scan, Scan]:
+    return _scans(batch.lengths, batch.xp)
+
+
+def _word_scans(batch: MicroBatch) -> tuple[Scan, Scan]:
+    """With a filler sentence of one word at the end, so that a scan is never empty."""
+    counts = batch.xp.cast(batch.words.counts, np.int64)
+    return _scans(batch.xp.concat([counts, np.ones(1, np.int64)]), batch.xp)
 
 
 def neighbours(encoder: Encoder, name: str, x: tf.Tensor, units: int) -> list[tf.Tensor]:
     """For each token, the forward state of the one before it and the backward state of the one
-    after it; zeros at the ends. Each direction meets its padding last, so that changes nothing.
+    after it; zeros at the ends.
     """
-    inputs, states = encoder.inputs, []
-    directions = zip(("forward", "backward"), inputs["scans"], inputs["from_scans"], strict=True)
-    for direction, scan, cells in directions:
-        weight = encoder.parameters.add(f"{name}.{direction}.weight", x.shape[1] + units, 4 * units)
-        bias = encoder.parameters.add(f"{name}.{direction}.bias", 4 * units)
-        after = _scan(x, weight, bias, scan, cells, inputs["scan_steps"])
-        states.append(blocks.lookup(tf.reshape(_delayed(after), [-1, units]), cells))
+    states = []
+    for direction, scan in zip(("forward", "backward"), encoder.inputs(_token_scans), strict=True):
+        after = _lstm(encoder, f"{name}.{direction}", x, units, scan)
+        states.append(ops.lookup(tf.reshape(_delayed(after), [-1, units]), scan.cells))
     return states
 
 
@@ -33,41 +65,28 @@ def stack(encoder: Encoder, name: str, x: tf.Tensor, units: int, depth: int) -> 
     """
     if not depth:
         return []
-    inputs, add = encoder.inputs, encoder.parameters.add
     x, states = tf.pad(x, [[0, 1], [0, 0]]), dict[int, tf.Tensor]()  # for the filler word
     for layer in range(depth):
         way = layer % 2
         read = tf.concat([x, states[1 - way]], 1) if layer else x
-        weight = add(f"{name}.{layer}.weight", read.shape[1] + units, 4 * units)
-        bias = add(f"{name}.{layer}.bias", 4 * units)
-        scan, cells = inputs["word_scans"][way], inputs["from_word_scans"][way]
-        after = _scan(read, weight, bias, scan, cells, inputs["word_steps"])
-        own = tf.ensure_shape(blocks.lookup(tf.reshape(after, [-1, units]), cells), [None, units])
+        scan = encoder.inputs(_word_scans)[way]
+        after = tf.reshape(_lstm(encoder, f"{name}.{layer}", read, units, scan), [-1, units])
+        own = tf.ensure_shape(ops.lookup(after, scan.cells), [None, units])
         states[way] = states[way] + own if way in states else own
     return [state[:-1] for state in states.values()]
 
 
-def _scan(
-    x: tf.Tensor,
-    weight: tf.Tensor,
-    bias: tf.Tensor,
-    scan: tf.Tensor,
-    cells: tf.Tensor,
-    steps: tf.Tensor,
-) -> tf.Tensor:
-    """[steps, sequences, units]. The gates are input, cell, forget and output, in that order.
+def _lstm(encoder: Encoder, name: str, x: tf.Tensor, units: int, scan: Scan) -> tf.Tensor:
+    """[steps, sequences, units]. The gates are input, cell, forget and output, in that order."""
+    width = x.shape[1]
 
-    `scan` has the row of `x` for each cell of that grid, and `cells` each row's own cell.
-    """
-    width, units = x.shape[1], bias.shape[0] // 4
-
-    @tf.custom_gradient
+    @custom_gradient
     def states(x: tf.Tensor, weight: tf.Tensor, bias: tf.Tensor) -> Any:
-        start = tf.zeros([tf.shape(scan)[1], units])
+        start = tf.zeros([tf.shape(scan.rows)[1], units])
         fixed = dict.fromkeys(("wci", "wcf", "wco"), tf.zeros([units])) | {"b": bias}
         done = tf.raw_ops.BlockLSTM(
-            seq_len_max=steps,
-            x=tf.gather(x, scan),
+            seq_len_max=scan.steps,
+            x=tf.gather(x, scan.rows),
             cs_prev=start,
             h_prev=start,
             w=weight,
@@ -81,18 +100,21 @@ def _scan(
             included. Here only the state goes step by step, which is several times faster.
             """
             d_gates = _gate_gradients(done, dy, weight[width:], fixed)
-            d_gates = tf.gather(tf.reshape(d_gates, [-1, 4 * units]), cells)
-            before = tf.gather(tf.reshape(_delayed(done.h), [-1, units]), cells)
+            d_gates = tf.gather(tf.reshape(d_gates, [-1, 4 * units]), scan.cells)
+            before = tf.gather(tf.reshape(_delayed(done.h), [-1, units]), scan.cells)
             return (
                 tf.matmul(d_gates, weight[:width], transpose_b=True),
                 tf.matmul(tf.concat([x, before], 1), d_gates, transpose_a=True),
-                blocks.column_sums(d_gates),
+                ops.column_sums(d_gates, encoder.tuning.cpu_kernels),
             )
 
         return done.h, backward
 
+    weight = encoder.weight(Weight(f"{name}.weight", (width + units, 4 * units)))
     at_first_forget_little = np.repeat(np.array([0, 0, 1, 0], "f4"), units)
-    return states(x, weight, bias + at_first_forget_little)
+    return states(
+        x, weight, encoder.weight(bias(f"{name}.bias", 4 * units)) + at_first_forget_little
+    )
 
 
 def _gate_gradients(

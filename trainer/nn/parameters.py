@@ -2,75 +2,95 @@
 
 from __future__ import annotations
 
-import zlib
-from collections.abc import Iterator, Mapping
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from trainer.machine.quiet import tf
-from trainer.models.config import BertConfig
-from trainer.models.weights import Weights
+from trainer.nn.weight import Weight
+
+
+class WeightSource(Protocol):
+    def get(self, *weights: Weight) -> tf.Tensor:
+        """The weights' values, stacked along their first axis."""
 
 
 @dataclass(frozen=True, eq=False)
 class Parameter:
-    """One variable. It stacks several weights where one product can do the work of several."""
+    """One variable, which holds one weight or several, end to end."""
 
-    names: tuple[str, ...]
+    weights: tuple[Weight, ...]
     variable: tf.Variable
-    value: tf.Tensor  # The graph's only read of it, and what gradients are taken against.
+    value: tf.Tensor  # The plain graph's only read of it, and what gradients are taken against.
 
-    def join(self, weights: Mapping[str, np.ndarray]) -> np.ndarray:
-        parts = [weights[name] for name in self.names]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    @property
+    def name(self) -> str:
+        """For messages: the weight's name, or the module that all of its weights are in."""
+        shared = posixpath.commonpath([weight.name.replace(".", "/") for weight in self.weights])
+        return shared.replace("/", ".") or "the head"
 
-    def split(self, value: np.ndarray) -> Weights:
-        return dict(zip(self.names, np.split(value, len(self.names)), strict=True))
+    def offset(self, weight: Weight) -> int:
+        return sum(other.size for other in self.weights[: self.weights.index(weight)])
+
+    def join(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+        parts = [arrays[weight.name].ravel() for weight in self.weights]
+        return (parts[0] if len(parts) == 1 else np.concatenate(parts)).reshape(self.value.shape)
+
+    def split(self, value: np.ndarray) -> dict[str, np.ndarray]:
+        parts = np.split(value.ravel(), np.cumsum([weight.size for weight in self.weights])[:-1])
+        return {w.name: part.reshape(w.shape) for w, part in zip(self.weights, parts, strict=True)}
 
 
 class Parameters:
-    def __init__(self, config: BertConfig, shapes: Mapping[str, tuple[int, ...]] = {}) -> None:
-        self.shapes = config.shapes() | dict(shapes)
-        self._deviation = config.initializer_range
-        self._made: dict[tuple[str, ...], Parameter] = {}
+    """Makes each variable when it is first asked for."""
+
+    def __init__(self) -> None:
+        self._holders: dict[str, Parameter] = {}
 
     def __iter__(self) -> Iterator[Parameter]:
-        """In the order of first use, which is the reverse of the backward pass."""
-        return iter(self._made.values())
+        return iter(dict.fromkeys(self._holders.values()))
 
-    def get(self, *names: str) -> tf.Tensor:
-        """The named weights, stacked along their first axis."""
-        if names not in self._made:
-            first, *rest = self.shapes[names[0]]
-            with tf.name_scope(""):
-                made = variable(names[0], [first * len(names), *rest])
-                self._made[names] = Parameter(names, made, made.read_value())
-        return self._made[names].value
+    def __contains__(self, weight: Weight) -> bool:
+        return weight.name in self._holders
 
-    def add(self, name: str, *shape: int) -> tf.Tensor:
-        """A weight beyond the encoder's."""
-        self.shapes[name] = shape
-        return self.get(name)
+    def holding(self, weight: Weight) -> Parameter:
+        return self._holders[weight.name]
 
-    def used(self) -> dict[str, tuple[int, ...]]:
-        return {name: self.shapes[name] for names in self._made for name in names}
+    def get(self, *weights: Weight) -> tf.Tensor:
+        if not any(weight in self for weight in weights):
+            self.create(weights, stacked_shape(weights))
+        if weights[0] in self and self.holding(weights[0]).weights == weights:
+            return self.holding(weights[0]).value
+        # Two heads in one graph may stack the last layer's weights in different ways.
+        return tf.concat([self._alone(weight) for weight in weights], 0)
 
-    def fresh(self, name: str, seed: int) -> np.ndarray:
-        """BERT's start for a new weight. It depends on the seed and the name alone."""
-        shape = self.shapes[name]
-        if name.endswith("bias"):
-            return np.zeros(shape, np.float32)
-        if name.endswith("LayerNorm.weight"):
-            return np.ones(shape, np.float32)
-        random = np.random.default_rng([seed, zlib.crc32(name.encode())])
-        values = random.standard_normal(shape, np.float32)
-        while (beyond := np.abs(values) > 2).any():
-            values[beyond] = random.standard_normal(beyond.sum(), np.float32)
-        return values * np.float32(self._deviation)
+    def create(self, weights: Sequence[Weight], shape: Sequence[int]) -> Parameter:
+        with tf.name_scope(""):
+            made = variable(weights[0].name, shape)
+            parameter = Parameter(tuple(weights), made, made.read_value())
+        self._holders |= {weight.name: parameter for weight in weights}
+        return parameter
+
+    def _alone(self, weight: Weight) -> tf.Tensor:
+        held = self.holding(weight) if weight in self else self.create([weight], weight.shape)
+        first = held.offset(weight)
+        return tf.reshape(tf.reshape(held.value, [-1])[first : first + weight.size], weight.shape)
+
+    def weights(self) -> list[Weight]:
+        return [weight for parameter in self for weight in parameter.weights]
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {weight.name: weight.shape for weight in self.weights()}
 
 
-def variable(name: str, shape: list[int]) -> tf.Variable:
+def stacked_shape(weights: Sequence[Weight]) -> list[int]:
+    return [sum(weight.shape[0] for weight in weights), *weights[0].shape[1:]]
+
+
+def variable(name: str, shape: Sequence[int]) -> tf.Variable:
     """An fp32 variable that starts at zero, or at whatever is fed for its `initial_value`."""
-    start = tf.compat.v1.placeholder_with_default(tf.fill(shape, 0.0), shape)
+    start = tf.compat.v1.placeholder_with_default(tf.fill(list(shape), 0.0), shape)
     return tf.compat.v1.Variable(start, name=name, use_resource=True, collections=[])

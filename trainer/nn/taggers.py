@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from trainer.data import schemes
 from trainer.data.tagging import Tagging
 from trainer.machine.quiet import tf
-from trainer.models.encoder import Encoder
-from trainer.nn import blocks, lstm
+from trainer.nn import lstm, ops
+from trainer.nn.arrays import Array
+from trainer.nn.batch import MicroBatch
+from trainer.nn.crf.chains import Chains, chains
 from trainer.nn.crf.field import Crf
-from trainer.nn.heads import LSTM_UNITS, linear
+from trainer.nn.encoder import Encoder
+from trainer.nn.heads import LSTM_UNITS, output_layer
+from trainer.nn.weight import Weight, bias
 
 FEATURE_WIDTH = 32
 # Adam moves each weight by about the learning rate, which suits BERT's. Transitions and features
@@ -19,16 +25,34 @@ _GAIN = 10.0
 _MASKED = -1e9
 
 
+class _Words(NamedTuple):
+    """A row's words are one sentence, however many windows it has."""
+
+    tokens: Array  # [words] the token at which each is read
+    features: Array  # [words, features]
+
+
+def _words(batch: MicroBatch) -> _Words:
+    xp, words = batch.xp, batch.words
+    tokens = xp.take(batch.row_starts, xp.owners(words.counts)) + words.places
+    return _Words(batch.per_selected(tokens), batch.per_selected(xp.cast(words.features, np.int64)))
+
+
+def _chains(batch: MicroBatch) -> Chains:
+    return chains(batch.words.counts, batch.xp)
+
+
 def word_vectors(encoder: Encoder, tagging: Tagging, lstm_depth: int = 0) -> tf.Tensor:
     """[words, width] the last layer at each word, its features, and the states of any LSTMs."""
-    inputs = encoder.inputs
-    tokens = blocks.dropped(encoder.tokens(), encoder.dropout.tokens(-1))
-    parts = [_gathered(tokens, inputs["word_tokens"])]
+    words = encoder.inputs(_words)
+    tokens = encoder.dropout(encoder.tokens(), encoder.masks.head_tokens())
+    parts = [_gathered(tokens, words.tokens)]
     for at, column in enumerate(tagging.features):
-        ids = inputs["word_features"][at]
+        ids = words.features[:, at]
         parts.append(_embedded(encoder, f"tagger.feature.{at}", len(column.values), ids))
     if lstm_depth and tagging.roles:
-        parts.append(_embedded(encoder, "tagger.predicate", 1, inputs["word_types"]))
+        types = tf.gather(encoder.ids.types, words.tokens)
+        parts.append(_embedded(encoder, "tagger.predicate", 1, types))
     x = tf.concat(parts, 1)
     return tf.concat([x, *lstm.stack(encoder, "tagger.lstm", x, LSTM_UNITS, lstm_depth)], 1)
 
@@ -43,7 +67,7 @@ class Softmax:
 
     def loss(self, tags: tf.Tensor) -> tf.Tensor:
         truth = tf.one_hot(tags, self._logits.shape[2])
-        return -tf.reduce_sum(tf.nn.log_softmax(self._logits) * truth)
+        return -tf.nn.log_softmax(self._logits) * truth
 
     def best(self) -> tuple[tf.Tensor, tf.Tensor]:
         """[words, columns] tags, and their probabilities."""
@@ -65,31 +89,33 @@ class Chain:
             "ends": (heads, tags),
         }
         transitions, starts, ends = (
-            _GAIN * encoder.parameters.add(f"tagger.{name}.bias", *shape)
+            _GAIN * encoder.weight(bias(f"tagger.{name}.bias", *shape))
             for name, shape in shapes.items()
         )
-        counts, chains = [len(its.values) for its in self._columns], encoder.inputs["word_chains"]
-        self._crf = Crf(emissions, transitions, starts, ends, counts, chains, device)
+        counts = [len(column.values) for column in self._columns]
+        self._crf = Crf(
+            emissions, transitions, starts, ends, counts, encoder.inputs(_chains), device
+        )
 
     def loss(self, tags: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_sum(self._crf.loss(tags))
+        return self._crf.loss(tags)
 
     def best(self) -> tuple[tf.Tensor, tf.Tensor]:
-        path = self._crf.decode([schemes.allowed(its.values, its.scheme) for its in self._columns])
+        path = self._crf.decode([schemes.allowed(c.values, c.scheme) for c in self._columns])
         return path, tf.gather(self._crf.marginals(), path, batch_dims=2)
 
 
 def _emissions(encoder: Encoder, name: str, x: tf.Tensor, tagging: Tagging) -> tf.Tensor:
-    """[words, columns, the most tags of any], by one product."""
+    """[words, columns, the most tags of any], by one matmul."""
     heads, tags = len(tagging.columns), max(len(column.values) for column in tagging.columns)
-    return tf.reshape(linear(encoder, name, x, heads * tags), [-1, heads, tags])
+    return tf.reshape(output_layer(encoder, name, x, heads * tags), [-1, heads, tags])
 
 
 def _embedded(encoder: Encoder, name: str, values: int, ids: tf.Tensor) -> tf.Tensor:
     """Ids count from 1. Id 0, a value that training never met, gives zeros."""
-    table = encoder.parameters.add(f"{name}.weight", values, FEATURE_WIDTH)
+    table = encoder.weight(Weight(f"{name}.weight", (values, FEATURE_WIDTH)))
     return _gathered(tf.pad(_GAIN * table, [[1, 0], [0, 0]]), ids)
 
 
 def _gathered(table: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
-    return tf.ensure_shape(blocks.lookup(table, index), [None, table.shape[1]])
+    return tf.ensure_shape(ops.lookup(table, index), [None, table.shape[1]])

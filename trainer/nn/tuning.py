@@ -6,31 +6,37 @@ from dataclasses import dataclass
 
 from trainer.machine.device import Device
 from trainer.machine.settings import MachineSettings
-from trainer.models.config import BertConfig
+from trainer.nn.architecture import Architecture
 
 _CPU_ACTIVATIONS = 1024 * 768  # tokens times width, for each thread
 
 
 @dataclass(frozen=True)
 class Tuning:
-    precision: str = "fp32"  # of the products; the residual stream, softmax and norms stay fp32
-    buckets: int = 4  # Attention pads each of this many groups of sequences to its longest.
-    xla: bool = False  # Compile the work between products, for a bounded set of token counts.
-    token_cap: int = 8192
+    precision: str = "fp32"  # of the matmuls; the residual stream, softmax and norms stay fp32
+    buckets: int = 4  # Plain attention pads each of this many groups of sequences to its longest.
+    xla: bool = False  # Run as compiled programs over fixed shapes.
+    token_cap: int = 8192  # for a micro-batch
     row_cap: int | None = None
+    cpu_kernels: bool = True  # Use the ops that are quickest on a CPU.
 
 
-def for_training(machine: MachineSettings, device: Device) -> Tuning:
+def for_training(machine: MachineSettings, device: Device, xla: bool) -> Tuning:
     # A CPU pays for padded arithmetic, and a GPU for each launch, of which a bucket adds many.
-    buckets = 4 if device.kind == "cpu" else 1
-    return Tuning(machine.precision, buckets, bool(machine.xla), machine.token_cap)
+    on_cpu = device.kind == "cpu"
+    precision = device.precision(machine.precision)
+    return Tuning(precision, 4 if on_cpu else 1, xla, machine.token_cap, None, on_cpu)
 
 
 def for_inference(
-    machine: MachineSettings, device: Device, config: BertConfig, rows: int | None = None
+    machine: MachineSettings,
+    device: Device,
+    config: Architecture,
+    rows: int | None = None,
+    xla: bool = False,
 ) -> Tuning:
     """Rows come sorted by length, so one bucket wastes little."""
-    cap = machine.token_cap
-    if device.kind == "cpu":  # Enough for products to near their peak; more only fills the cache.
+    cap, on_cpu = machine.token_cap, device.kind == "cpu"
+    if on_cpu:  # Enough for matmuls to near their peak; more only fills the cache.
         cap = min(cap, _CPU_ACTIVATIONS * device.threads // config.hidden_size)
-    return Tuning(machine.precision, 1, bool(machine.xla), cap, rows)
+    return Tuning(device.precision(machine.precision), 1, xla, cap, rows, on_cpu)

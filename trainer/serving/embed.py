@@ -24,12 +24,18 @@ def embed(settings: EmbedSettings, ranks: Ranks, device: Device) -> None:
         streaming.output_file(settings.output, settings.data, ranks) as file,
     ):
         predictor = Predictor(
-            model, [pooling], ranks, device, settings.machine, settings.batch_size
+            model,
+            [pooling],
+            ranks,
+            device,
+            settings.machine,
+            settings.batch_size,
+            rows=source.count,
         )
         if file:
             header = {"descr": "<f4", "fortran_order": False, "shape": (source.count, width)}
             np.lib.format.write_array_header_1_0(file, header)
-        for rows in source.chunks():
+        for rows in source.chunks(predictor.compile_seconds):
             vectors = predictor.embed(rows, pooling, tokenizer)
             if file:
                 file.write(vectors.astype("<f4", copy=False).tobytes())

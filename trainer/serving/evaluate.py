@@ -30,8 +30,15 @@ def evaluate(settings: EvaluateSettings, ranks: Ranks, device: Device) -> dict[s
         )
     )
     predictor = Predictor(
-        model, [HEAD], ranks, device, settings.machine, settings.batch_size, settings.recipe
+        model,
+        [HEAD],
+        ranks,
+        device,
+        settings.machine,
+        settings.batch_size,
+        settings.recipe,
+        rows=len(split),
     )
-    with streaming.row_progress(len(split)) as advance:
+    with streaming.row_progress(len(split), predictor.compile_seconds) as advance:
         outputs = predictor.run_split(split, advance)
     return ranks.from_first(lambda: scoring.score(predictor.task, outputs, split, seen_texts))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -13,15 +14,19 @@ from trainer.data.corpus import Split
 from trainer.distributed.ranks import Ranks
 from trainer.distributed.session import Session
 from trainer.machine.quiet import tf
-from trainer.models.config import BertConfig
-from trainer.models.encoder import Encoder
-from trainer.nn.inputs import Inputs
-from trainer.nn.layout import SAMPLE, Layout
+from trainer.nn.architecture import Architecture
+from trainer.nn.batch import SAMPLE, MicroBatch, Shape
+from trainer.nn.compiled.buffers import placeholders
+from trainer.nn.compiled.model import CompiledModel
+from trainer.nn.compiled.shapes import InferenceShape
+from trainer.nn.inputs import Feed
 from trainer.nn.parameters import Parameters
+from trainer.nn.passes import Head, PlainModel
 from trainer.nn.tuning import Tuning
 from trainer.text.tokens import Tokens, by_row
 
 ROWS_AT_ONCE = 2048  # for each rank: enough to sort by length, and little to hold
+Take = Callable[[Split, np.ndarray], Tokens]
 
 
 class Forward:
@@ -29,60 +34,108 @@ class Forward:
 
     def __init__(
         self,
-        config: BertConfig,
+        config: Architecture,
         parameters: Parameters,
-        head: Callable[[Encoder], tf.Tensor],
+        head: Head,
         tuning: Tuning,
         renumber: np.ndarray | None = None,
     ) -> None:
-        self._config, self._tuning, self._renumber = config, tuning, renumber
-        self._inputs = Inputs(Layout(SAMPLE, np.arange(1), config, tuning))
+        self._tuning, self._renumber = tuning, renumber
+        self._shape = InferenceShape(tuning.token_cap, tuning.row_cap)
+        self.compiled_shapes: set[Shape] = set()
+        self._model: CompiledModel | PlainModel
         with tf.name_scope("forward"):
-            self._outputs = head(Encoder(config, parameters, self._inputs, tuning))
+            if tuning.xla:
+                self._packed = placeholders()
+                self._model = CompiledModel(config, parameters, tuning, SAMPLE, self._packed)
+            else:
+                self._model = PlainModel(config, parameters, tuning, SAMPLE)
+            self.outputs = self._model.forward(head)
 
-    def here(self, session: Session, tokens: Tokens) -> np.ndarray:
+    def run_local(self, session: Session, tokens: Tokens) -> np.ndarray:
         """The outputs for `tokens`, in their order, computed by this rank alone.
 
         Where they come with words, a row's output is an array with an entry for each word.
         """
-        if self._renumber is not None:
-            tokens = dataclasses.replace(tokens, ids=self._renumber[tokens.ids])
-        pieces = batches.pieces(tokens.row_lengths, self._tuning.token_cap, self._tuning.row_cap)
-        outputs = []
-        for rows in pieces:
-            piece = tokens.take(rows)
-            layout = Layout(piece, rows, self._config, self._tuning)
-            feed = self._inputs.feed(layout)
-            found = session.run("a forward pass", self._outputs, feed, len(layout.ids))
-            outputs.append(by_row(found, piece.words.counts) if piece.words else found)
-        return np.concatenate(outputs)[np.argsort(np.concatenate(pieces))]
+        cut = self._cut(tokens)
+        outputs = [self._run(session, tokens.take(rows), shape) for rows, shape in cut]
+        return np.concatenate(outputs)[np.argsort(np.concatenate([rows for rows, _ in cut]))]
 
-    def spread(
+    def run_sharded(
         self, session: Session, rows: np.ndarray, take: Callable[[np.ndarray], Tokens]
     ) -> np.ndarray:
-        """The outputs for `rows`, of which each rank computes a share and gets the whole."""
+        """The outputs for `rows`, of which each rank computes a shard and gets the whole."""
         ranks = session.ranks
-        mine = ranks.together(lambda: self.here(session, take(rows[ranks.rank :: ranks.size])))
+        mine = ranks.together(lambda: self.run_local(session, take(_shard(rows, ranks))))
         outputs = np.empty((len(rows), *mine.shape[1:]), mine.dtype)
-        for rank, share in enumerate(ranks.gather(mine)):
-            outputs[rank :: ranks.size] = share
+        for rank, shard in enumerate(ranks.gather(mine)):
+            part = outputs[rank :: ranks.size]
+            part[:] = shard[: len(part)]
         return outputs
 
-    def over(
+    def run_split(
         self,
         session: Session,
         split: Split,
-        take: Callable[[Split, np.ndarray], Tokens],
+        take: Take,
         advance: Callable[[int], None] = lambda done: None,
     ) -> np.ndarray:
-        """The outputs for a whole split. `advance` hears how many rows are done."""
-        parts, size = [], chunk_size(session.ranks)
-        for first in range(0, len(split), size):
-            rows = np.arange(first, min(first + size, len(split)))
-            parts.append(self.spread(session, rows, functools.partial(take, split)))
-            advance(first + len(rows))
+        """The outputs for a whole split. `advance` is told how many rows are done."""
+        parts = []
+        for rows in _chunks(split, session.ranks):
+            parts.append(self.run_sharded(session, rows, functools.partial(take, split)))
+            advance(rows[-1] + 1)
         return np.concatenate(parts)
+
+    def plan(self, ranks: Ranks, splits: Iterable[Split], take: Take) -> MicroBatch | None:
+        """Find the one shape that will serve all of `splits`, and return a micro-batch of it."""
+        batch = None
+        for split in splits:
+            for rows in _chunks(split, ranks):
+                tokens = take(split, _shard(rows, ranks))
+                rows, shape = self._shape.cut(tokens)[0]
+                batch = MicroBatch(tokens.take(rows), shape=shape)
+        return batch
+
+    def compile(self, session: Session, splits: Iterable[Split], take: Take) -> None:
+        """Compile now, so that evaluating these splits never has to."""
+        if batch := self.plan(session.ranks, splits, take):
+            self._run(session, batch.tokens, batch.shape)
+
+    def feed(self, tokens: Tokens, shape: Shape | None) -> Feed:
+        if self._renumber is not None:
+            tokens = dataclasses.replace(tokens, ids=self._renumber[tokens.ids])
+        batch = MicroBatch(tokens, shape=shape)
+        feed = self._model.feed(batch)
+        if isinstance(self._model, CompiledModel):
+            feed.update(zip(self._packed, self._model.buffers.pack(batch), strict=True))
+        return feed
+
+    def _cut(self, tokens: Tokens) -> list[tuple[np.ndarray, Shape | None]]:
+        if self._tuning.xla:
+            return list(self._shape.cut(tokens))
+        caps = self._tuning.token_cap, self._tuning.row_cap
+        return [(rows, None) for rows in batches.micro_batches(tokens.row_lengths, *caps)]
+
+    def _run(self, session: Session, tokens: Tokens, shape: Shape | None) -> np.ndarray:
+        is_new = shape is not None and shape not in self.compiled_shapes
+        with session.compiling() if is_new else contextlib.nullcontext():
+            feed = self.feed(tokens, shape)
+            found = session.run("a forward pass", self.outputs, feed, len(tokens.ids))
+        if shape is not None:
+            self.compiled_shapes.add(shape)
+        return by_row(found, tokens.words.counts) if tokens.words else found[: len(tokens)]
 
 
 def chunk_size(ranks: Ranks) -> int:
     return ROWS_AT_ONCE * ranks.size
+
+
+def _chunks(split: Split, ranks: Ranks) -> Iterator[np.ndarray]:
+    for first in range(0, len(split), chunk_size(ranks)):
+        yield np.arange(first, min(first + chunk_size(ranks), len(split)))
+
+
+def _shard(rows: np.ndarray, ranks: Ranks) -> np.ndarray:
+    """A rank with no rows of its own repeats the first, so that no kernel gets an empty tensor."""
+    return rows[ranks.rank :: ranks.size] if ranks.rank < len(rows) else rows[:1]

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from trainer.data.rows import Row, given_sentences, given_texts
+from trainer.distributed import start
 from trainer.distributed.ranks import Ranks
 from trainer.distributed.watchdog import Watchdog
-from trainer.errors import TrainerError, UsageError
+from trainer.errors import UsageError
 from trainer.machine import hardware
 from trainer.machine.device import Device
-from trainer.machine.quiet import muted, tf
-from trainer.nn.heads import POOLINGS
+from trainer.nn.pooling import POOLINGS
 from trainer.serving import saved
 from trainer.serving.predictor import HEAD, Predictor
 
@@ -51,17 +51,6 @@ class _Unwatched(Watchdog):
 
 
 def _device(choice: str) -> Device:
-    """Choose as the commands do, but set no environment variables and join no ranks."""
-    cores = hardware.usable_cores()
-    if choice == "auto":
-        choice = "cpu" if hardware.gpus_hidden() or not hardware.nvidia_cards() else "gpu"
-    if choice == "cpu":
-        return Device("cpu", hardware.processor_name(), cores)
-    with muted():
-        found = tf.config.list_physical_devices("GPU")
-    if not found:
-        raise TrainerError(
-            "TensorFlow finds no GPU that it can use. Run `trainer doctor` for the cause, or pass "
-            'device="cpu" to use the CPU knowingly.'
-        )
-    return Device("gpu", found[0].name, cores)
+    """As the commands choose, without their environment variables and their ranks."""
+    has_gpu = not hardware.gpus_hidden() and bool(hardware.nvidia_cards())
+    return start.as_guest(use_gpu=has_gpu if choice == "auto" else choice == "gpu")

@@ -19,9 +19,16 @@ def predict(settings: PredictSettings, ranks: Ranks, device: Device) -> None:
         streaming.output_file(settings.output, settings.data, ranks) as file,
     ):
         predictor = Predictor(
-            model, [HEAD], ranks, device, settings.machine, settings.batch_size, settings.recipe
+            model,
+            [HEAD],
+            ranks,
+            device,
+            settings.machine,
+            settings.batch_size,
+            settings.recipe,
+            rows=source.count,
         )
-        for rows in source.chunks():
+        for rows in source.chunks(predictor.compile_seconds):
             records = predictor.predict(rows)
             if file is None:
                 continue

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from trainer import console
 from trainer.data.corpus import Split
 from trainer.data.rows import Row
 from trainer.distributed.ranks import Ranks
@@ -17,11 +18,12 @@ from trainer.machine.device import Device
 from trainer.machine.quiet import tf
 from trainer.machine.settings import MachineSettings
 from trainer.models import weights
-from trainer.models.encoder import Encoder
 from trainer.models.pretrained import Pretrained
 from trainer.nn import tuning
-from trainer.nn.heads import POOLINGS
+from trainer.nn.compiled import choice as xla
+from trainer.nn.encoder import Encoder
 from trainer.nn.parameters import Parameters
+from trainer.nn.pooling import POOLINGS
 from trainer.serving import saved
 from trainer.serving.forward import Forward, chunk_size
 from trainer.tasks.base import Task, create
@@ -37,6 +39,7 @@ class Predictor:
 
     Its `outputs` are all built at the start, on one set of weights, so no call changes the graph.
     Rank 0 reads the weights, unless it is given a `snapshot`, and sends them to the others.
+    A command gives the number of `rows` to come, which decides whether compiling will repay.
     """
 
     def __init__(
@@ -49,6 +52,7 @@ class Predictor:
         batch_size: int | None = None,
         recipe: RecipeSettings | None = None,
         snapshot: saved.Snapshot | None = None,
+        rows: int | None = None,
     ) -> None:
         self.model, self.outputs, self._ranks = model, tuple(outputs), ranks
         read = ranks.on_first(lambda: snapshot or saved.read_snapshot(model))
@@ -59,9 +63,15 @@ class Predictor:
             self._task = create(card, model.pretrained.vocabulary, recipe)
         heads = {name: self.task.infer if name == HEAD else POOLINGS[name] for name in outputs}
         row_cap = batch_size and math.ceil(batch_size / ranks.size)
-        self._session, self._forward = _start(
-            model.pretrained, heads, read, machine or MachineSettings(), row_cap, ranks, device
-        )
+        machine, config = machine or MachineSettings(), model.pretrained.config
+        compiling = xla.for_inference(machine, device, config, (rows or 0) / ranks.size)
+        if rows is not None:
+            console.say(f"Forward pass: {compiling}")
+        tuned = tuning.for_inference(machine, device, config, row_cap, compiling.on)
+        self._session, self._forward = _start(model.pretrained, heads, read, tuned, ranks, device)
+
+    def compile_seconds(self) -> float:
+        return self._session.compile_seconds
 
     @property
     def task(self) -> Task:
@@ -85,11 +95,11 @@ class Predictor:
 
     def run_split(self, split: Split, advance: Callable[[int], None]) -> np.ndarray:
         """The head's outputs for labelled rows. `advance` hears how many rows are done."""
-        return self._forward[HEAD].over(self._session, split, self.task.tokens, advance)
+        return self._forward[HEAD].run_split(self._session, split, self.task.tokens, advance)
 
     def run_local(self, output: str, tokens: Tokens) -> np.ndarray:
         """One of the `outputs` for rows that are tokenised already, by this rank alone."""
-        return self._forward[output].here(self._session, tokens)
+        return self._forward[output].run_local(self._session, tokens)
 
     def close(self) -> None:
         """Free the device's memory now, and not only when the predictor is dropped."""
@@ -106,7 +116,7 @@ class Predictor:
         size = chunk_size(self._ranks)
         for first in range(0, len(rows), size):
             numbers = np.arange(first, min(first + size, len(rows)))
-            outputs = self._forward[output].spread(self._session, numbers, take)
+            outputs = self._forward[output].run_sharded(self._session, numbers, take)
             yield rows[first : first + size], outputs
 
 
@@ -114,21 +124,19 @@ def _start(
     model: Pretrained,
     heads: Mapping[str, Callable[[Encoder], tf.Tensor]],
     snapshot: saved.Snapshot | None,
-    machine: MachineSettings,
-    row_cap: int | None,
+    tuned: tuning.Tuning,
     ranks: Ranks,
     device: Device,
 ) -> tuple[Session, dict[str, Forward]]:
     """Build a forward pass for each head, open a session, and load rank 0's `snapshot` into it."""
     config = model.config
-    tuned = tuning.for_inference(machine, device, config, row_cap)
     with tf.Graph().as_default() as graph:
-        parameters = Parameters(config)
+        parameters = Parameters()
         forward = {name: Forward(config, parameters, head, tuned) for name, head in heads.items()}
 
     def values() -> list[np.ndarray]:
         assert snapshot is not None
-        weights.check(snapshot.weights, parameters.used(), f"--model {model.location.name}")
+        weights.check(snapshot.weights, parameters.shapes(), f"--model {model.location.name}")
         return [parameter.join(snapshot.weights) for parameter in parameters]
 
     session = Session(graph, device, ranks)

@@ -31,11 +31,11 @@ class InputRows:
     spool: IO[bytes]
     ranks: Ranks
 
-    def chunks(self) -> Iterator[list[stream.Row]]:
+    def chunks(self, compile_seconds: Callable[[], float]) -> Iterator[list[stream.Row]]:
         """Every rank gets every chunk, in input order. Shows the progress meanwhile."""
         self.spool.seek(0)
         done = 0
-        with row_progress(self.count) as advance:
+        with row_progress(self.count, compile_seconds) as advance:
             while done < self.count:
                 rows = self.ranks.from_first(lambda: pickle.load(self.spool))
                 yield rows
@@ -86,11 +86,18 @@ def output_file(path: str, data: str, ranks: Ranks) -> Iterator[BinaryIO | None]
 
 
 @contextmanager
-def row_progress(total: int) -> Iterator[Callable[[int], None]]:
-    began = time.perf_counter()
+def row_progress(
+    total: int, compile_seconds: Callable[[], float]
+) -> Iterator[Callable[[int], None]]:
+    """Time spent compiling is shown, and stays out of the rate and the time left."""
+    began, said = time.perf_counter(), 0.0
 
     def advance(done: int) -> None:
-        rate = done / (time.perf_counter() - began)
+        nonlocal said
+        if compile_seconds() > said:
+            console.say(f"Compiled in {console.duration(compile_seconds() - said)}.")
+            said = compile_seconds()
+        rate = done / (time.perf_counter() - began - said)
         show(done, f"{rate:,.1f} rows/s  {console.duration((total - done) / rate)} left", True)
 
     with progress("row", total) as show:

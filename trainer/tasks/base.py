@@ -5,23 +5,23 @@ from __future__ import annotations
 import dataclasses
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from trainer.data.corpus import Split
 from trainer.data.rows import Row
 from trainer.machine.quiet import tf
-from trainer.models.encoder import Encoder
+from trainer.nn.batch import MicroBatch, Shape
+from trainer.nn.encoder import Encoder
 from trainer.nn.heads import HEADS
-from trainer.nn.inputs import Inputs
 from trainer.tasks import TASKS
 from trainer.tasks.card import Card
 from trainer.tasks.mistakes import Mistake
 from trainer.tasks.settings import RecipeSettings
-from trainer.text.tokens import Tokens
+from trainer.text.tokens import Tokens, spans, starts
 from trainer.text.vocabulary import Vocabulary
 
 
@@ -30,8 +30,15 @@ class Examples:
     """Rows ready for the graph."""
 
     tokens: Tokens
-    targets: dict[str, np.ndarray]
+    targets: dict[str, np.ndarray]  # with an entry for each row, or for each word if there are any
     count: int  # the terms that their loss sums
+
+    def micro_batch(self, rows: np.ndarray, shape: Shape | None = None) -> MicroBatch:
+        """Some of the rows of a global batch."""
+        words = self.tokens.words
+        chosen = spans(starts(words.counts)[rows], words.counts[rows]) if words else rows
+        targets = {name: values[chosen] for name, values in self.targets.items()}
+        return MicroBatch(self.tokens.take(rows), rows, targets, shape)
 
 
 class Draw(NamedTuple):
@@ -45,7 +52,6 @@ class Draw(NamedTuple):
 class Task(ABC):
     ABSENT_LABEL = "not scored"  # how `metrics` counts a label in neither truth nor prediction
     UNIT = "row"  # what the counts of `per_label` are of
-    PRETRAINED: ClassVar[tuple[str, ...]] = ()  # prefixes of head weights that a BERT may bring
     USES_ALL_WORDS = False  # whether words that are not in the data get a gradient
 
     card: Card
@@ -60,8 +66,11 @@ class Task(ABC):
         """A row's example must not depend on which other rows come with it."""
 
     @abstractmethod
-    def loss(self, encoder: Encoder, targets: Inputs) -> tf.Tensor:
-        """A sum, not a mean: it is divided by the count of the global batch."""
+    def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        """The terms of the loss, with an entry for each row, word or masked token on axis 0.
+
+        They are summed, and divided by the count of the global batch.
+        """
 
     @abstractmethod
     def infer(self, encoder: Encoder) -> tf.Tensor:

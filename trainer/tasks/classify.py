@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from trainer.data.corpus import Split
 from trainer.machine.quiet import tf
-from trainer.models.encoder import Encoder
-from trainer.nn.inputs import Inputs
+from trainer.nn.encoder import Encoder
 from trainer.tasks.base import Draw, Examples, Task
 from trainer.tasks.counts import Counts, tallies
 from trainer.tasks.mistakes import Mistake, worst_labelled
@@ -23,8 +22,8 @@ class Classify(Task):
         truth = split.targets(rows).astype(np.float32)
         return Examples(split.take(rows), {"truth": truth}, len(rows))
 
-    def loss(self, encoder: Encoder, targets: Inputs) -> tf.Tensor:
-        return -tf.reduce_sum(tf.nn.log_softmax(self.logits(encoder)) * targets["truth"])
+    def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        return -tf.nn.log_softmax(self.logits(encoder)) * targets["truth"]
 
     def infer(self, encoder: Encoder) -> tf.Tensor:
         return tf.nn.softmax(self.logits(encoder))

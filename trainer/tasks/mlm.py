@@ -3,29 +3,42 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from trainer.data.corpus import Split
 from trainer.errors import UsageError
 from trainer.machine.quiet import tf
-from trainer.models.config import WORDS
-from trainer.models.encoder import Encoder
-from trainer.nn import blocks, heads
-from trainer.nn.inputs import Inputs
-from trainer.nn.layout import mix
+from trainer.nn import ops, pooling
+from trainer.nn.arrays import Array
+from trainer.nn.batch import MicroBatch
+from trainer.nn.encoder import Encoder
+from trainer.nn.hashing import mix
 from trainer.tasks.base import Draw, Examples, Task
 from trainer.tasks.settings import RecipeSettings
 from trainer.text.tokens import Tokens, spans
 
-_HEAD = "cls.predictions"
+
+class _MaskedTokens(NamedTuple):
+    tokens: Array  # where they are
+    ids: Array  # what they were
+    rows: Array
+
+
+def _masked_tokens(batch: MicroBatch) -> _MaskedTokens:
+    assert batch.tokens.targets is not None
+    tokens = np.flatnonzero(batch.tokens.targets >= 0)
+    return _MaskedTokens(
+        batch.per_selected(tokens),
+        batch.per_selected(batch.tokens.targets[tokens].astype(np.int64)),
+        batch.per_selected(batch.token_rows[tokens], batch.filler_row),
+    )
 
 
 class MaskedWords(Task):
-    PRETRAINED = (f"{_HEAD}.transform.", f"{_HEAD}.bias")
     USES_ALL_WORDS = True
 
     def examples(self, split: Split, rows: np.ndarray, draw: Draw) -> Examples:
@@ -38,15 +51,15 @@ class MaskedWords(Task):
         """A text always gets the same masks here, so losses compare across steps and models."""
         return self._masked(split.take(rows), split.text_hashes[rows], RecipeSettings.mask_rate)
 
-    def loss(self, encoder: Encoder, targets: Inputs) -> tf.Tensor:
-        return tf.reduce_sum(self._losses(encoder))
+    def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        return self._losses(encoder)
 
     def infer(self, encoder: Encoder) -> tf.Tensor:
         """[rows, 2] each row's summed loss, and its number of hidden tokens."""
         losses, inputs = self._losses(encoder), encoder.inputs
         both = tf.stack([losses, tf.ones_like(losses)], axis=1)
-        rows = tf.gather(inputs["token_rows"], inputs["marked"])
-        return tf.math.unsorted_segment_sum(both, rows, tf.shape(inputs["row_lengths"])[0])
+        rows = tf.shape(inputs(pooling.row_windows).counts)[0]
+        return tf.math.unsorted_segment_sum(both, inputs(_masked_tokens).rows, rows + 1)[:-1]
 
     def records(self, outputs: np.ndarray, texts: Sequence[str] = ()) -> list[dict[str, Any]]:
         raise NotImplementedError("`TaskInfo.predicts` keeps every caller away")
@@ -62,20 +75,10 @@ class MaskedWords(Task):
         return totals[..., 0] / np.where(totals[..., 1] > 0, totals[..., 1], 1)
 
     def _losses(self, encoder: Encoder) -> tf.Tensor:
-        config, add, inputs = encoder.config, encoder.parameters.add, encoder.inputs
-        hidden = blocks.lookup(encoder.tokens(), inputs["marked"])
-        x = heads.linear(encoder, f"{_HEAD}.transform.dense", hidden, config.hidden_size)
-        x = blocks.activation(x, config.hidden_act, xla=False)
-        norm = (f"{_HEAD}.transform.LayerNorm.{part}" for part in ("weight", "bias"))
-        gain, shift = (add(name, config.hidden_size) for name in norm)
-        x = blocks.norm(x, gain, shift, config.layer_norm_eps)
-        bias = add(f"{_HEAD}.bias", config.vocab_size)
-        logits = tf.cast(
-            blocks.dense(x, encoder.parameters.get(WORDS), bias, encoder.dtype), "float32"
-        )
-        return tf.raw_ops.SparseSoftmaxCrossEntropyWithLogits(
-            features=logits, labels=inputs["marks"]
-        ).loss
+        masked = encoder.inputs(_masked_tokens)
+        hidden = ops.lookup(encoder.tokens(), masked.tokens)
+        logits = encoder.config.masked_lm_logits(encoder, hidden)
+        return ops.cross_entropy(tf.cast(logits, tf.float32), masked.ids)
 
     @cached_property
     def _pieces(self) -> tuple[np.ndarray, np.ndarray, int]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,8 +10,7 @@ import numpy as np
 
 from trainer.data.corpus import Split
 from trainer.machine.quiet import tf
-from trainer.models.encoder import Encoder
-from trainer.nn.inputs import Inputs
+from trainer.nn.encoder import Encoder
 from trainer.tasks import rules, thresholds
 from trainer.tasks.base import Draw, Examples, Task
 from trainer.tasks.counts import Counts, tallies
@@ -33,10 +32,10 @@ class MultiLabel(Task):
         }
         return Examples(split.take(rows), targets, truth.size)
 
-    def loss(self, encoder: Encoder, targets: Inputs) -> tf.Tensor:
+    def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
         gamma = self.recipe.focal_gamma if self.recipe.loss == "focal" else 0
         terms = sigmoid_loss(self.logits(encoder) * targets["signs"], gamma)
-        return tf.reduce_sum(terms * targets["weights"])
+        return terms * targets["weights"]
 
     def infer(self, encoder: Encoder) -> tf.Tensor:
         return tf.sigmoid(self.logits(encoder))

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from trainer.data.corpus import Split
 from trainer.machine.quiet import tf
-from trainer.models.encoder import Encoder
+from trainer.nn.encoder import Encoder
 from trainer.nn.heads import HEADS
-from trainer.nn.inputs import Inputs
 from trainer.tasks.base import Draw, Examples, Task
 from trainer.tasks.mistakes import Mistake
 
@@ -20,8 +19,8 @@ class Regress(Task):
     def examples(self, split: Split, rows: np.ndarray, draw: Draw) -> Examples:
         return Examples(split.take(rows), {"truth": split.targets(rows)}, len(rows))
 
-    def loss(self, encoder: Encoder, targets: Inputs) -> tf.Tensor:
-        return tf.reduce_sum(tf.square(self.infer(encoder) - targets["truth"]))
+    def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        return tf.square(self.infer(encoder) - targets["truth"])
 
     def infer(self, encoder: Encoder) -> tf.Tensor:
         return HEADS[self.card.head](encoder, 1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,8 @@ from trainer.data.rows import Row
 from trainer.data.tagged_split import TaggedSplit
 from trainer.data.tagging import Span, Tagging
 from trainer.machine.quiet import tf
-from trainer.models.encoder import Encoder
 from trainer.nn import taggers
-from trainer.nn.inputs import Inputs
+from trainer.nn.encoder import Encoder
 from trainer.tasks.base import Draw, Examples, Task
 from trainer.tasks.counts import Counts
 from trainer.tasks.mistakes import Mistake
@@ -37,7 +36,7 @@ class Tag(Task):
         tags = _tagged(split).tag_ids(rows)
         return Examples(split.take(rows), {"tags": tags}, tags.size)
 
-    def loss(self, encoder: Encoder, targets: Inputs) -> tf.Tensor:
+    def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
         return self._head(encoder).loss(targets["tags"])
 
     def infer(self, encoder: Encoder) -> tf.Tensor:

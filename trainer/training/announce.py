@@ -38,6 +38,7 @@ def plan(job: Job, output: str, audit: Audit, seen_texts: SeenTexts) -> None:
         f"{optimiser.learning_rate:g}; "
         + (f"keeps the best model by dev {job.metric}" if corpus.dev else "keeps the last model")
     )
+    say(f"Step: {job.compiling}")
     say(f"Output: {output}")
     for warning in audit.warnings():
         console.warn(warning)

@@ -6,6 +6,8 @@ import dataclasses
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from trainer import demo
 from trainer.data import corpus as corpora
 from trainer.data.batches import BatchPlan, oversampled
@@ -13,13 +15,14 @@ from trainer.data.corpus import Corpus
 from trainer.distributed.ranks import Ranks
 from trainer.errors import UsageError
 from trainer.machine.device import Device
-from trainer.models.config import BertConfig
 from trainer.models.pretrained import Pretrained, describe
 from trainer.nn import tuning
+from trainer.nn.architecture import Architecture
+from trainer.nn.compiled import choice as xla
 from trainer.nn.tuning import Tuning
 from trainer.settings import changed
 from trainer.tasks import TASKS
-from trainer.tasks.base import Task, create
+from trainer.tasks.base import Draw, Examples, Task, create
 from trainer.training import recipe
 from trainer.training.settings import TrainSettings
 from trainer.training.words import WordRows
@@ -37,15 +40,26 @@ class Job:
     steps: int
     words: WordRows
     tuning: Tuning
+    compiling: xla.Choice
     is_demo: bool = False
 
     @property
-    def config(self) -> BertConfig:
+    def config(self) -> Architecture:
         return self.pretrained.config
 
     @property
     def metric(self) -> str:
         return self.settings.run.best_metric or TASKS[self.settings.task].metrics[0]
+
+    def examples(self, rows: np.ndarray, epoch: int) -> Examples:
+        return self.task.examples(
+            self.corpus.train, rows, Draw(self.settings.optimiser.seed, epoch)
+        )
+
+    def with_precision(self, precision: str) -> Job:
+        settings = changed(self.settings, precision=precision)
+        tuned = dataclasses.replace(self.tuning, precision=precision)
+        return dataclasses.replace(self, settings=settings, tuning=tuned)
 
     def evaluates_at(self, step: int) -> bool:
         every = self.settings.run.eval_every or self.plan.steps_per_epoch
@@ -85,7 +99,10 @@ def prepare(
     )
     task = create(card, vocabulary, settings.recipe)
     words = WordRows(config.vocab_size, None if task.USES_ALL_WORDS else corpus.splits.values())
-    tuned = tuning.for_training(settings.machine, device)
+    rows = min(optimiser.batch_size, len(corpus.train)) / ranks.size
+    tokens = rows * float(corpus.train.row_lengths.mean())
+    compiling = xla.for_training(settings.machine, device, config, steps, tokens)
+    tuned = tuning.for_training(settings.machine, device, compiling.on)
     return Job(
         resolved,
         ranks,
@@ -97,6 +114,7 @@ def prepare(
         max(steps, 1),
         words,
         tuned,
+        compiling,
         is_demo,
     )
 
@@ -115,7 +133,10 @@ def _model(settings: TrainSettings) -> Pretrained:
 
 
 def _check(
-    settings: TrainSettings, config: BertConfig, corpus: Corpus, fingerprints: list[dict[str, str]]
+    settings: TrainSettings,
+    config: Architecture,
+    corpus: Corpus,
+    fingerprints: list[dict[str, str]],
 ) -> None:
     for rank, theirs in enumerate(fingerprints):
         if names := [f"--{name}" for name in theirs if theirs[name] != fingerprints[0].get(name)]:

@@ -25,6 +25,7 @@ from trainer.training.stepper import Outcome, Stepper
 class Loop:
     job: Job
     graph: TrainingGraph
+    feeder: feeds.Feeder
     session: Session
     recorder: Recorder
     state: State
@@ -34,13 +35,13 @@ class Loop:
         job, state, recorder, meter = self.job, self.state, self.recorder, self.meter
         run, stepper = job.settings.run, Stepper(job, self.graph, self.session)
         steps = range(state.step + 1, job.steps + 1)
-        batches = feeds.ahead(partial(feeds.batch, job, self.graph), steps)
+        batches = feeds.ahead(partial(self.feeder.batch, self.session), steps)
 
         with progress("step", job.steps, state.step) as show:
             for batch in meter.arriving(batches):
                 if state.out_of_patience(run.patience):
                     break
-                # These are one rank's wishes. The outcome has what all ranks are to do.
+                # These are this rank's requests. The outcome has what all ranks are to do.
                 stop = signalled.is_set() or recorder.has_failed()
                 save = recorder.checkpoint_is_due(batch.step)
                 with profile.tracing(job, steps, batch.step, recorder) as trace:
@@ -84,7 +85,7 @@ class Loop:
             return scoring.brief(task, outputs, dev, self.recorder.seen_texts), choices
 
         with self.meter.paused("evaluation"), heartbeat.evaluating():
-            outputs = self.graph.forward.over(self.session, dev, job.task.tokens)
+            outputs = self.graph.forward.run_split(self.session, dev, job.task.tokens)
             scores, choices = job.ranks.from_first(judge)
             if best := state.evaluated(scores, choices, job.metric):
                 job.ranks.together(lambda: self.recorder.keep_best(state, job.task.packed(outputs)))

@@ -29,9 +29,11 @@ class Work(NamedTuple):
 class Meter:
     """A step's time is all that passes between two steps' ends, but for evaluation and saving."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, compile_seconds: float = 0.0) -> None:
         self._job = job
         self.seconds: dict[str, float] = dict.fromkeys(_ACTIVITIES, 0.0)
+        if compile_seconds:
+            self.seconds["compiling"] = compile_seconds
         self._last = time.perf_counter()
         self._steps = self._evaluations = 0
         self._recent: deque[Work] = deque(maxlen=50)

@@ -3,103 +3,84 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from trainer.machine.quiet import tf
+from trainer.nn.compiled.program import Program
 from trainer.nn.inputs import Feed
 from trainer.nn.parameters import Parameter, variable
-from trainer.training.accumulator import Accumulator
+from trainer.nn.weight import Group, Weight
 from trainer.training.settings import OptimiserSettings
 
 BETA_1, BETA_2 = 0.9, 0.999
-Pairs = Sequence[tuple[tf.Tensor, tf.Variable]]
+Gradients = Mapping[Parameter, tf.Tensor]
 
 
 def learning_rate(settings: OptimiserSettings, step: int, steps: int) -> float:
     """Linear warm-up to the peak, then linear decay. No step has a rate of zero."""
     warmup = int(settings.warmup * steps)
-    share = step / warmup if step <= warmup else (steps - step + 1) / (steps - warmup)
-    return settings.learning_rate * share
+    fraction = step / warmup if step <= warmup else (steps - step + 1) / (steps - warmup)
+    return settings.learning_rate * fraction
 
 
-class AdamW(tf.compat.v1.train.Optimizer):
-    """Horovod sums what `compute_gradients` returns, so the clip follows the reduction.
+class _Scalars(NamedTuple):
+    """The numbers of one update."""
 
-    `gathered` has, for a parameter of which a step uses few rows, those rows and their numbers.
-    Its gradient is taken, accumulated and exchanged for those rows alone.
+    factor: tf.Tensor  # for the gradients: the clip, divided by the loss scale
+    rate: tf.Tensor
+    decay: tf.Tensor
+    beta_1: tf.Tensor
+    beta_2: tf.Tensor
+    epsilon: tf.Tensor
+
+
+class AdamW:
+    """Clips and applies `gradients`. If one is not finite, the update changes nothing.
+
+    For a parameter in `rows`, the gradient is of those rows alone. `agreed` makes the norm the same
+    on all ranks, whose own sums might round differently.
     """
 
     def __init__(
         self,
         settings: OptimiserSettings,
-        trained: Sequence[Parameter],
-        gathered: Mapping[Parameter, tuple[tf.Tensor, tf.Tensor]] = {},
+        gradients: Gradients,
+        rows: Mapping[Parameter, tf.Tensor] = {},
+        agreed: Callable[[tf.Tensor], tf.Tensor] = tf.identity,
     ) -> None:
-        super().__init__(use_locking=False, name="AdamW")
-        self._settings, self._gathered = settings, gathered
-        self.trained = list(trained)
+        self._settings, self._rows = settings, rows
+        self.trained = list(gradients)
         self.moments = {
-            name: {p: variable(f"{name}/{p.names[0]}", p.value.shape.as_list()) for p in trained}
+            name: {p: variable(f"{name}/{p.weights[0].name}", p.value.shape) for p in gradients}
             for name in ("adam_m", "adam_v")
         }
-        self._rate, self._epsilon, self._decay, self._loss_scale = (
-            tf.compat.v1.placeholder(tf.float32, [], name)
-            for name in ("rate", "epsilon", "decay", "loss_scale")
-        )
+        # The rate, epsilon, the decay and the loss scale.
+        self._schedule = tf.compat.v1.placeholder(tf.float32, [4], "schedule")
+        self._build(gradients, agreed)
 
     def feed(self, rate: float, update: int, loss_scale: float) -> Feed:
         """`update` counts the updates that were not skipped, this one included."""
-        first = second = 1.0
-        if self._settings.bias_correction:
+        settings, first, second = self._settings, 1.0, 1.0
+        if settings.bias_correction:
             first, second = 1 - BETA_1**update, math.sqrt(1 - BETA_2**update)
-        return {
-            self._rate: rate * second / first,
-            self._epsilon: self._settings.adam_epsilon * second,
-            self._decay: rate * self._settings.weight_decay,
-            self._loss_scale: loss_scale,
-        }
+        epsilon, decay = settings.adam_epsilon * second, rate * settings.weight_decay
+        return {self._schedule: [rate * second / first, epsilon, decay, loss_scale]}
 
-    def compute_gradients(self, loss: tf.Tensor) -> Pairs:
-        """This rank's gradients, plus those of the step's earlier pieces."""
-        sources = [self._gathered.get(p, (p.value,))[0] for p in self.trained]
-        self.accumulator = Accumulator(map(tf.convert_to_tensor, tf.gradients(loss, sources)))
-        variables = [parameter.variable for parameter in self.trained]
-        return list(zip(self.accumulator.totals, variables, strict=True))
-
-    def apply_gradients(self, pairs: Pairs, agreed: Any = tf.identity) -> tf.Operation:
-        """Clip and update; with a gradient that is not finite, change nothing.
-
-        `agreed` makes the norm the same on all ranks, whose own sums might round differently.
-        """
-        gradients = [gradient for gradient, _ in pairs]
-        self.squares = 2 * tf.stack([tf.nn.l2_loss(gradient) for gradient in gradients])
-        self.norm = agreed(tf.sqrt(tf.reduce_sum(self.squares)) / self._loss_scale)
-        finite = tf.math.is_finite(self.norm)
-        limit = self._settings.clip_norm
-        clip = limit / tf.maximum(self.norm, limit) if limit else 1.0
-        # A skipped step is an update with these values, which needs no branch in the graph.
-        factor, rate, decay, beta_1, beta_2 = (
-            tf.where(finite, usual, skipping)
-            for usual, skipping in (
-                (clip / self._loss_scale, 0.0),
-                (self._rate, 0.0),
-                (self._decay, 0.0),
-                (BETA_1, 1.0),
-                (BETA_2, 1.0),
-            )
-        )
-        peak = self._settings.learning_rate
-        ratio = (self._settings.head_learning_rate or peak) / peak
-        for_bert, for_head = (rate, 1 - decay), (rate * ratio, 1 - decay * ratio)
+    def _build(self, gradients: Gradients, agreed: Callable[[tf.Tensor], tf.Tensor]) -> None:
+        self.squares, norm = self._norm(self._schedule, *gradients.values())
+        self.norm = agreed(norm)
+        scalars = self._scalars(self._schedule, self.norm)
+        rates = {group: self._rates(group, scalars) for group in Group}
         zero, updates = tf.constant(0.0), []
-        for parameter, gradient in zip(self.trained, gradients, strict=True):
-            rate, kept = for_bert if parameter.names[0].startswith("bert.") else for_head
-            gradient = tf.raw_ops.MulNoNan(x=gradient, y=factor)
-            if parameter in self._gathered:
-                numbers = self._gathered[parameter][1][:, None]
-                gradient = tf.scatter_nd(numbers, gradient, parameter.value.shape.as_list())
-            with tf.control_dependencies(self._decayed(parameter, kept)):
+        for parameter, gradient in gradients.items():
+            declared = parameter.weights[0]  # The plain graph stacks only weights of one kind.
+            rate, kept = rates[declared.group]
+            gradient = self._dense(parameter, tf.raw_ops.MulNoNan(x=gradient, y=scalars.factor))
+            decayed = []
+            if self._decays(declared):
+                decayed.append(parameter.variable.assign(parameter.value * kept, read_value=False))
+            with tf.control_dependencies(decayed):
                 # With both powers at zero, this kernel is Adam without bias correction.
                 update = tf.raw_ops.ResourceApplyAdam(
                     var=parameter.variable.handle,
@@ -108,16 +89,86 @@ class AdamW(tf.compat.v1.train.Optimizer):
                     beta1_power=zero,
                     beta2_power=zero,
                     lr=rate,
-                    beta1=beta_1,
-                    beta2=beta_2,
-                    epsilon=self._epsilon,
+                    beta1=scalars.beta_1,
+                    beta2=scalars.beta_2,
+                    epsilon=scalars.epsilon,
                     grad=gradient,
                 )
             updates.append(update)
-        return tf.group(updates)
+        self.update = tf.group(updates)
 
-    def _decayed(self, parameter: Parameter, kept: tf.Tensor) -> list[tf.Operation]:
-        name = parameter.names[0]
-        if not self._settings.weight_decay or name.endswith("bias") or "LayerNorm" in name:
-            return []
-        return [parameter.variable.assign(parameter.value * kept, read_value=False)]
+    @staticmethod
+    def _norm(schedule: tf.Tensor, *gradients: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each gradient's sum of squares, and the global norm."""
+        squares = 2 * tf.stack([tf.nn.l2_loss(gradient) for gradient in gradients])
+        return squares, tf.sqrt(tf.reduce_sum(squares)) / schedule[3]
+
+    def _scalars(self, schedule: tf.Tensor, norm: tf.Tensor) -> _Scalars:
+        rate, epsilon, decay, loss_scale = tf.unstack(schedule)
+        limit = self._settings.clip_norm
+        clip = limit / tf.maximum(norm, limit) if limit else 1.0
+        # A skipped step is an update with the second values, which needs no branch in the graph.
+        pairs = (clip / loss_scale, 0.0), (rate, 0.0), (decay, 0.0), (BETA_1, 1.0), (BETA_2, 1.0)
+        finite = tf.math.is_finite(norm)
+        return _Scalars(*(tf.where(finite, *pair) for pair in pairs), epsilon)  # type: ignore[call-arg]
+
+    def _rates(self, group: Group, scalars: _Scalars) -> tuple[tf.Tensor, tf.Tensor]:
+        """A group's learning rate, and what its weight decay leaves of a weight."""
+        peak = self._settings.learning_rate
+        ratio = (self._settings.head_learning_rate or peak) / peak if group is Group.HEAD else 1.0
+        return scalars.rate * ratio, 1 - scalars.decay * ratio
+
+    def _decays(self, weight: Weight) -> bool:
+        return weight.decay and self._settings.weight_decay > 0
+
+    def _dense(self, parameter: Parameter, gradient: tf.Tensor) -> tf.Tensor:
+        if parameter not in self._rows:
+            return gradient
+        count = parameter.value.shape[0]
+        return tf.math.unsorted_segment_sum(gradient, self._rows[parameter], count)
+
+
+class CompiledAdamW(AdamW):
+    """The same in two programs: the norm, and then one pass over each variable and its moments."""
+
+    def _build(self, gradients: Gradients, agreed: Callable[[tf.Tensor], tf.Tensor]) -> None:
+        dense = {f"gradient_{n}": self._dense(*pair) for n, pair in enumerate(gradients.items())}
+        given = {"schedule": self._schedule} | dense
+        self.squares, norm = Program("norm", self._norm, _specs(given))(given).op.outputs
+        self.norm = agreed(norm)
+        sets = {"weights": {p: p.variable for p in self.trained}} | self.moments
+        state = {
+            f"{name}_{n}": s[p] for n, p in enumerate(self.trained) for name, s in sets.items()
+        }
+        given = state | {"norm": self.norm} | given
+        self.update = Program("update", self._updated, _specs(given), len(state))(given).op
+
+    def _updated(self, *arguments: tf.Tensor) -> list[tf.Tensor]:
+        count = 3 * len(self.trained)
+        norm, schedule, *gradients = arguments[count:]
+        scalars, one, results = self._scalars(schedule, norm), tf.constant(1.0), []
+        rates = {group: self._rates(group, scalars) for group in Group}
+        for number, (parameter, gradient) in enumerate(zip(self.trained, gradients, strict=True)):
+            weights, m, v = arguments[3 * number : 3 * number + 3]
+            rate = _by_weight(parameter, lambda weight: rates[weight.group][0])
+            kept = _by_weight(parameter, lambda w: rates[w.group][1] if self._decays(w) else one)
+            gradient = tf.where(tf.equal(scalars.factor, 0), 0.0, gradient * scalars.factor)
+            m += (gradient - m) * (1 - scalars.beta_1)
+            v += (tf.square(gradient) - v) * (1 - scalars.beta_2)
+            results += [weights * kept - m * rate / (tf.sqrt(v) + scalars.epsilon), m, v]
+        return results
+
+
+def _by_weight(parameter: Parameter, value: Callable[[Weight], tf.Tensor]) -> tf.Tensor:
+    """For each element of a flat variable, the scalar of its weight, chosen without a table."""
+    chosen = last = value(parameter.weights[0])
+    for weight in parameter.weights[1:]:
+        if value(weight) is not last:
+            last = value(weight)
+            later = tf.range(parameter.value.shape[0]) >= parameter.offset(weight)
+            chosen = tf.where(later, last, chosen)
+    return chosen
+
+
+def _specs(arguments: Mapping[str, tf.Tensor | tf.Variable]) -> dict[str, tf.TensorSpec]:
+    return {name: tf.TensorSpec(x.shape, tf.float32) for name, x in arguments.items()}

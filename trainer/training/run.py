@@ -20,6 +20,8 @@ from trainer.serving import saved, scoring
 from trainer.serving.seen_texts import SeenTexts
 from trainer.training import announce, heartbeat, identity, signals, version_1
 from trainer.training.checkpoints import Checkpoints
+from trainer.training.compiling import compile_all
+from trainer.training.feeds import Feeder
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job, prepare
 from trainer.training.loop import Loop
@@ -54,16 +56,24 @@ def train(settings: TrainSettings, ranks: Ranks, device: Device) -> None:
     path, finished = ranks.gather(opened and (opened.folder.path, opened.summary))[0] or ("", None)
     if finished:
         return announce.already_finished(job, path, finished)
+    precision = ranks.from_first(lambda: opened and opened.config["settings"]["precision"])
+    if precision != job.tuning.precision:
+        console.say(f"This run began in {precision}, so --precision auto keeps that.")
+    job = job.with_precision(str(precision))
     ranks.on_first(lambda: _announce(job, opened))
 
     graph = ranks.together(lambda: TrainingGraph(job))
     session = Session(graph.graph, device, ranks)
     variables = Variables(job, graph, session)
     recorder, state = _start(job, opened, variables)
-    meter = Meter(job)
+    feeder = ranks.together(lambda: Feeder(job, graph))
+    if job.tuning.xla:
+        ranks.together(lambda: compile_all(job, graph, feeder, session))
+        console.say(f"Compiled in {console.duration(session.compile_seconds)}.")
+    meter = Meter(job, session.compile_seconds)
     # After the last step a signal changes nothing: storing the result is the quickest safe exit.
     with signals.stop_request() as signalled:
-        Loop(job, graph, session, recorder, state, meter).run(signalled)
+        Loop(job, graph, feeder, session, recorder, state, meter).run(signalled)
         heartbeat.update(phase=heartbeat.FINISHING)
         summary = _summary(job, state, meter, ranks.gather(ranks.together(variables.digest)))
         outputs = _best_outputs(job, graph, session, variables, recorder, state)
@@ -84,6 +94,9 @@ def _open(job: Job) -> _Opened:
         )
     seen_texts = _seen_texts(job)
     folder = RunFolder(path)
+    if job.settings.machine.precision == "auto":  # A run keeps the precision that it began with.
+        begun = None if run.overwrite else folder.stored_setting("precision")
+        config["settings"]["precision"] = begun or job.tuning.precision
     summary = folder.open(config, run.overwrite)
     return _Opened(folder, config, pretrained, audit(job.corpus), seen_texts, summary)
 
@@ -148,6 +161,8 @@ def _summary(job: Job, state: State, meter: Meter, digests: list[str]) -> dict[s
         "best_metric": job.metric if job.corpus.dev is not None else None,
         "world_size": job.ranks.size,
         "device": job.device.kind,
+        "precision": job.tuning.precision,
+        "xla": job.tuning.xla,
         "weights_sha256": digests,
         "examples_per_second": round(state.examples_per_second, 3),
         "seconds": {name: round(value, 3) for name, value in meter.seconds.items()},
@@ -172,7 +187,7 @@ def _best_outputs(
     if job.corpus.test is not None:
         if state.best_step not in (None, state.step):
             variables.load({"weights": first.best} if first else None)
-        outputs["test"] = graph.forward.over(session, job.corpus.test, job.task.tokens)
+        outputs["test"] = graph.forward.run_split(session, job.corpus.test, job.task.tokens)
     return outputs
 
 

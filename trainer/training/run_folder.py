@@ -67,6 +67,11 @@ class RunFolder:
         self.write(CONFIG, formats.encode("run folder", config))
         return None
 
+    def stored_setting(self, name: str) -> Any:
+        """A setting of the run that is in this folder; None if there is none."""
+        stored = self._stored_config(self.names(), overwrite=False)
+        return stored and stored["settings"].get(name)
+
     def names(self) -> list[str]:
         return storage.list_files(self.path)
 

@@ -1,4 +1,4 @@
-"""Run one update on this rank's pieces, in step with the other ranks."""
+"""Run one update on this rank's micro-batches, in step with the other ranks."""
 
 from __future__ import annotations
 
@@ -40,23 +40,25 @@ class Stepper:
         self, batch: Batch, state: State, stop: bool, save: bool, trace: Any = None
     ) -> Outcome:
         """Advance `state`. Any one rank's `stop` or `save` comes back to all."""
-        graph, optimiser, settings = self._graph, self._graph.optimiser, self._job.settings
-        what = f"step {batch.step}"
-        weight = {graph.loss_weight: state.loss_scale / max(batch.terms, 1)}
+        graph, settings, session = self._graph, self._job.settings, self._session
+        optimiser, accumulator, what = graph.optimiser, graph.accumulator, f"step {batch.step}"
+        *earlier, last = batch.micro_steps
+        weight = {graph.loss_weight: last.weight * state.loss_scale / max(batch.terms, 1)}
 
-        *earlier, (feed, tokens) = batch.pieces
         loss = 0.0
-        for number, (piece, size) in enumerate(earlier):
-            add = optimiser.accumulator.later if number else optimiser.accumulator.first
-            loss += self._session.run(what, [graph.loss, add], piece | weight, size)[0]
+        for number, (feed, tokens, _) in enumerate(earlier):  # gradient accumulation
+            add = accumulator.later if number else accumulator.first
+            loss += session.run(what, [graph.loss, add], feed | weight, tokens)[0] * last.weight
 
         rate = learning_rate(settings.optimiser, batch.step, self._job.steps)
-        feed = feed | weight | optimiser.feed(rate, state.updates + 1, state.loss_scale)
-        feed |= {optimiser.accumulator.has_earlier: bool(earlier), graph.notes: [loss, stop, save]}
-        fetches = [graph.tally, optimiser.norm, optimiser.squares, graph.times, graph.update]
-        tally, norm, squares, times, _ = self._session.run(what, fetches, feed, tokens, trace)
+        feed = last.feed | weight | optimiser.feed(rate, state.updates + 1, state.loss_scale)
+        feed |= {accumulator.has_earlier: bool(earlier), graph.status: [loss, stop, save]}
+        fetches = [graph.summed_status, optimiser.norm, optimiser.squares, graph.times]
+        status, norm, squares, times, _ = session.run(
+            what, [*fetches, optimiser.update], feed, last.tokens, trace
+        )
 
-        loss = float(tally[0]) / max(batch.terms, 1)
+        loss = float(status[0]) / max(batch.terms, 1)
         if math.isfinite(norm):
             state.applied(
                 rate * settings.optimiser.weight_decay, self._job.tuning.precision == "fp16"
@@ -64,15 +66,15 @@ class Stepper:
         else:
             self._skip(state, loss, squares)
         return Outcome(
-            loss, rate, float(norm), tally[1] > 0, tally[2] > 0, max(0, times[1] - times[0])
+            loss, rate, float(norm), status[1] > 0, status[2] > 0, max(0, times[1] - times[0])
         )
 
     def _skip(self, state: State, loss: float, squares: np.ndarray) -> None:
         state.skipped()
         if not state.skipped_in_a_row:
             return
-        last = np.flatnonzero(~np.isfinite(squares))[-1:]
-        name = self._graph.optimiser.trained[last[0]].names[0] if len(last) else "all weights"
+        culprits = np.flatnonzero(~np.isfinite(squares))  # in the order of the backward pass
+        name = self._graph.optimiser.trained[culprits[0]].name if len(culprits) else "all weights"
         cause = f"the gradient of {name}" if math.isfinite(loss) else "the loss"
         console.warn(f"step {state.step} is skipped on all ranks: {cause} is not finite")
 

@@ -1,4 +1,4 @@
-"""`python -m trainer.training.trial DEVICE`: one real update of a small random BERT.
+"""`python -m trainer.training.trial DEVICE`: one real, compiled update of a small random BERT.
 
 The doctor runs this in a child process, where a hang can be timed out. It needs no files.
 """
@@ -12,43 +12,49 @@ import time
 import numpy as np
 
 from trainer import console
+from trainer.distributed.start import start
 from trainer.errors import TrainerError
-from trainer.machine import device
 from trainer.machine.settings import MachineSettings
-from trainer.models.config import BertConfig
-from trainer.nn.layout import Layout
+from trainer.models.bert import Bert
+from trainer.nn.batch import MicroBatch, Shape
 from trainer.nn.tuning import Tuning
 from trainer.text.tokens import Tokens
 from trainer.training.settings import OptimiserSettings
 
 
 def step(kind: str) -> dict[str, object]:
-    ranks, chosen = device.start(MachineSettings(device=kind))
+    ranks, chosen = start(MachineSettings(device=kind))
     from trainer.distributed.session import Session
     from trainer.machine.quiet import tf
-    from trainer.models import encoder
-    from trainer.nn import dropout, heads, inputs, parameters
-    from trainer.training.optimiser import AdamW
+    from trainer.nn import dropout, heads
+    from trainer.nn.compiled.buffers import placeholders
+    from trainer.nn.compiled.model import CompiledModel
+    from trainer.nn.parameters import Parameters
+    from trainer.training.optimiser import CompiledAdamW
 
-    began = time.perf_counter()
-    config, tuning = BertConfig(100, 64, 2, 2, 128), Tuning(buckets=2, xla=True)
+    began, config = time.perf_counter(), Bert(100, 64, 2, 2, 128)
     tokens = Tokens(np.arange(32), np.zeros(32, int), np.array([12, 20]), np.ones(2, int))
-    layout = Layout(tokens, np.arange(2), config, tuning)
+    sample = MicroBatch(tokens, np.arange(2))
     with tf.Graph().as_default() as graph:
-        weights, arrays = parameters.Parameters(config), inputs.Inputs(layout)
-        noise = dropout.Dropout(arrays, config, tf.constant([1, 1], tf.int64), 32)
-        logits = heads.HEADS["cls"](encoder.Encoder(config, weights, arrays, tuning, noise), 2)
-        loss = tf.reduce_mean(tf.nn.softplus(logits))
-        optimiser = AdamW(OptimiserSettings(), list(weights))
-        update = optimiser.apply_gradients(optimiser.compute_gradients(loss))
+        parameters, packed = Parameters(), placeholders()
+        tables = dropout.draw_tables(config, tf.constant([1, 1]), 32)
+        model = CompiledModel(config, parameters, Tuning(xla=True), sample, packed, tables)
+        loss, gradients, _ = model.backward(
+            lambda encoder: tf.nn.softplus(heads.HEADS["cls"](encoder, 2)),
+            tf.constant(1.0),
+            lambda parameter: True,
+        )
+        optimiser = CompiledAdamW(OptimiserSettings(), gradients)
 
     session = Session(graph, chosen, ranks)
-    start = {name: weights.fresh(name, seed=0) for name in weights.used()}
-    session.load([each.variable for each in weights], [each.join(start) for each in weights])
+    initial = {w.name: w.initial(0, config.initializer_range) for w in parameters.weights()}
+    session.load(
+        [each.variable for each in parameters], [each.join(initial) for each in parameters]
+    )
     session.run("start-up", [v.initializer for m in optimiser.moments.values() for v in m.values()])
-    feed = arrays.feed(layout) | optimiser.feed(1e-3, 1, 1.0)
-    feed[optimiser.accumulator.has_earlier] = False
-    before, norm, _ = session.run("a trial step", [loss, optimiser.norm, update], feed)
+    batch = MicroBatch(tokens, np.arange(2), shape=Shape(40, 8, 0, 2, 32))
+    feed = dict(zip(packed, model.buffers.pack(batch), strict=True)) | optimiser.feed(1e-3, 1, 1.0)
+    before, norm, _ = session.run("a trial step", [loss, optimiser.norm, optimiser.update], feed)
     after = session.run("a trial step", loss, feed)
     if not (np.isfinite(norm) and after < before):
         raise TrainerError(f"a step did not lower the loss ({before} to {after}, norm {norm})")

@@ -11,7 +11,6 @@ from trainer import console
 from trainer.distributed.session import Session
 from trainer.machine.quiet import tf
 from trainer.models import weights as weight_files
-from trainer.models.config import POOLER, WORDS
 from trainer.models.weights import Weights
 from trainer.nn.parameters import Parameter
 from trainer.serving import saved
@@ -27,6 +26,7 @@ class Variables:
 
     def __init__(self, job: Job, graph: TrainingGraph, session: Session) -> None:
         self._job, self._session, self._parameters = job, session, graph.parameters
+        self._word_table, self._words = graph.word_table, job.config.word_embeddings.name
         self._sets = {"weights": {p: p.variable for p in graph.parameters}}
         self._sets |= graph.optimiser.moments
         # On a CPU, a copy made in the graph reuses the memory that a step has just freed.
@@ -39,8 +39,9 @@ class Variables:
         """The pretrained weights, with new ones where the task needs them."""
         job, name = self._job, self._job.settings.model.model
         encoder = job.config.shapes()
-        brought = (POOLER, *job.task.PRETRAINED)
-        kept = {k: v for k, v in pretrained.items() if k in encoder or k.startswith(brought)}
+        added = [weight for weight in self._parameters.weights() if weight.name not in encoder]
+        brought = {w.name for w in (*job.config.optional_weights(), *added) if w.pretrained_as}
+        kept = {k: v for k, v in pretrained.items() if k in encoder or k in brought}
         earlier = saved.card_of(job.pretrained.location)
         wanted = job.task.card
         if earlier and (earlier.task, earlier.head, earlier.labels) == (
@@ -49,19 +50,17 @@ class Variables:
             wanted.labels,
         ):
             kept = dict(pretrained)
-        added = {k: shape for k, shape in self._parameters.used().items() if k not in encoder}
-        new = [key for key in added if key not in kept]
+        new = [weight for weight in added if weight.name not in kept]
         if new and earlier and TASKS[earlier.task].predicts:
             console.say(
                 f"The head of {name} is for another task or other labels, so it starts anew."
             )
-        for what, prefixes in (("pooler", POOLER), (f"{wanted.task} head", job.task.PRETRAINED)):
-            if any(key.startswith(prefixes) for key in new):
-                console.say(f"{name} has no {what}, so a new one is created and trained.")
-        kept |= {key: self._parameters.fresh(key, job.settings.optimiser.seed) for key in new}
-        if new and (bias := job.task.output_bias(job.corpus.train)) is not None:
-            kept[new[-1]] = bias.astype(np.float32)  # A head's last weight is its output bias.
-        weight_files.check(kept, added, f"--model {name}")
+        for what in dict.fromkeys(weight.pretrained_as for weight in new if weight.pretrained_as):
+            console.say(f"{name} has no {what}, so a new one is created and trained.")
+        prior = job.task.output_bias(job.corpus.train) if new else None
+        seed, deviation = job.settings.optimiser.seed, job.config.initializer_range
+        kept |= {weight.name: weight.initial(seed, deviation, prior) for weight in new}
+        weight_files.check(kept, {w.name: w.shape for w in added}, f"--model {name}")
         return {"weights": kept}
 
     def load(self, arrays: Arrays | None) -> None:
@@ -74,7 +73,7 @@ class Variables:
             else:
                 self._session.run("start-up", [each.initializer for each in variables.values()])
         if arrays:
-            inside = self._parameters.used().keys() - {WORDS}
+            inside = self._parameters.shapes().keys() - {self._words}
             self._outside = {k: v for k, v in arrays["weights"].items() if k not in inside}
 
     def snapshot(self) -> Arrays:
@@ -91,8 +90,12 @@ class Variables:
         return weight_files.digest(self._read("weights"))
 
     def _values(self, arrays: Weights, variables: Mapping[Parameter, Any]) -> list[np.ndarray]:
-        ids = self._job.words.ids
-        return [arrays[WORDS][ids] if p.names == (WORDS,) else p.join(arrays) for p in variables]
+        # The plain graph may leave out a weight that has no effect, and then stores no moments.
+        missing = (w for p in variables for w in p.weights if w.name not in arrays)
+        arrays = arrays | {weight.name: np.zeros(weight.shape, np.float32) for weight in missing}
+        if self._word_table in variables:
+            arrays[self._words] = arrays[self._words][self._job.words.ids]
+        return [parameter.join(arrays) for parameter in variables]
 
     def _read(self, name: str) -> Weights:
         variables = self._sets[name]
@@ -102,7 +105,9 @@ class Variables:
 
     def _whole(self, name: str, idle_scale: float) -> Weights:
         arrays = self._read(name)
-        if WORDS in arrays:
+        if self._words in arrays:
             scale = idle_scale if name == "weights" else 0.0
-            arrays[WORDS] = self._job.words.into(self._outside[WORDS], arrays[WORDS], scale)
+            arrays[self._words] = self._job.words.into(
+                self._outside[self._words], arrays[self._words], scale
+            )
         return self._outside | arrays if name == "weights" else arrays

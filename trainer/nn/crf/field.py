@@ -13,8 +13,9 @@ from trainer.machine.quiet import tf
 from trainer.nn.crf.chains import Chains
 from trainer.nn.crf.sums import Sums
 from trainer.nn.crf.viterbi import best_path
+from trainer.nn.gradients import custom_gradient
 
-# A scaled product loses what is under e^-87 of its greatest term. The moves before and after a
+# A scaled matmul loses what is under e^-87 of its greatest term. The moves before and after a
 # word can make up e^(4 * LIMIT) of that, so no path with a share of over e^-23 is ever lost.
 LIMIT = 16.0
 
@@ -33,11 +34,11 @@ class Crf:
         starts: tf.Tensor,
         ends: tf.Tensor,
         tag_counts: Sequence[int],
-        chains: Sequence[tf.Tensor],
+        chains: Chains,
         device: str | None = None,
     ) -> None:
         self._given = (emissions, transitions, starts, ends)
-        self._chains, self._device = Chains(*chains), device
+        self._chains, self._device = chains, device
         self._heads, self._tags = emissions.shape[1:]
         self._unused = self._barred([np.ones(count, bool) for count in tag_counts])
 
@@ -45,7 +46,7 @@ class Crf:
         """[sentences, heads] minus the log-likelihood of [words, heads] tags, among all paths."""
         chains, heads, size = self._chains, self._heads, self._tags
 
-        @tf.custom_gradient
+        @custom_gradient
         def loss(emissions: tf.Tensor, transitions: tf.Tensor, *edges: tf.Tensor) -> Any:
             scores, bounded = self._scores(emissions, *edges), _bounded(transitions)
             sums = Sums(scores, bounded, chains)

@@ -14,8 +14,8 @@ from trainer.data.tagging import Tagging
 from trainer.distributed.ranks import Ranks
 from trainer.machine.device import Device
 from trainer.machine.quiet import tf
-from trainer.models.config import BertConfig
-from trainer.models.encoder import Encoder
+from trainer.nn.architecture import Architecture
+from trainer.nn.encoder import Encoder
 from trainer.serving.export.signatures import Padded, Rows, TaggedWords
 from trainer.serving.predictor import HEAD, Predictor
 from trainer.serving.saved import Saved, Snapshot, Trained
@@ -38,7 +38,7 @@ class Source:
         return self.saved.pretrained.location.name
 
     @property
-    def config(self) -> BertConfig:
+    def config(self) -> Architecture:
         return self.saved.pretrained.config
 
 

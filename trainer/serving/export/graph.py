@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from trainer.machine.quiet import muted, tf
-from trainer.models.config import BertConfig
-from trainer.models.encoder import Encoder
 from trainer.models.weights import Weights
+from trainer.nn.architecture import Architecture
+from trainer.nn.encoder import Encoder
 from trainer.nn.parameters import Parameters
 from trainer.nn.tuning import Tuning
 from trainer.serving.export.signatures import Rows
@@ -23,26 +23,26 @@ class ServingGraph:
 
 
 def build(
-    config: BertConfig,
+    config: Architecture,
     head: Callable[[Encoder], tf.Tensor],
     weights: Weights,
     signature: Rows | None = None,
 ) -> ServingGraph:
     signature, values, bypass = signature or Rows(), {}, {}
     with tf.Graph().as_default() as graph:
-        inputs, parameters = signature.placeholders(config), Parameters(config)
+        inputs, parameters = signature.placeholders(), Parameters()
         with tf.name_scope("model"):
             inferred = head(Encoder(config, parameters, inputs, Tuning(buckets=1)))
             outputs = signature.served(inferred, inputs)
         for name, output in zip(signature.outputs, outputs, strict=True):
             tf.identity(output, name)
         for each in parameters:
-            name = f"weights/{each.names[0]}" + ("_stacked" if len(each.names) > 1 else "")
+            name = f"weights/{each.weights[0].name}" + "_stacked" * (len(each.weights) > 1)
             slot = tf.compat.v1.placeholder(tf.float32, each.value.shape, name)
             values[slot.op.name], bypass[each.value.name] = each.join(weights), slot.name
-    # IdentityN only carries a hand-written gradient, under a name that no other process knows.
+    # These only shape the gradient, IdentityN by a function that no other process knows.
     for op in graph.get_operations():
-        if op.type == "IdentityN":
+        if op.type in ("IdentityN", "StopGradient"):
             bypass |= {out.name: x.name for out, x in zip(op.outputs, op.inputs, strict=True)}
     whole = graph.as_graph_def()
     for node in whole.node:

@@ -12,9 +12,9 @@ import safetensors.numpy
 
 from trainer import console
 from trainer.machine.quiet import tf
-from trainer.models.encoder import Encoder
 from trainer.models.pretrained import describe
-from trainer.nn.heads import mean_vectors
+from trainer.nn.encoder import Encoder
+from trainer.nn.pooling import mean_vectors
 from trainer.serving.export.base import Format, Source
 from trainer.serving.export.signatures import Padded
 from trainer.serving.saved import Saved, read_snapshot

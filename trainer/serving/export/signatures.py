@@ -7,8 +7,7 @@ import dataclasses
 import numpy as np
 
 from trainer.machine.quiet import tf
-from trainer.models.config import BertConfig
-from trainer.serving.export.padded import NAMES, PaddedInputs, PaddedWords
+from trainer.serving.export.padded import NAMES, PaddedInputs
 from trainer.text.tokens import Tokens, Words
 
 Padded = dict[str, np.ndarray]  # a graph's inputs or outputs, by name
@@ -18,8 +17,8 @@ class Rows:
     inputs: tuple[str, ...] = NAMES
     outputs: tuple[str, ...] = ("scores",)
 
-    def placeholders(self, config: BertConfig) -> PaddedInputs:
-        return PaddedInputs(config)
+    def placeholders(self) -> PaddedInputs:
+        return PaddedInputs()
 
     def served(self, inferred: tf.Tensor, inputs: PaddedInputs) -> list[tf.Tensor]:
         """The `outputs`, from what the head gives."""
@@ -44,14 +43,14 @@ class TaggedWords(Rows):
         self._features = features
         self.inputs = (*NAMES, "word_mask", *["feature_ids"] * bool(features))
 
-    def placeholders(self, config: BertConfig) -> PaddedInputs:
-        return PaddedWords(config, self._features)
+    def placeholders(self) -> PaddedInputs:
+        return PaddedInputs(self._features)
 
     def served(self, inferred: tf.Tensor, inputs: PaddedInputs) -> list[tf.Tensor]:
         grid = tf.shape(inputs.placeholders["input_ids"], tf.int64)
         shape = tf.concat([grid, [inferred.shape[1]]], 0)
         tags, scores = tf.unstack(inferred, axis=2)
-        tags, scores = (tf.scatter_nd(inputs["word_cells"], x, shape) for x in (tags + 1, scores))
+        tags, scores = (tf.scatter_nd(inputs.word_cells, x, shape) for x in (tags + 1, scores))
         return [tf.cast(tags, tf.int32) - 1, scores]
 
     def inferred(self, outputs: Padded, inputs: Padded) -> np.ndarray:

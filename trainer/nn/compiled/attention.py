@@ -1,0 +1,116 @@
+"""Attention and dropout in fixed shapes: sequences packed in rows, with a block-diagonal mask."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from trainer.machine.quiet import tf
+from trainer.nn import dropout
+from trainer.nn.architecture import Architecture
+from trainer.nn.arrays import Array
+from trainer.nn.attention import MASKED, Attention
+from trainer.nn.batch import MicroBatch
+from trainer.nn.compiled.shapes import pack
+from trainer.nn.gradients import custom_gradient
+from trainer.nn.inputs import Inputs
+
+
+class Packs(NamedTuple):
+    """All int32, which a GPU computes addresses with more quickly."""
+
+    tokens: Array  # [packs, width] the token in each cell; 0 in an empty one
+    sequences: Array  # [packs, width] its sequence; -1 in an empty one
+    positions: Array  # [packs, width] its position in that sequence
+    cells: Array  # [tokens] the inverse of `tokens`; -1 for filler
+
+
+def packs(batch: MicroBatch) -> Packs:
+    assert batch.shape is not None
+    _, _, _, count, width = batch.shape
+    cells = pack(batch.lengths, width)[0][batch.token_sequences] + batch.positions
+
+    def by_cell(values: np.ndarray, empty: int) -> np.ndarray:
+        grid = np.full(count * width, empty, np.int32)
+        grid[cells] = values
+        return grid.reshape(count, width)
+
+    return Packs(
+        by_cell(np.arange(len(cells)), 0),
+        by_cell(batch.token_sequences, -1),
+        by_cell(batch.positions, 0),
+        batch.per_token(cells.astype(np.int32), -1),
+    )
+
+
+class PackedAttention(Attention):
+    """Empty cells attend only to each other, so nothing that they compute reaches a real token."""
+
+    def __call__(self, qkv: tf.Tensor, layer: int) -> tf.Tensor:
+        heads, size, layout = self._heads, self._head_size, self._inputs(packs)
+        count, width = tf.unstack(tf.shape(layout.tokens))
+        together = tf.equal(layout.sequences[:, None, :, None], layout.sequences[:, None, None, :])
+        mask = tf.where(together, 0.0, MASKED)
+        (keep,) = self._dropout.attention(layer)
+
+        def packed(x: tf.Tensor) -> tf.Tensor:
+            cells = tf.reshape(tf.gather(x, layout.tokens), [count, width, heads, size])
+            return tf.transpose(cells, [0, 2, 1, 3])
+
+        def unpacked(x: tf.Tensor) -> tf.Tensor:
+            cells = tf.reshape(tf.transpose(x, [0, 2, 1, 3]), [-1, heads * size])
+            found = tf.gather(cells, tf.maximum(layout.cells, 0))
+            return tf.where(layout.cells[:, None] >= 0, found, tf.zeros([], x.dtype))
+
+        @custom_gradient
+        def attend(qkv: tf.Tensor) -> Any:
+            context, back = self._attend([*map(packed, tf.split(qkv, 3, axis=1))], mask, keep)
+            return unpacked(context), lambda dy: tf.concat([*map(unpacked, back(packed(dy)))], 1)
+
+        return attend(qkv)
+
+    def _softmax(self, scores: tf.Tensor) -> tf.Tensor:
+        """Spelled out, so that the backward pass can recompute it from the two reductions."""
+        powers = tf.exp(scores - tf.reduce_max(scores, axis=-1, keepdims=True))
+        return powers * (1 / tf.reduce_sum(powers, axis=-1, keepdims=True))
+
+
+class PackedDropout(dropout.Dropout):
+    """The same masks as `Dropout`, picked on the device, so that one set of keys serves all sites.
+
+    `constant` makes a site's multiplier an argument of the program, so all layers can share it.
+    """
+
+    def __init__(
+        self,
+        config: Architecture,
+        tables: dropout.Tables,
+        inputs: Inputs,
+        constant: Callable[[np.int64], tf.Tensor],
+    ) -> None:
+        super().__init__(config, tables, inputs, buckets=1)
+        self._constant = constant
+
+    def attention(self, layer: int) -> Sequence[tf.Tensor | None]:
+        if (table := self._tables.attention) is None:
+            return [None]
+        rows = self._hashed(self._inputs(_query_keys, self._heads), layer)
+        columns = self._inputs(packs).positions
+        cells = rows[:, :, :, None] * table.shape[1] + columns[:, None, None, :]
+        return [tf.gather(tf.reshape(table, [-1]), cells)]
+
+    def _picks(self, site: int, unit: str) -> tf.Tensor:
+        return self._hashed(self._inputs(dropout.hidden_keys, unit), site)
+
+    def _hashed(self, keys: tf.Tensor, site: int) -> tf.Tensor:
+        product = keys * self._constant(dropout.multiplier(site))
+        top = tf.bitwise.right_shift(product, 64 - dropout.MASK_BITS)
+        return tf.bitwise.bitwise_and(tf.cast(top, tf.int32), dropout.MASKS - 1)
+
+
+def _query_keys(batch: MicroBatch, heads: int) -> Array:
+    """[packs, heads, width]"""
+    keys = batch.per_token(batch.get(dropout.head_keys, heads).T)
+    return keys[batch.get(packs).tokens].swapaxes(1, 2)

@@ -1,0 +1,31 @@
+"""Hand-written gradients that belong to their graph.
+
+`tf.custom_gradient` adds each use to a global registry, which keeps the graph alive for good.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from trainer.machine.quiet import tf
+
+_GRADIENT = "TrainerGradient"
+
+
+def custom_gradient(function: Callable[..., Any]) -> Callable[..., tf.Tensor]:
+    """Decorates a function of tensors that returns one result and its backward function."""
+
+    def call(*arguments: tf.Tensor) -> tf.Tensor:
+        result, backward = function(*arguments)
+        with result.graph.gradient_override_map({"IdentityN": _GRADIENT}):
+            marked = tf.identity_n([result, *arguments])[0]
+        marked.op.backward = backward
+        return marked
+
+    return call
+
+
+@tf.RegisterGradient(_GRADIENT)
+def _gradient(op: tf.Operation, dy: tf.Tensor, *unused: tf.Tensor) -> list[tf.Tensor | None]:
+    return [None, *tf.nest.flatten(op.backward(tf.convert_to_tensor(dy)))]

@@ -1,0 +1,40 @@
+"""Compiles every program of a run before its first step."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from trainer import console
+from trainer.distributed.session import Session
+from trainer.machine.quiet import tf
+from trainer.training.feeds import Feeder
+from trainer.training.graph import TrainingGraph
+from trainer.training.job import Job
+
+
+def compile_all(job: Job, graph: TrainingGraph, feeder: Feeder, session: Session) -> None:
+    """Runs no collective and changes no weight, so each rank may take the time that it needs."""
+    assert feeder.shapes is not None
+    shapes, example = feeder.shapes.shapes, feeder.shortest_row()
+    console.say(f"Compiling the step for {console.count(len(shapes), 'input shape')}...")
+    with graph.graph.as_default():
+        passes = tf.group(list(graph.gradients.values()))
+    word_rows = feeder.word_rows(example)
+    with session.compiling():
+        for shape in reversed(shapes):  # The largest first, as it may not fit in memory.
+            feed = feeder.feed(session, example.micro_batch(np.arange(1), shape), word_rows, 0)
+            session.run("XLA", passes, feed | {graph.loss_weight: 0.0}, shape.tokens)
+        _compile_update(graph, session, word_rows)
+    evaluated = [split for name, split in job.corpus.splits.items() if name != "train"]
+    graph.forward.compile(session, evaluated, job.task.tokens)
+
+
+def _compile_update(graph: TrainingGraph, session: Session, word_rows: np.ndarray) -> None:
+    """With a norm that is not finite, the update is skipped."""
+    optimiser = graph.optimiser
+    feed = {
+        gradient: np.zeros([size or len(word_rows) for size in gradient.shape], np.float32)
+        for gradient in graph.reduced.values()
+    }
+    feed |= optimiser.feed(0.0, 1, 1.0) | {graph.used_words.rows: word_rows, optimiser.norm: np.nan}
+    session.run("XLA", [optimiser.squares, optimiser.update], feed)
