@@ -25,7 +25,7 @@ _ROWS_AT_ONCE = 8192
 def interval(
     task: Task, outputs: np.ndarray, split: Split, rows: np.ndarray
 ) -> dict[str, Any] | None:
-    """`outputs` are those of `rows`. The same rows and outputs always give the same interval."""
+    """The bootstrap interval of the headline metric, for the `outputs` of `rows`. It is seeded."""
     names, documents = np.unique(split.groups[rows], return_inverse=True)
     if len(names) < FEWEST_DOCUMENTS:
         return None

@@ -1,4 +1,4 @@
-"""A split's scores, as `summary.json` and `evaluate` give them, with all that qualifies them."""
+"""A split's scores, as `summary.json` and `evaluate` give them, with intervals and caveats."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ Scores = dict[str, Any]
 
 
 def score(task: Task, outputs: np.ndarray, split: Split, seen_texts: SeenTexts | None) -> Scores:
-    """With no `seen_texts`, what the model has seen is unknown, and is given as None."""
+    """Every score of a split. Without `seen_texts`, the counts of seen rows are None."""
     names = dict(zip(task.card.labels, task.card.label_names, strict=False))
 
     def of(rows: np.ndarray) -> Scores:

@@ -1,4 +1,4 @@
-"""The texts that a model has met, kept as hashes, so that no later score passes them off as new."""
+"""Hashes of the texts that a model was trained or tuned on, to tell scores on new texts apart."""
 
 from __future__ import annotations
 
@@ -18,12 +18,14 @@ class SeenTexts:
     """Hashes are `data.hashes.folded`, sorted, each once."""
 
     trained: np.ndarray
-    chose: dict[str, np.ndarray]  # by what those texts settled: "step", "thresholds"
+    chose: dict[
+        str, np.ndarray
+    ]  # dev texts, by what they were used to choose: "step", "thresholds"
     positives: dict[str, int]  # each label's rows in the latest training
 
     @classmethod
     def of(cls, corpus: Corpus, dev_chooses: Iterable[str], parent: SeenTexts | None) -> SeenTexts:
-        """`parent` is that of the model which the training starts from."""
+        """Those of a new run, added to those of the `parent` model that it starts from."""
         trained, chose = np.unique(corpus.train.folded_hashes), {}
         if corpus.dev is not None:
             chose = dict.fromkeys(dev_chooses, np.unique(corpus.dev.folded_hashes))
@@ -38,7 +40,7 @@ class SeenTexts:
         return _among(split.folded_hashes, self.trained)
 
     def rows_by_choice(self, split: Split) -> dict[str, int]:
-        """How many of the rows had a say in each choice, for the choices in which any had."""
+        """How many of the rows were used to choose the best step, or the thresholds, if any."""
         counts = {k: int(_among(split.folded_hashes, v).sum()) for k, v in self.chose.items()}
         return {choice: rows for choice, rows in counts.items() if rows}
 
