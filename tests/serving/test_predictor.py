@@ -98,7 +98,6 @@ def test_dropping_a_model_frees_its_session_without_waiting_for_the_collector(mo
         gc.enable()
 
 
-@pytest.mark.xfail(reason="tf.custom_gradient's global registry holds the graph", strict=True)
 def test_dropping_a_model_frees_its_graph_and_tokenizer(model):
     loaded = trainer.load(model)
     loaded.predict(TEXTS[:2])

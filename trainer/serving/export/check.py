@@ -31,6 +31,7 @@ def check(export: Format, folder: Path) -> dict[str, float]:
             f"--model {source.name} gives scores that are not numbers, so nothing was written. "
             "Its weights are damaged: copy it again, or train it again."
         )
+    source.snapshot.weights.clear()  # Their last use was above, and loading needs the memory.
     found = export.run(folder, inputs)
     difference = np.inf
     if found.shape == expected.shape:
