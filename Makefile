@@ -8,7 +8,7 @@ EXTRAS := xlsx,parquet$(if $(shell nvidia-smi --list-gpus 2>/dev/null | grep '^G
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
 .PHONY: help install demo dev dev-packages test-tools test lint wheel-check bench soak gpu-graph
-.PHONY: picture lock rehearse-elastic
+.PHONY: picture lock rehearse-elastic rehearse-slurm
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
@@ -51,6 +51,9 @@ soak: dev ## Kill and resume runs 200 times, on disk and on S3
 
 rehearse-elastic: dev ## Train while workers come and go, through real sshd; needs root
 	$(PYTHON) -m pytest -s tests/slow/test_elastic_rehearsal.py $(ARGS)
+
+rehearse-slurm: dev ## Train under srun and sbatch, on a Slurm of its own; needs root
+	$(PYTHON) -m pytest -s tests/slow/test_slurm.py $(ARGS)
 
 gpu-graph: dev ## Check that every op of a step has a GPU kernel
 	$(PYTHON) -m pytest -s tests/slow/test_gpu_graph.py

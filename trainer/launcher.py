@@ -1,35 +1,87 @@
-"""What a launcher (horovodrun, mpirun) has told this process, read without loading Horovod."""
+"""What horovodrun, mpirun or srun has told this process, read without loading Horovod."""
 
 from __future__ import annotations
 
 import functools
 import os
+import re
 from pathlib import Path
 from typing import TextIO
 
 _LAUNCHERS = {"horovodrun", "mpirun", "mpiexec", "orterun", "prterun"}
 
 
-def _first(*names: str) -> int | None:
+def launched_size() -> int | None:
+    """The number of ranks that were started, or None when this process was started by itself."""
+    return _own_launcher_size() or _slurm_tasks() or _number("PMI_SIZE")
+
+
+def rank() -> int:
+    return _number("HOROVOD_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", *_slurm("SLURM_PROCID")) or 0
+
+
+def local_rank() -> int:
+    names = ("HOROVOD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID")
+    return _number(*names, *_slurm("SLURM_LOCALID")) or 0
+
+
+def local_size() -> int:
+    told = _number("HOROVOD_LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
+    return told or (_slurm_tasks_on_this_node() if _slurm_tasks() else 1)
+
+
+def obstacle() -> str | None:
+    """Why the processes that were started could not train together, and what to run instead."""
+    if os.environ.get("HOROVOD_ELASTIC") == "1":
+        return (
+            "the trainer does not run under Horovod's elastic launcher. Remove --min-np and "
+            "--host-discovery-script: a run resumes on any number of ranks. On Kubernetes, "
+            "`trainer submit --min-workers N` makes a job that shrinks and grows by itself."
+        )
+    if _own_launcher_size():
+        return None
+    has_pmix = "PMIX_RANK" in os.environ
+    if (tasks := _slurm_tasks()) and not has_pmix:
+        return (
+            f"srun started {tasks} tasks without PMIx, so each would train alone. Use `srun "
+            "--mpi=pmix python -m trainer …`, as jobs/train.sbatch does. If `srun --mpi=list` has "
+            "no pmix, put `mpirun` in srun's place."
+        )
+    if has_pmix and not _number("SLURM_STEP_NUM_TASKS", "PMI_SIZE"):
+        return (
+            "a PMIx launcher started this process without saying how many others there are, so "
+            "each would train alone. Use `mpirun -np N python -m trainer …`, or horovodrun."
+        )
+    return None
+
+
+def _number(*names: str) -> int | None:
+    """The value of the first of these variables that is set."""
     values = (os.environ.get(name, "") for name in names)
     return next((int(value) for value in values if value.isdigit()), None)
 
 
-def launched_size() -> int | None:
-    """The number of ranks that were started, or None when this process was started by itself."""
-    return _first("HOROVOD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+def _own_launcher_size() -> int | None:
+    """The size from horovodrun or mpirun, which counts even inside a Slurm job."""
+    return _number("HOROVOD_SIZE", "OMPI_COMM_WORLD_SIZE")
 
 
-def rank() -> int:
-    return _first("HOROVOD_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK") or 0
+def _slurm_tasks() -> int | None:
+    """How many tasks srun started, if several. What is typed into `srun --pty` runs only once."""
+    tasks = _number("SLURM_STEP_NUM_TASKS") or 1
+    return tasks if tasks > 1 and "SLURM_PTY_PORT" not in os.environ else None
 
 
-def local_rank() -> int:
-    return _first("HOROVOD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID") or 0
+def _slurm(name: str) -> list[str]:
+    """The name of one of Slurm's variables, if they describe this process."""
+    return [name] if _slurm_tasks() else []
 
 
-def local_size() -> int:
-    return _first("HOROVOD_LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS") or 1
+def _slurm_tasks_on_this_node() -> int:
+    """Slurm lists the tasks of all nodes, as in `4(x3),2`."""
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
+    counts = [int(tasks) for tasks, repeats in runs for _ in range(int(repeats or 1))]
+    return next(iter(counts[_number("SLURM_NODEID") or 0 :]), 1)
 
 
 @functools.cache

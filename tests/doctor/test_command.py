@@ -1,14 +1,20 @@
 import json
+import os
 import subprocess
 import sys
-from types import SimpleNamespace
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from trainer.cli import doctor
-from trainer.doctor import finding, job
+from trainer.distributed.ranks import Ranks
+from trainer.distributed.watchdog import Watchdog
+from trainer.doctor import allreduce, finding, full, job
 from trainer.doctor.report import RankReport, Report
+from trainer.machine.device import Device
 
+PROVIDER = "NET/OFI Selected Provider is {} (found 4 nics)"
 GPU_CHECKS = """tensorflow driver stubs visible-devices cuinit cards capability cuda cudnn nccl
 ptxas libdevice horovod horovodrun processor shared-memory disk output training-step"""
 
@@ -70,10 +76,53 @@ def test_what_ranks_share_is_said_once():
 
 @pytest.mark.parametrize(("slowest", "status"), [(0.03, "ok"), (3, "warning")])
 def test_the_slowest_rank_sets_the_allreduce(slowest, status):
-    ranks = SimpleNamespace(
-        transport="MPI", time_allreduce=lambda size: 0.01, gather=lambda own: [own, slowest]
-    )
-    assert job.allreduce(ranks).status == status
+    assert allreduce.judge_speed([0.01, slowest], "cpu", "MPI").status == status
+
+
+def test_an_allreduce_that_sums_wrongly_fails():
+    ranks = Ranks(Watchdog(60))
+    ranks.size = 2  # Though no other rank adds to the sum.
+    result = allreduce.measure(ranks, Device("cpu", "any", threads=1))
+    found = allreduce.judge_speed([result], "cpu", "MPI")
+    assert (found.status, found.found) == ("failed", "on the CPU: 2 ones summed to 1.0")
+
+
+@pytest.mark.parametrize(
+    ("lines", "status", "words"),
+    [
+        (["NET/IB : No device found.", "Using network Socket"], "warning", "plain TCP"),
+        (["Using network IB"], "ok", "uses IB between"),
+        ([PROVIDER.format("efa"), "Using network Libfabric"], "ok", "Libfabric (efa)"),
+        ([PROVIDER.format("tcp"), "Using network AWS Libfabric"], "warning", "plain TCP"),
+    ],
+)
+def test_the_network_that_nccl_chose(lines, status, words):
+    network = allreduce.nccl_network("".join(f"a:7:9 [0] NCCL INFO {line}\n" for line in lines))
+    (found,) = allreduce.judge_network([network] * 4, four_ranks())
+    assert found.status == status
+    assert words in found.found
+    assert not list(allreduce.judge_network([network] * 2, four_ranks()[:2]))  # One machine.
+
+
+def test_healthy_cards_do_the_allreduce_and_nccls_log_is_read(made_up, monkeypatch, capsys):
+    """This process stands in for two machines, and for NCCL."""
+    ranks = Ranks(Watchdog(60))
+    ranks.size = 2
+    ranks.gather = lambda own: [own, replace(own, host="b") if hasattr(own, "host") else own]
+
+    def measure(ranks, device):
+        assert os.environ.get("CUDA_VISIBLE_DEVICES") != "-1"
+        Path(os.environ["NCCL_DEBUG_FILE"]).write_text("a:7:9 [0] NCCL INFO Using network Socket")
+        return 0.05
+
+    monkeypatch.setattr(full, "join", lambda patience: ranks)
+    monkeypatch.setattr(full, "start", lambda machine: (ranks, Device(machine.device, "card", 1)))
+    monkeypatch.setattr(allreduce, "measure", measure)
+    assert doctor.run([]) == 0
+    report = capsys.readouterr().out
+    assert "128 MB on the GPU in 50 ms over NCCL" in report
+    assert "warning  nccl-network     NCCL uses plain TCP" in report
+    assert "NCCL_DEBUG_FILE" not in os.environ
 
 
 def test_two_real_ranks_take_real_steps_and_find_that_they_differ(tmp_path):

@@ -26,7 +26,10 @@ class Settings:
         None, "the run folder to check for write access (default: runs)", metavar="DIR"
     )
     timeout: float = setting(
-        180.0, "when to call the trial training step hung", metavar="SECONDS", above=0
+        180.0,
+        "when to call the trial training step, or the allreduce, hung",
+        metavar="SECONDS",
+        above=0,
     )
     json: bool = setting(False, "print the findings as JSON")
 
@@ -40,8 +43,7 @@ def run(argv: Sequence[str]) -> int:
     from trainer.doctor import full
 
     console.say(f"Checking, with a training step of at most {console.duration(chosen.timeout)}.")
-    ranks = full.meet()
-    report = full.examine(ranks, chosen.device, chosen.output, chosen.timeout)
+    ranks, report = full.examine(chosen.device, chosen.output, chosen.timeout)
     text = json.dumps(report.document(), ensure_ascii=False) if chosen.json else report.text()
     # The others wait for this, because the first rank to exit with 1 gets all killed.
     ranks.on_first(lambda: print(text, flush=True))

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from trainer import console, launcher
 from trainer.distributed.watchdog import Watchdog
-from trainer.errors import TrainerError
+from trainer.errors import FlagError, TrainerError
 from trainer.machine.settings import MachineSettings
 
 T = TypeVar("T")
@@ -82,7 +82,7 @@ def fail(error: TrainerError) -> int:
         raise error
 
     try:
-        if not _joined and not isinstance(error, NoHorovod):
+        if not _joined and not isinstance(error, NoHorovod) and not launcher.obstacle():
             join().together(announce)
     except TrainerError as agreed:
         error = error if isinstance(agreed, NoHorovod) else agreed
@@ -96,6 +96,8 @@ def fail(error: TrainerError) -> int:
 
 
 def _meet(watchdog: Watchdog) -> Ranks:
+    if obstacle := launcher.obstacle():
+        raise FlagError(obstacle)
     if launcher.launched_size() is None:
         return Ranks(watchdog)
     os.environ.update(

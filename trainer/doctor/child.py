@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 
 # With these, a child would take itself for a rank and wait for the others.
-_LAUNCHER = ("HOROVOD_", "OMPI_", "OPAL_", "ORTE_", "PMI_", "PMIX_", "MPI_LOCAL")
+_LAUNCHER = ("HOROVOD_", "OMPI_", "OPAL_", "ORTE_", "PMI_", "PMIX_", "MPI_LOCAL", "SLURM_")
 
 
 @dataclass(frozen=True)

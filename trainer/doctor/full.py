@@ -1,35 +1,64 @@
-"""Every check, on every rank."""
+"""What `trainer doctor` runs: every check on every rank, and then those of the whole job."""
 
 from __future__ import annotations
 
 import os
 import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from trainer import launcher
 from trainer.distributed.ranks import Ranks, join
-from trainer.doctor import cards, horovod_setup, host, job, libraries, quick, step
+from trainer.doctor import allreduce, cards, horovod_setup, host, job, libraries, quick, step
 from trainer.doctor.finding import failures, skipped
 from trainer.doctor.machine import Machine
 from trainer.doctor.report import RankReport, Report
 from trainer.machine import hardware
+from trainer.machine.device import Device, start
+from trainer.machine.settings import MachineSettings
+
+_OTHER_CHECKS_SECONDS = 600  # What a rank's checks may take beside its training step.
 
 
-def meet() -> Ranks:
-    """Join the job with the cards hidden, so that only child processes touch a broken driver."""
-    visible = os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+def examine(device: str, output: str | None, timeout: float) -> tuple[Ranks, Report]:
+    """Check this rank's machine, then meet the other ranks and check the job as a whole."""
+    own = examine_rank(Machine(), device, output, timeout)
+    with allreduce.nccl_log() as log:
+        if own.device == "gpu" and not failures(own.findings):
+            ranks = join(timeout + _OTHER_CHECKS_SECONDS)
+        else:
+            with _cards_hidden():  # Only child processes may touch a broken driver.
+                ranks = join(timeout + _OTHER_CHECKS_SECONDS)
+        ranks.together(lambda: None)  # Hear of any rank that has failed on its way here.
+        everyone = ranks.gather(own)
+        if ranks.size == 1:
+            return ranks, Report(everyone, [])
+        ranks.watchdog.seconds = timeout
+        where = _common_device(everyone)
+        seconds = ranks.gather(allreduce.measure(ranks, where))
+        networks = ranks.gather(allreduce.nccl_network(log.read_text(errors="replace")))
+    speed = allreduce.judge_speed(seconds, where.kind, "NCCL" if any(networks) else ranks.transport)
+    shared = [*job.alike(everyone), *allreduce.judge_network(networks, everyone), speed]
+    return ranks, Report(everyone, shared)
+
+
+def _common_device(everyone: list[RankReport]) -> Device:
+    """This rank's GPU, set up as for training, if every rank has a healthy one. Else the CPU."""
+    if all(rank.device == "gpu" and not failures(rank.findings) for rank in everyone):
+        return start(MachineSettings(device="gpu"))[1]
+    return Device("cpu", hardware.processor_name(), threads=1)
+
+
+@contextmanager
+def _cards_hidden() -> Iterator[None]:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
     try:
-        return join()
+        yield
     finally:
         del os.environ["CUDA_VISIBLE_DEVICES"]
         if visible is not None:
             os.environ["CUDA_VISIBLE_DEVICES"] = visible
-
-
-def examine(ranks: Ranks, device: str, output: str | None, timeout: float) -> Report:
-    own = ranks.together(lambda: examine_rank(Machine(), device, output, timeout))
-    everyone = ranks.gather(own)
-    return Report(everyone, [*job.alike(everyone), job.allreduce(ranks)] if ranks.size > 1 else [])
 
 
 def examine_rank(machine: Machine, choice: str, output: str | None, timeout: float) -> RankReport:

@@ -52,7 +52,7 @@ def _has_nccl(folder: Path) -> bool:
 
 def _load(machine: Machine) -> Finding | None:
     if launcher.launched_size():
-        return None  # The ranks have met, so it loads.
+        return None  # The ranks are about to meet, which fails if it does not load.
     outcome = child.run([sys.executable, "-c", "import horovod.tensorflow"], machine.patience)
     if outcome.status == 0:
         return None

@@ -1,4 +1,4 @@
-"""Checks of a job as a whole: that its ranks are alike, and how fast they talk."""
+"""Check that a job's ranks all run the same versions on the same kind of device."""
 
 from __future__ import annotations
 
@@ -6,15 +6,11 @@ import platform
 from collections.abc import Iterator
 
 from trainer import __version__, console
-from trainer.distributed.ranks import Ranks
 from trainer.doctor.finding import Finding, dotted, failed, ok, warning
 from trainer.doctor.machine import NCCL, Machine, package_version
 from trainer.doctor.report import RankReport, name_ranks
 
 _MAY_DIFFER = ("python", "numpy", "driver", "cuda", "cudnn")
-_MEGABYTES = 32
-_BERT_BASE_MEGABYTES = 340  # Its 85 million weights outside the embeddings, in fp32.
-_SLOW_SECONDS = 5  # for those
 
 
 def versions(machine: Machine, device: str) -> dict[str, str | None]:
@@ -50,16 +46,3 @@ def alike(ranks: list[RankReport]) -> Iterator[Finding]:
     if same:
         hosts = console.count(len({rank.host for rank in ranks}), "host")
         yield ok("versions", f"the same on {len(ranks)} ranks on {hosts}")
-
-
-def allreduce(ranks: Ranks) -> Finding:
-    seconds = max(ranks.gather(ranks.time_allreduce(_MEGABYTES)))
-    for_bert = seconds * _BERT_BASE_MEGABYTES / _MEGABYTES
-    found = (
-        f"{_MEGABYTES} MB of host memory in {seconds * 1000:,.0f} ms over {ranks.transport}; "
-        f"at that rate BERT-base's gradients take {for_bert:.1f} s a step"
-    )
-    if for_bert > _SLOW_SECONDS:
-        fix = "Use a faster network, more GPUs on fewer machines, or a larger --batch-size."
-        return warning("allreduce", found, fix)
-    return ok("allreduce", found)
