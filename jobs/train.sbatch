@@ -1,7 +1,8 @@
 #!/bin/bash
 # Train under Slurm, in as many time slices as it takes:
 #
-#   sbatch --nodes=2 --ntasks-per-node=4 --gpus-per-node=4 jobs/train.sbatch --config job.yaml
+#   sbatch --nodes=2 --ntasks-per-node=4 --gpus-per-node=4 jobs/train.sbatch \
+#     --config job.yaml --precision auto
 #
 # What follows the script's name goes to `trainer train`. Submit it from the environment that has
 # the trainer, and give an --output that every node can reach. Options given to sbatch win over

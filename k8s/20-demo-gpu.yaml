@@ -1,7 +1,7 @@
 # The demo on one GPU.
 # The same as:
 #   trainer submit --namespace trainer --service-account trainer --image trainer:0.1.0-gpu \
-#     --gpus-per-worker 1 --name demo
+#     --gpus-per-worker 1 --name demo -- --precision auto
 # Written by `make manifests`.
 apiVersion: kubeflow.org/v2beta1
 kind: MPIJob
@@ -35,7 +35,7 @@ spec:
             image: trainer:0.1.0-gpu
             command: [python, -m, trainer.cluster.pod, launcher]
             args: [mpirun, -np, '1', --hostfile, /etc/mpi/hostfile, --bind-to, none, --map-by, slot,
-              python, -m, trainer, train, --device, gpu]
+              python, -m, trainer, train, --precision, auto, --device, gpu]
             resources:
               requests:
                 cpu: 100m

@@ -13,9 +13,14 @@ from trainer.cluster import manifest
 from trainer.errors import TrainerError
 
 NAME = "trainer"  # Of the namespace, and of the service account in it.
-S3_RUN = "--train s3://my-bucket/data/train.jsonl --dev s3://my-bucket/data/dev.jsonl"
+S3_RUN = (
+    "--precision auto --train s3://my-bucket/data/train.jsonl --dev s3://my-bucket/data/dev.jsonl"
+)
 JOBS = {
-    "20-demo-gpu.yaml": ("The demo on one GPU.", "--gpus-per-worker 1 --name demo"),
+    "20-demo-gpu.yaml": (
+        "The demo on one GPU.",
+        "--gpus-per-worker 1 --name demo -- --precision auto",
+    ),
     "examples/cpu.yaml": (
         "The demo on two workers without GPUs.",
         "--cpu-only --workers 2 --memory 4Gi --name demo-cpu",

@@ -1,7 +1,7 @@
 # From S3 to S3 on four GPUs. Name your own bucket, and make the Secret `aws` first.
 # The same as:
 #   trainer submit --namespace trainer --service-account trainer --image trainer:0.1.0-gpu \
-#     --gpus-per-worker 2 --workers 2 --env-from-secret aws -- --train \
+#     --gpus-per-worker 2 --workers 2 --env-from-secret aws -- --precision auto --train \
 #     s3://my-bucket/data/train.jsonl --dev s3://my-bucket/data/dev.jsonl --output \
 #     s3://my-bucket/runs/s3
 # Written by `make manifests`.
@@ -39,8 +39,9 @@ spec:
             image: trainer:0.1.0-gpu
             command: [python, -m, trainer.cluster.pod, launcher]
             args: [mpirun, -np, '4', --hostfile, /etc/mpi/hostfile, --bind-to, none, --map-by, slot,
-              python, -m, trainer, train, --train, 's3://my-bucket/data/train.jsonl', --dev, 's3://my-bucket/data/dev.jsonl',
-              --output, 's3://my-bucket/runs/s3', --device, gpu]
+              python, -m, trainer, train, --precision, auto, --train, 's3://my-bucket/data/train.jsonl',
+              --dev, 's3://my-bucket/data/dev.jsonl', --output, 's3://my-bucket/runs/s3', --device,
+              gpu]
             resources:
               requests:
                 cpu: 100m

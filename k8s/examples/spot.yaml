@@ -2,8 +2,8 @@
 # The same as:
 #   trainer submit --namespace trainer --service-account trainer --image trainer:0.1.0-gpu \
 #     --gpus-per-worker 1 --workers 4 --min-workers 1 --spot --deadline 24h --env-from-secret aws \
-#     -- --train s3://my-bucket/data/train.jsonl --dev s3://my-bucket/data/dev.jsonl --output \
-#     s3://my-bucket/runs/spot --checkpoint-minutes 2
+#     -- --precision auto --train s3://my-bucket/data/train.jsonl --dev \
+#     s3://my-bucket/data/dev.jsonl --output s3://my-bucket/runs/spot --checkpoint-minutes 2
 # Written by `make manifests`.
 apiVersion: kubeflow.org/v2beta1
 kind: MPIJob
@@ -40,8 +40,9 @@ spec:
             image: trainer:0.1.0-gpu
             command: [python, -m, trainer.cluster.pod, elastic, '1']
             args: [mpirun, -np, '4', --hostfile, /etc/mpi/hostfile, --bind-to, none, --map-by, slot,
-              python, -m, trainer, train, --train, 's3://my-bucket/data/train.jsonl', --dev, 's3://my-bucket/data/dev.jsonl',
-              --output, 's3://my-bucket/runs/spot', --checkpoint-minutes, '2', --device, gpu]
+              python, -m, trainer, train, --precision, auto, --train, 's3://my-bucket/data/train.jsonl',
+              --dev, 's3://my-bucket/data/dev.jsonl', --output, 's3://my-bucket/runs/spot', --checkpoint-minutes,
+              '2', --device, gpu]
             resources:
               requests:
                 cpu: 100m

@@ -19,9 +19,9 @@ export or doctor. With nothing there, the job is the built-in demo."""
 EXAMPLES = (
     "trainer submit --gpus-per-worker 1 --wait -- doctor",
     "trainer submit --gpus-per-worker 4 --workers 2 --env-from-secret aws -- \\\n"
-    "      --train train.jsonl --output s3://bucket/run",
+    "      --train train.jsonl --batch-size 64 --precision auto --output s3://bucket/run",
     "trainer submit --gpus-per-worker 1 --workers 8 --min-workers 2 --spot -- \\\n"
-    "      --train train.jsonl --batch-size 64 --output s3://bucket/run",
+    "      --train train.jsonl --batch-size 64 --precision auto --output s3://bucket/run",
     "trainer submit --cpu-only --dry-run",
 )
 _COMMANDS = ("train", "evaluate", "predict", "embed", "export", "doctor")

@@ -7,7 +7,6 @@ import io
 import os
 import pickle
 import threading
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from types import SimpleNamespace
@@ -44,8 +43,6 @@ class HorovodRanks(Ranks):
         with tf.Graph().as_default() as graph:
             self._mine = tf.compat.v1.placeholder(tf.uint8, [None])
             self._all = hvd.allgather(self._mine, name="objects")
-            self._length = tf.compat.v1.placeholder(tf.int32, [1])
-            self._probe = self.summed(tf.ones(self._length), "probe").op
         config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
         with muted():
             self._session = tf.compat.v1.Session(graph=graph, config=config)
@@ -76,15 +73,6 @@ class HorovodRanks(Ranks):
         rank, first = next((rank, error) for rank, error in enumerate(errors) if error)
         self._agreed = type(first)(f"on rank {rank}: {first}") if rank else first
         raise self._agreed
-
-    def time_allreduce(self, megabytes: float) -> float:
-        seconds = []
-        for _ in range(4):
-            began = time.perf_counter()
-            with self.watchdog.watching("an allreduce"), explained():
-                self._session.run(self._probe, {self._length: [int(megabytes * 1e6 / 4)]})
-            seconds.append(time.perf_counter() - began)
-        return min(seconds)
 
     def summed(self, tensor: Any, name: str) -> Any:
         return hvd.allreduce(tensor, op=hvd.Sum, name=name)

@@ -45,10 +45,6 @@ class Ranks:
         """Run `work` on rank 0, and give all ranks its result."""
         return self.gather(self.on_first(work))[0]  # type: ignore[return-value]
 
-    def time_allreduce(self, megabytes: float) -> float:
-        """The seconds that one allreduce of this size takes."""
-        return 0.0
-
     # Graph building. Ranks match collectives by name, so all must build the same graph.
 
     def summed(self, tensor: Any, name: str) -> Any:

@@ -9,12 +9,13 @@ from contextlib import contextmanager
 
 from trainer import launcher
 from trainer.distributed.ranks import Ranks, join
+from trainer.distributed.start import start
 from trainer.doctor import allreduce, cards, horovod_setup, host, job, libraries, quick, step
 from trainer.doctor.finding import failures, skipped
 from trainer.doctor.machine import Machine
 from trainer.doctor.report import RankReport, Report
 from trainer.machine import hardware
-from trainer.machine.device import Device, start
+from trainer.machine.device import Device
 from trainer.machine.settings import MachineSettings
 
 _OTHER_CHECKS_SECONDS = 600  # What a rank's checks may take beside its training step.
