@@ -47,7 +47,7 @@ def obstacle() -> str | None:
             "--mpi=pmix python -m trainer …`, as jobs/train.sbatch does. If `srun --mpi=list` has "
             "no pmix, put `mpirun` in srun's place."
         )
-    if has_pmix and not _number("SLURM_STEP_NUM_TASKS", "PMI_SIZE"):
+    if has_pmix and not (tasks or _number("SLURM_STEP_NUM_TASKS", "PMI_SIZE")):
         return (
             "a PMIx launcher started this process without saying how many others there are, so "
             "each would train alone. Use `mpirun -np N python -m trainer …`, or horovodrun."
@@ -68,7 +68,9 @@ def _own_launcher_size() -> int | None:
 
 def _slurm_tasks() -> int | None:
     """How many tasks srun started, if several. What is typed into `srun --pty` runs only once."""
-    tasks = _number("SLURM_STEP_NUM_TASKS") or 1
+    # A batch script has SLURM_NTASKS too, though it runs once, as task 0 and outside any step.
+    in_step = _number("SLURM_PROCID") or "SLURM_STEP_ID" in os.environ
+    tasks = _number("SLURM_STEP_NUM_TASKS", *(["SLURM_NTASKS"] if in_step else [])) or 1
     return tasks if tasks > 1 and "SLURM_PTY_PORT" not in os.environ else None
 
 
@@ -78,7 +80,7 @@ def _slurm(name: str) -> list[str]:
 
 
 def _slurm_tasks_on_this_node() -> int:
-    """Slurm lists the tasks of all nodes, as in `4(x3),2`."""
+    """This node's entry in Slurm's list of task counts, which reads like `4(x3),2`."""
     runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
     counts = [int(tasks) for tasks, repeats in runs for _ in range(int(repeats or 1))]
     return next(iter(counts[_number("SLURM_NODEID") or 0 :]), 1)

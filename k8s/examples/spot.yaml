@@ -23,6 +23,8 @@ spec:
     cleanPodPolicy: All
     backoffLimit: 3
     activeDeadlineSeconds: 86400
+    schedulingPolicy:
+      minAvailable: 2
   mpiReplicaSpecs:
     Launcher:
       replicas: 1

@@ -84,6 +84,7 @@ def test_a_failure_of_the_job_itself_is_not_taken_for_a_lost_worker(script_job):
 def test_the_launcher_does_not_wait_for_all_workers(render_job):
     job = render_job(ELASTIC.removeprefix("submit"))
     assert job["spec"]["launcherCreationPolicy"] == "AtStartup"
+    assert job["spec"]["runPolicy"]["schedulingPolicy"] == {"minAvailable": 3}  # With the launcher.
     assert container(job, "Launcher")["command"][-2:] == ["elastic", "2"]
 
 

@@ -44,6 +44,7 @@ def test_where_a_process_stands(monkeypatch, variables, place):
     ("variables", "advice"),
     [
         (SRUN | {"SLURM_PROCID": "0", "SLURM_LOCALID": "0"}, "srun --mpi=pmix"),
+        ({"SLURM_NTASKS": "2", "SLURM_PROCID": "0", "SLURM_STEP_ID": "0"}, "srun --mpi=pmix"),
         ({"PMIX_RANK": "0"}, "mpirun -np"),
     ],
 )

@@ -14,7 +14,7 @@ from tests.cluster.support import container
 from trainer import demo, storage
 from trainer.cluster.pod import record
 
-STEPS, CHECKPOINT_EVERY = 1500, 100
+STEPS, CHECKPOINT_EVERY = 2000, 100
 pytestmark = pytest.mark.timeout(3600)
 
 

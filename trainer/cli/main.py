@@ -68,7 +68,7 @@ def _dispatch(argv: list[str], own_process: bool) -> int | None:
 
 
 def _is_the_program() -> bool:
-    """Not a user's script that calls `main()`, which must not be run twice."""
+    """Whether this process is the trainer itself, and not a script that calls `main()`."""
     started = sys.orig_argv[1:3]
     return started == ["-m", "trainer"] or os.path.basename("".join(started[:1])) == "trainer"
 

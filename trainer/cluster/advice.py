@@ -41,7 +41,7 @@ def on_efa(job: Object) -> Iterator[str]:
 
 
 def on_credentials(job: Object) -> Iterator[str]:
-    """For a job that uses S3."""
+    """Warn if a job that uses S3 has no way to get credentials."""
     worker = mpijob.container(job, WORKER)
     by_reference = worker.get("envFrom") or "valueFrom" in str(worker.get("env"))
     if not (by_reference or mpijob.pod_spec(job, WORKER).get("serviceAccountName")):

@@ -78,14 +78,14 @@ class Cluster:
         self._json("create the job", "POST", self._jobs, job, **query)
 
     def delete_job(self, job: Object) -> None:
-        """Its pods go after it, each with time to save. A newer job of that name is left alone."""
+        """Delete this job, and no newer one of its name. Its pods get time to save."""
         only = {"uid": job["metadata"]["uid"]}
         options = {"propagationPolicy": "Background", "preconditions": only}
         with _ignoring(404):
             self._json("delete the job", "DELETE", f"{self._jobs}/{mpijob.name(job)}", options)
 
     def scale_job(self, job: Object, workers: int) -> None:
-        """The operator then adds workers, or deletes those with the highest numbers."""
+        """Set the worker count. The operator adds pods, or deletes the highest-numbered."""
         change = {
             "metadata": {"uid": job["metadata"]["uid"]},  # Not a newer job of that name.
             "spec": {"mpiReplicaSpecs": {mpijob.WORKER: {"replicas": workers}}},
@@ -115,13 +115,13 @@ class Cluster:
         return None
 
     def read(self, plural: str, name: str) -> Object | None:
-        """One of the `secrets`, `serviceaccounts` or the like; None if the user may not read it."""
+        """A Secret, service account or the like; None if the user may not read it."""
         with _ignoring(403):
             return self._json(f"read {name}", "GET", f"{self._core}/{plural}/{name}")
         return None
 
     def log(self, pod: Object, **query: Any) -> list[str]:
-        """The first container's lines; none if it has not started, or has gone."""
+        """A pod's log lines; none if it has not started, or has gone."""
         path = f"{self._core}/pods/{mpijob.name(pod)}/log"
         query["container"] = dig(pod, "spec", "containers", 0, "name")
         with _ignoring(400, 404):

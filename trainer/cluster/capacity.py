@@ -14,7 +14,7 @@ _REQUIRED = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringE
 
 
 def shortfall(job: Object, nodes: list[Object]) -> str | None:
-    """A warning if they could not. It is no error, because an autoscaler may add a node."""
+    """A warning if the nodes cannot fit all workers; no error, as an autoscaler may add some."""
     spec, wanted = mpijob.pod_spec(job, mpijob.WORKER), mpijob.workers(job)
     resources = mpijob.container(job, mpijob.WORKER).get("resources", {})
     asked = resources.get("limits", {}) | resources.get("requests", {})

@@ -25,7 +25,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Look:
-    """A job at one moment."""
+    """A snapshot of a job: its pods, its state and its problems."""
 
     job: Object
     pods: list[Object]

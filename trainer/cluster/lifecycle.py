@@ -72,7 +72,7 @@ def _create(cluster: Cluster, job: Object, previous: Object | None) -> None:
 
 
 def _await_old_pods(cluster: Cluster, name: str) -> None:
-    """An earlier job's workers may still be writing the checkpoint that this one resumes from."""
+    """Wait for an earlier job's pods, which may still be writing its last checkpoint."""
     deadline, announced = monotonic() + pod.GRACE_SECONDS + 30, False
     while left := [p for p in cluster.pods(name) if state.phase(p) == "Running"]:
         if monotonic() > deadline:

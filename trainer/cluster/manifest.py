@@ -19,7 +19,7 @@ _AMBIGUOUS = re.compile(r"[-+.]*\d[\d.e_+-]*$|0[xob]|[yn]$", re.IGNORECASE)
 
 
 def render(chosen: SubmitSettings, name: str, argv: Sequence[str], output: str | None) -> Object:
-    """`argv` follows `python -m trainer` on every rank."""
+    """The MPIJob that runs `python -m trainer ARGV` on every rank."""
     values.check_job_name(name, chosen.resources.workers)
     queue, retries = chosen.placement.queue, chosen.job.retries
     if queue:
@@ -34,8 +34,9 @@ def render(chosen: SubmitSettings, name: str, argv: Sequence[str], output: str |
         template = {"metadata": metadata, "spec": spec}
         return {"replicas": count, "restartPolicy": restart, "template": template}
 
+    least = chosen.resources.min_workers
     # An elastic job's launcher does its own waiting, for fewer than all workers.
-    creation = "AtStartup" if chosen.resources.min_workers else "WaitForWorkersReady"
+    creation = "AtStartup" if least else "WaitForWorkersReady"
     return _without_blanks(
         {
             "apiVersion": mpijob.API_VERSION,
@@ -57,6 +58,8 @@ def render(chosen: SubmitSettings, name: str, argv: Sequence[str], output: str |
                     "backoffLimit": retries,
                     "activeDeadlineSeconds": _seconds("--deadline", chosen.job.deadline),
                     "ttlSecondsAfterFinished": _seconds("--ttl", chosen.job.ttl),
+                    # A gang scheduler would otherwise wait for room for all workers.
+                    "schedulingPolicy": {"minAvailable": least and least + 1},
                     "suspend": True if queue else None,
                 },
                 "mpiReplicaSpecs": {
@@ -155,7 +158,7 @@ def _worker(chosen: SubmitSettings, name: str) -> Object:
 
 
 def _pod(chosen: SubmitSettings, role: str, container: Object) -> Object:
-    """What both roles share, which includes all that the `restricted` security level asks for."""
+    """The pod spec common to both roles, which meets the `restricted` Pod Security level."""
     image = chosen.job.image or f"trainer:{__version__}-{chosen.resources.device}"
     values.check_image(image)
     confined = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
@@ -181,7 +184,7 @@ def _variables(variables: dict[str, str]) -> list[Object]:
 
 
 def _literal(text: str) -> str:
-    """Kubernetes expands `$(NAME)` in arguments and values, and reads `$$` as `$`."""
+    """Escape `$`, since Kubernetes expands `$(NAME)` in arguments and variables."""
     return text.replace("$", "$$")
 
 

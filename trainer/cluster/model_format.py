@@ -29,7 +29,7 @@ def check(model: str, job: Object) -> Iterator[str]:
 
 
 def _file_names(model: str) -> list[str]:
-    """Empty if this machine cannot see the model, which the pods may still be able to."""
+    """The model's file names; none if this machine cannot see it, as the pods may."""
     try:
         if not hub.is_hub_name(model):
             return storage.list_files(model)

@@ -54,7 +54,7 @@ def apply(job: Object, changes: Object, path: str) -> Object:
 
 
 def _merge(base: Any, change: Any, path: str, where: str) -> Any:
-    """Maps merge and null deletes. Lists of named things merge by name; others are replaced."""
+    """Apply a patch: maps merge, null deletes, named lists merge by name, others are replaced."""
     if base is not None and any(isinstance(base, t) != isinstance(change, t) for t in (dict, list)):
         shape = {"dict": "a map", "list": "a list"}.get(type(base).__name__, "a single value")
         raise UsageError(f"{path}: {where[1:]} must be {shape}. --dry-run shows the whole MPIJob.")
@@ -81,7 +81,7 @@ def _identity(item: Any) -> str:
 
 
 def _protected(job: Object) -> dict[str, Any]:
-    """What must stay in step with the flags, by the advice to give if it does not."""
+    """The fields that a patch may not change, keyed by the advice to give if it does."""
     return {
         "the kind of object": (job.get("apiVersion"), job.get("kind")),
         "the name: use --name": dig(job, "metadata", "name"),

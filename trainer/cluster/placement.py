@@ -29,9 +29,9 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def for_launcher(chosen: Placement, gpus: bool) -> dict[str, Any]:
-    """The launcher needs no special node, and should not be on one that may be taken away.
+    """The launcher's tolerations, which keep it off GPU and spot nodes unless it is queued.
 
-    Kueue, though, can give it the node labels of the workers' flavor, and it must be able to go.
+    Kueue can give it the node labels of the workers' flavor, and it must then be able to go there.
     """
     if chosen.queue:
         return {"tolerations": _worker_tolerations(chosen, gpus)}

@@ -136,7 +136,7 @@ def _below(path: str, mount: str) -> bool:
 
 
 def _in_s3(path: str) -> bool:
-    """Also refuses a malformed S3 path, and the URL of any other kind of store."""
+    """Whether `path` is in S3. Refuses a malformed one, and the URL of any other store."""
     (paths.split if storage.is_remote(path) else paths.check_local)(path)
     return storage.is_remote(path)
 
@@ -185,7 +185,7 @@ def _unreachable(command: Command, item: Setting, path: str) -> str:
 
 
 def _with_job_file_as_flags(command: Command, argv: list[str]) -> list[str]:
-    """With nowhere to upload the job file to, its settings travel on the command line."""
+    """Replace `--config` with the file's settings as flags, for when it cannot be uploaded."""
     argv = arguments.with_value(argv, "--config")
     present = {word.partition("=")[0] for word in argv}
     for name, value in command.given.items():

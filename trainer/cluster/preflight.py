@@ -74,7 +74,7 @@ def _check_other_jobs(cluster: Cluster, job: Object) -> Object | None:
 
 
 def _target(job: Object) -> tuple[str | None, list[str]]:
-    """The same path on two different volumes is not the same output."""
+    """A job's output and the volumes that it is on, which together identify it."""
     output = mpijob.output(job)
     return output, _claims(job) if output and output.startswith("/") else []
 
@@ -131,7 +131,7 @@ def _find(cluster: Cluster, kind: str, name: str | None) -> Object | None:
 
 
 def _check_pods(cluster: Cluster, job: Object) -> Iterator[str]:
-    """Admission sees pods, not templates, so it would otherwise object only to the operator."""
+    """Dry-run each role's pod, since admission controllers see pods and not templates."""
     if not cluster.may("create", "pods"):
         return
     for role in (WORKER, LAUNCHER):

@@ -44,7 +44,7 @@ class Progress:
 
 
 def of(job: Object, pods: Iterable[Object], warnings: Iterable[Object] = ()) -> State:
-    """`warnings` are the job's events, which alone tell that the operator rejected it."""
+    """A job's state. `warnings` are its events, the only sign that the operator rejected it."""
     pods = list(pods)
     conditions = dig(job, "status", "conditions", default=[])
     true = {item["type"]: item for item in conditions if item["status"] == "True"}
@@ -84,7 +84,7 @@ def of(job: Object, pods: Iterable[Object], warnings: Iterable[Object] = ()) -> 
 
 
 def launchers(job: Object, pods: Iterable[Object]) -> list[Object]:
-    """One pod for each try, the oldest first."""
+    """The job's launcher pods, one for each try, the oldest first."""
     return sorted(_own(job, pods, "launcher"), key=created)
 
 
@@ -110,7 +110,7 @@ def age(thing: Object) -> float:
 
 
 def progress(log: list[str]) -> Progress | None:
-    """From the newest status record in a launcher's log."""
+    """The step and size from the newest status record in a launcher's log."""
     if facts := record.newest(log):
         left = console.duration(facts["seconds_left"]) if "seconds_left" in facts else None
         step, steps, loss, size = map(facts.get, ("step", "steps", "loss", "workers"))
@@ -124,7 +124,7 @@ def progress(log: list[str]) -> Progress | None:
 
 
 def _own(job: Object, pods: Iterable[Object], role: str) -> list[Object]:
-    """The pods of a replaced job have the same labels, and may linger."""
+    """The job's pods of one role, without those that linger from a job that it replaced."""
     labels = {mpijob.NAME_LABEL: mpijob.name(job), mpijob.ROLE_LABEL: role}
     return [
         pod

@@ -66,7 +66,7 @@ def _data_files(source: str) -> tuple[Path, str, list[Path]]:
 
 
 def _absolute(path: str | Path) -> Path:
-    """Links are not followed: a file's own name tells its format."""
+    """The absolute path, without following links: a file's own name tells its format."""
     return Path(os.path.abspath(os.path.expanduser(path)))
 
 

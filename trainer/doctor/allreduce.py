@@ -48,7 +48,7 @@ def measure(ranks: Ranks, device: Device) -> float | str:
 
 
 def judge_speed(results: list[float | str], kind: str, transport: str) -> Finding:
-    """`results` are each rank's from `measure`. The slowest rank sets the pace."""
+    """Judge the allreduce by the slowest rank's result from `measure`."""
     if problems := [result for result in results if isinstance(result, str)]:
         fix = "Check that the machines reach each other on all ports."
         return failed("allreduce", f"on the {kind.upper()}: {problems[0]}", fix)
@@ -82,7 +82,7 @@ def nccl_log() -> Iterator[Path]:
 
 
 def nccl_network(log: str) -> str | None:
-    """Such as `Socket`, `IB` or `Libfabric (efa)`. None if NCCL did not run."""
+    """The network that NCCL's log names, such as `Socket` or `Libfabric (efa)`, if any."""
     network = re.search(r"NCCL INFO Using network (.+)", log)
     provider = re.search(r"NET/OFI Selected provider is ([\w-]+)", log, re.IGNORECASE)
     if network is None:
@@ -92,7 +92,7 @@ def nccl_network(log: str) -> str | None:
 
 
 def judge_network(networks: list[str | None], ranks: list[RankReport]) -> Iterator[Finding]:
-    """Within one machine NCCL uses no network, whichever it names."""
+    """Report the network that NCCL uses between machines, and warn if it is plain TCP."""
     if len({rank.host for rank in ranks}) == 1 or not any(networks):
         return
     tcp = ("Socket", *(f"({provider})" for provider in _TCP_PROVIDERS))

@@ -104,7 +104,7 @@ def _names_a_card(entry: str, uuids: list[str]) -> bool:
 
 
 def start(machine: Machine) -> Iterator[Finding]:
-    """`cuInit`, unless another check explains its failure better."""
+    """Check that `cuInit` succeeds, unless another check explains its failure better."""
     status, doing = machine.cuda.get("init"), machine.cuda.get("doing", "starting Python")
     if doing is not None:
         outcome = machine.probing
@@ -149,7 +149,7 @@ def free_memory(machine: Machine) -> Iterator[Finding]:
 
 
 def capability(machine: Machine) -> Iterator[Finding]:
-    """Kernels run on later cards of their generation; for a later one the driver compiles them."""
+    """Check that TensorFlow has kernels for each GPU's compute capability, or PTX to compile."""
     built = machine.build.capabilities if machine.build else []
     kinds = {(device["name"], *device["capability"]) for device in machine.devices}
     for name, major, minor in sorted(kinds) if built else ():

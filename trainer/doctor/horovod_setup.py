@@ -64,7 +64,7 @@ def _load(machine: Machine) -> Finding | None:
 
 
 def horovodrun() -> Iterator[Finding]:
-    """`horovodrun -np 4 python -m trainer` finds both programs on PATH."""
+    """Check that the `horovodrun` and `python` on PATH belong to this environment."""
     check, scripts = "horovodrun", Path(sysconfig.get_path("scripts"))
     fix = f"Activate this environment, or put {scripts} first on PATH."
     program, python = shutil.which("horovodrun"), shutil.which("python")
@@ -81,7 +81,7 @@ def horovodrun() -> Iterator[Finding]:
 
 
 def _interpreter(script: str) -> str | None:
-    """pip names it in the first line of a script, or in the second if its path is awkward."""
+    """The Python that a script installed by pip runs, from its first lines."""
     with open(script, errors="replace") as file:
         found = re.search(r"""(?:#!|exec' "?)(/[^\n"]*/python[\d.]*)""", file.read(1000))
     return found[1] if found else None

@@ -40,7 +40,8 @@ def _is_pinned() -> bool:
 
 
 def unused_card(machine: Machine) -> Iterator[Finding]:
-    """For `--device auto` on the CPU. A container sees its node's cards on the bus too."""
+    """Warn if `--device auto` chose the CPU on a machine that has an NVIDIA card."""
+    # A container sees its node's cards on the bus too.
     if machine.has_card_on_bus() and not (machine.in_container() or hardware.gpus_hidden()):
         fix = "Training would use the CPU. `trainer doctor --device gpu` says what is missing."
         yield warning("cards", "this machine has an NVIDIA card that cannot be used", fix)
@@ -64,7 +65,7 @@ def shared_memory(machine: Machine, for_nccl: bool) -> Iterator[Finding]:
 
 
 def disk(output: str | None) -> Iterator[Finding]:
-    """One finding for each file system that a run writes to."""
+    """Check the free space of each file system that a run writes to."""
     uses = {"TMPDIR": Path(tempfile.gettempdir())}
     try:
         uses["TRAINER_CACHE"] = cache_folder("")

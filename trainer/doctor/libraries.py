@@ -29,7 +29,7 @@ def tensorflow(machine: Machine, device: str = "gpu") -> Iterator[Finding]:
 
 
 def stubs(machine: Machine) -> Iterator[Finding]:
-    """The toolkit's stubs exist to link against. Each of their functions only returns an error."""
+    """Check that no CUDA stub library, whose every function fails, shadows a real one."""
     loaded = [v["path"] for v in machine.cuda.values() if isinstance(v, dict) and "path" in v]
     in_use = [path for path in loaded if "stubs" in Path(path).resolve().parts]
     if machine.cuda.get("init") == STUB_ERROR:
@@ -77,7 +77,7 @@ def cudnn(machine: Machine) -> Iterator[Finding]:
 
 
 def nccl(machine: Machine) -> Iterator[Finding]:
-    """Never a failure: one card needs no NCCL, and Horovod's own check shows if it can load."""
+    """Check NCCL's version. It only warns, since a single GPU needs no NCCL."""
     if not (machine.build and (facts := machine.cuda.get(NCCL))):
         return
     if "error" in facts:

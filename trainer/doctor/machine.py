@@ -72,7 +72,7 @@ class Machine:
 
     @cached_property
     def cuda(self) -> dict[str, Any]:
-        """All that `probe` printed, in one."""
+        """All that the `probe` script found out about the driver and libraries, merged."""
         return {key: value for facts in self.probing.documents() for key, value in facts.items()}
 
     @property
@@ -80,7 +80,7 @@ class Machine:
         return self.cuda.get("devices", [])
 
     def version_of(self, library: str) -> tuple[int, ...]:
-        """Empty if the library did not load. The driver's is the newest CUDA that it runs."""
+        """A library's version, or () if not loaded. The driver's is the newest CUDA it runs."""
         return tuple(self.cuda.get(library, {}).get("version", ()))
 
     def has_card_on_bus(self) -> bool:

@@ -35,7 +35,7 @@ def main(names: list[str]) -> None:
 
 
 def _versions(name: str, library: ctypes.CDLL) -> dict[str, Any]:
-    """None of these calls needs a card."""
+    """Ask a CUDA library for its version, which needs no GPU."""
     match name.partition(".")[0]:
         case "libcuda":
             return {"version": _cuda(_ask(library.cuDriverGetVersion))}

@@ -39,7 +39,7 @@ class Report:
         }
 
     def text(self) -> str:
-        """What ranks found alike is said once, and of a check that passed, only its first case."""
+        """The report as a table, with each passed check and each shared finding listed once."""
         seen: dict[Finding, list[RankReport]] = {}
         first: dict[tuple[str, str], int] = {}
         for rank in self.ranks:
@@ -72,7 +72,7 @@ class Report:
 
 
 def name_ranks(ranks: list[RankReport]) -> str:
-    """`ranks 2, 3 on worker-1`."""
+    """Name some ranks and their hosts, as in `ranks 2, 3 on worker-1`."""
     hosts = _some(dict.fromkeys(rank.host for rank in ranks))
     return f"rank{'s' * (len(ranks) > 1)} {_some(rank.rank for rank in ranks)} on {hosts}"
 

@@ -42,7 +42,7 @@ def take(device: str, seconds: float) -> Finding:
 
 
 def _own_card(device: str) -> str:
-    """Each rank tries the card that it would train on."""
+    """The CUDA_VISIBLE_DEVICES that shows only the GPU that this rank would train on."""
     if device == "cpu":
         return "-1"
     entries, index = cards.visible_entries(), launcher.local_rank()

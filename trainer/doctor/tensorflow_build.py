@@ -23,7 +23,7 @@ _NEEDED = {
 
 @dataclass(frozen=True)
 class TensorFlowBuild:
-    """Versions are empty where a header is missing."""
+    """What TensorFlow was built against, from its headers. A missing one leaves a version empty."""
 
     for_cuda: bool
     cuda: tuple[int, ...]

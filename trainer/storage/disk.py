@@ -35,7 +35,7 @@ _FIXES = {
 
 
 def resolve(path: str) -> Path:
-    """`~` is expanded here, because no shell does it for a job file or for `--flag=~/x`."""
+    """The local path, with `~` expanded: no shell does that in a job file or `--flag=~/x`."""
     paths.check_local(path)
     return Path(os.path.expanduser(path))
 
@@ -80,7 +80,7 @@ def children(folder: str) -> list[str]:
 
 
 def walk(folder: str) -> Iterator[str]:
-    """Links to folders are not followed: they may loop, or lead to someone else's files."""
+    """The files below `folder`. Links to folders, which may loop, are not followed."""
     for name in children(folder):
         if not name.endswith("/"):
             yield name

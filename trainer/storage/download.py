@@ -67,7 +67,7 @@ def _files(path: str, name: str) -> dict[str, s3_transfer.Entry]:
 
 
 def _is_whole(version: Path, files: dict[str, s3_transfer.Entry]) -> bool:
-    """Sizes are checked too: cleaners of temporary folders remove single files."""
+    """Whether a cached copy has every file at its full size. Disk cleaners remove single files."""
     try:
         return all((version / name).stat().st_size == found.size for name, found in files.items())
     except FileNotFoundError:

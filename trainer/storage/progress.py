@@ -33,7 +33,7 @@ class Progress:
             self._bar.close()
 
     def advance(self, count: int) -> None:
-        """`count` is negative when a broken part starts again."""
+        """Count bytes received. `count` is negative when a broken part starts again."""
         with self._lock:
             self._done += count
             now = time.monotonic()
@@ -42,8 +42,8 @@ class Progress:
             elif self._done > 0 and now - self._last_line >= _SECONDS_BETWEEN_LINES:
                 self._last_line = now
                 left = console.duration((now - self._started) * (self._total / self._done - 1))
-                share = f"{self._done / self._total:.0%} of {_size(self._total)}"
-                console.say(f"{self._title}: {share}, {left} left", any_rank=True)
+                done = f"{self._done / self._total:.0%} of {_size(self._total)}"
+                console.say(f"{self._title}: {done}, {left} left", any_rank=True)
 
 
 def _size(count: int) -> str:

@@ -110,13 +110,13 @@ def _get(client: Any, bucket: str, key: str) -> dict[str, Any] | None:
 
 
 def _is_folder(found: dict[str, Any]) -> bool:
-    """Stores with real folders, as SeaweedFS, serve a folder as if it were an empty file."""
+    """Whether an object is a folder, which stores such as SeaweedFS serve as an empty file."""
     unlike_a_file = found.get("ContentType", "").endswith("directory") or found.get("ETag") == '""'
     return unlike_a_file and found.get("ContentLength") == 0
 
 
 def _listed_as_missing(client: Any, bucket: str, key: str) -> bool:
-    """A policy that allows listing under one prefix only may still deny every missing key."""
+    """Whether a listing proves that a key which was denied does not exist."""
     try:
         page = client.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1)
     except ClientError as error:

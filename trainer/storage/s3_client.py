@@ -70,7 +70,7 @@ def _client() -> Any:
 
 @functools.lru_cache(maxsize=4)
 def _make_client(settings: tuple[tuple[str, str], ...], process: int) -> Any:
-    """The arguments only key the cache: boto3 reads the environment itself."""
+    """Make a client. The arguments only key the cache: boto3 reads the environment itself."""
     for name in s3_errors.SECRETS:
         # Left alone, such a key fails as a broken connection would, and is retried for ever.
         if not re.fullmatch(r"[ -~]*", os.environ.get(name, "")):

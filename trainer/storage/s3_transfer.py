@@ -121,7 +121,7 @@ class _UploadClient(_RetryingClient):
         s3_client.call(self.action, self.path, complete)
 
     def abort_multipart_upload(self, **parameters: Any) -> None:
-        """Gives up early: it follows a request that has already used up its retries."""
+        """Delete a failed upload's parts, with few retries: the store may well be down."""
         s3_client.call(
             self.action, self.path, lambda c: c.abort_multipart_upload(**parameters), attempts=2
         )
@@ -157,11 +157,11 @@ def _path(parameters: Mapping[str, Any]) -> str:
 
 
 def _is_directory_bucket(bucket: str) -> bool:
-    """S3 Express One Zone's buckets, which refuse Content-MD5, all have this suffix."""
+    """Whether this is a bucket of S3 Express One Zone, which refuses Content-MD5."""
     return bucket.endswith("--x-s3")
 
 
 def _content_type(key: str) -> str:
-    """Lets a browser show a report straight from the bucket."""
+    """The MIME type for a key, so that a browser shows a report straight from the bucket."""
     kind, encoding = mimetypes.guess_type(key.rpartition("/")[2])
     return kind if kind and not encoding else "application/octet-stream"

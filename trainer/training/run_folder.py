@@ -94,7 +94,7 @@ class RunFolder:
         storage.delete(self.locate(name))
 
     def check_owner(self) -> None:
-        """There is no lock, which a dead job would keep: the job that started last is the owner."""
+        """Raise unless this is the job that started last. A lock would outlive a dead job."""
         try:
             owner = self.read(OWNER)
         except storage.NotFound:

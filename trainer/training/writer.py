@@ -48,7 +48,7 @@ class Writer:
                 self._changed.notify_all()
 
     def _do_next(self, pause: float) -> float:
-        """Returns the pause before the next attempt: zero unless there is an outage."""
+        """Run the next write, and return the pause before another: zero unless in an outage."""
         time.sleep(max(0.0, min(pause, self._give_up_after - time.monotonic())))
         with self._changed:
             self._busy = False

@@ -70,7 +70,7 @@ class Membership:
         return {h: self._problems.get(h) for h in self.slots if h not in ready}
 
     def has_settled(self, newcomers: list[Worker]) -> bool:
-        """Whether to take these in now, because no more are likely to follow at once."""
+        """Whether to take `newcomers` in now, because no more are likely to follow at once."""
         ages = [time.monotonic() - worker.arrived for worker in newcomers]
         return not self.missing() or min(ages) > _LULL_SECONDS or max(ages) > _LONGEST_WAIT
 
@@ -95,7 +95,7 @@ class Membership:
 
 
 def await_fresh_reports(workers: Iterable[Worker], seconds: float) -> None:
-    """Wait until each has reported again, or is gone. The first report may be one under way."""
+    """Wait until each worker has sent a report that it wrote after this call, or is gone."""
     deadline, wanted = time.monotonic() + seconds, {w: w.reports + 2 for w in workers}
     while any(w.is_connected and w.reports < count for w, count in wanted.items()):
         if time.monotonic() > deadline:

@@ -50,5 +50,5 @@ def newest(log: Sequence[str]) -> dict[str, Any] | None:
 
 
 def without_records(log: Sequence[str]) -> list[str]:
-    """A record may follow a rank's unfinished line, which is kept."""
+    """The log without its status records. An unfinished line before one is kept."""
     return [line.partition(_MARK + "{")[0] for line in log if not line.startswith(_MARK + "{")]

@@ -11,7 +11,7 @@ _KEEPALIVE_SECONDS = 2
 
 
 def options(silence: int) -> list[str]:
-    """A node that vanishes closes no connection, so ssh gives up after `silence` seconds."""
+    """ssh's options. It gives up after `silence` seconds, as a dead node closes no connection."""
     settings = {
         "BatchMode": "yes",
         "LogLevel": "ERROR",

@@ -111,7 +111,7 @@ def _ranks() -> list[psutil.Process]:
 
 
 def _ask_once(rank: psutil.Process) -> None:
-    """On a cancel the hook and the launcher both ask, and a second signal can cut an exit short."""
+    """Send SIGTERM once, however many ask: a second signal can cut a rank's exit short."""
     with suppress(FileExistsError):
         (_STATE / f"asked-{rank.pid}-{rank.create_time():.0f}").touch(exist_ok=False)
         rank.terminate()
