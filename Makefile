@@ -29,11 +29,12 @@ test-tools:
 test: dev ## Run the tests, in WORKERS processes that take a file at a time
 	$(PYTHON) -m pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
-lint: dev ## Check style, types and the direction of imports
+lint: dev ## Check style, types, the direction of imports, and that tasks stay in tasks/
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
 	$(VENV)/bin/lint-imports --no-cache
+	$(PYTHON) scripts/check_tasks.py
 
 wheel-check: dev ## Install a wheel in a new environment, and train with it
 	BASE_PYTHON=$(BASE_PYTHON) bash scripts/check-wheel.sh

@@ -6,6 +6,7 @@ from setuptools import find_packages, setup
 HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "trainer/__init__.py").read_text())[0]
 TENSORFLOW = ">=2.22,<2.23"  # The edits that make Horovod build are checked against this series.
+TASKS = ("multilabel", "classify", "regress", "tag", "mlm")
 READERS = {"xlsx": ["openpyxl>=3.1,<4"], "parquet": ["pyarrow>=15"]}
 
 setup(
@@ -18,7 +19,10 @@ setup(
     python_requires=">=3.11,<3.15",  # TensorFlow 2.22 has no wheels for later ones.
     packages=find_packages(include=["trainer", "trainer.*"]),
     package_data={"": ["*.jsonl", "*.html", "*.css", "*.pyi", "py.typed"]},
-    entry_points={"console_scripts": ["trainer = trainer.cli.main:main"]},
+    entry_points={
+        "console_scripts": ["trainer = trainer.cli.main:main"],
+        "trainer.tasks": [f"{name} = trainer.tasks.{name}:SPEC" for name in TASKS],
+    },
     install_requires=[
         f"tensorflow{TENSORFLOW}",
         "boto3>=1.36,<2",

@@ -14,7 +14,6 @@ import numpy as np
 import torch
 import torchcrf
 
-from trainer.data import schemes
 from trainer.distributed import ranks
 from trainer.distributed.session import Session
 from trainer.machine import hardware
@@ -22,6 +21,7 @@ from trainer.machine.device import Device
 from trainer.machine.quiet import tf
 from trainer.nn.crf.chains import Chains, chains
 from trainer.nn.crf.field import Crf
+from trainer.tasks.tag import schemes
 
 TAGS, LENGTH, BATCH = 110, 256, 32
 

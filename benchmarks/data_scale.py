@@ -23,9 +23,10 @@ from pathlib import Path
 import psutil
 
 from trainer.data import audit, corpus, stream
-from trainer.data.settings import DataSettings, LabelKind, ReadSettings
+from trainer.data.settings import DataSettings, ReadSettings
 from trainer.machine import hardware
 from trainer.models import pretrained
+from trainer.tasks.schemas import LabelSet
 
 MODEL = "google/bert_uncased_L-2_H-128_A-2"
 STAGES = {
@@ -76,7 +77,7 @@ def run_stage(stage: str, path: str) -> float:
     if stage == "stream":
         sum(map(len, stream.chunks(path, ReadSettings(), 1024)))
     else:
-        audit.audit(corpus.load(DataSettings(path), ReadSettings(), LabelKind.SET, vocabulary, 0))
+        audit.audit(corpus.load(DataSettings(path), ReadSettings(), LabelSet(), vocabulary, 0))
     return time.perf_counter() - start
 
 

@@ -12,10 +12,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
 
 from trainer.data import sources
-from trainer.data.labels import Labelling
 from trainer.data.rows import Findings, read_rows
-from trainer.data.settings import LabelKind, ReadSettings
-from trainer.data.tagging import Sentence
+from trainer.data.settings import ReadSettings
+from trainer.tasks.tag.columns import ColumnFlags
+from trainer.tasks.tag.schema import Sentences
+from trainer.tasks.tag.tagging import Sentence
 
 Clue = Callable[[Sentence, int, int], Hashable]  # from a sentence, its predicate and a word
 _NO_ARGUMENT = ("_", "V", "C-V")
@@ -37,9 +38,9 @@ CLUES: dict[str, Clue] = {
 
 
 def sentences(path: str) -> list[Sentence]:
-    read = ReadSettings(feature_column=("upos", "head", "deprel"))
-    rows = read_rows(sources.find(path), read, Labelling(LabelKind.TAGS), Findings())
-    return [row.sentence for row in rows if row.sentence]
+    schema = Sentences(flags=ColumnFlags(features=("upos", "head", "deprel")))
+    rows = read_rows(sources.find(path), ReadSettings(), schema, Findings())
+    return [row.extra for row in rows if row.extra]
 
 
 def words(rows: list[Sentence], clue: Clue) -> Iterator[tuple[Hashable, str | None]]:

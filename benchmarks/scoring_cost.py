@@ -12,12 +12,13 @@ import numpy as np
 
 from trainer.data import corpus as corpora
 from trainer.data.audit import audit
-from trainer.data.settings import DataSettings, LabelKind, ReadSettings
+from trainer.data.settings import DataSettings, ReadSettings
 from trainer.report import page
 from trainer.serving import scoring
 from trainer.serving.seen_texts import SeenTexts
 from trainer.tasks.base import create
 from trainer.tasks.card import Card
+from trainer.tasks.schemas import LabelSet
 from trainer.text import wordpiece
 
 LABELS = 30
@@ -33,7 +34,7 @@ def measure(folder: Path, rows: int) -> None:
                 print(json.dumps({"text": f"row {number}", "labels": labels}), file=file)
     data = DataSettings(train=str(folder / "train"), dev=str(folder / "dev"))
     vocabulary = wordpiece.from_pieces()
-    corpus = corpora.load(data, ReadSettings(), LabelKind.SET, vocabulary, 0)
+    corpus = corpora.load(data, ReadSettings(), LabelSet(), vocabulary, 0)
     assert corpus.dev is not None
     task, found = create(Card("multilabel", "cls", corpus.labels, 128)), audit(corpus)
     outputs = random.random((rows, len(corpus.labels)), np.float32) ** 8

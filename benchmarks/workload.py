@@ -12,8 +12,9 @@ import numpy as np
 from trainer import console
 from trainer.data import corpus
 from trainer.data.batches import BatchPlan
-from trainer.data.settings import DataSettings, LabelKind, ReadSettings
+from trainer.data.settings import DataSettings, ReadSettings
 from trainer.models import pretrained
+from trainer.tasks.schemas import LabelSet
 
 SEED, MAX_LENGTH = 42, 128
 
@@ -77,9 +78,7 @@ def load(data: str, model: str, batch_size: int, path: Path) -> Workload:
     described = pretrained.describe(model)
     settings = DataSettings(train=data, max_length=MAX_LENGTH, dev_fraction=0)
     with console.redirected(lambda line: None):
-        split = corpus.load(
-            settings, ReadSettings(), LabelKind.SET, described.vocabulary, SEED
-        ).train
+        split = corpus.load(settings, ReadSettings(), LabelSet(), described.vocabulary, SEED).train
     targets = split.targets(np.arange(len(split)))
     labels = [[split.labels[n] for n in np.flatnonzero(row)] for row in targets]
     _write(path, [{"text": split.text(n), "labels": labels[n]} for n in range(len(split))])

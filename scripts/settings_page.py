@@ -10,8 +10,8 @@ from trainer.training.settings import TrainSettings
 PAGE = Path(__file__).parents[1] / "docs" / "settings.md"
 _OPENING = """# Settings of `trainer train`
 
-Each flag is also a key of a job file, without its dashes (`--config FILE`). A setting marked *free*
-may change when a run resumes. Other commands list their flags under `--help`.
+Each flag is also a key of a job file, without its dashes (`--config FILE`). Other commands list
+their flags under `--help`.
 
 This page is written by `scripts/settings_page.py`.
 """
@@ -26,7 +26,7 @@ def render() -> str:
                 "",
                 f"## {group}",
                 "",
-                "| Flag | Meaning | Default | Free |",
+                "| Flag | Meaning | Default | May change on resume |",
                 "|---|---|---|---|",
             ]
         lines.append(_row(item))
@@ -40,7 +40,7 @@ def _row(item: Setting) -> str:
         f"`{item.flag}`",
         item.help.replace("|", "\\|") + choices,
         "" if unset else f"`{item.default}`",
-        "free" if item.free else "",
+        "yes" if item.may_change_on_resume else "",
     )
     return f"| {' | '.join(cells)} |"
 

@@ -13,7 +13,7 @@ import pytest
 
 from tests import runs
 
-FOLDERS = sorted((Path(__file__).parent / "released").iterdir())
+FOLDERS = sorted((Path(__file__).parent / "released").glob("format-?"))
 
 
 @pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)

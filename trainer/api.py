@@ -52,8 +52,7 @@ class Model:
         """
         from trainer.serving.in_process import head_rows
 
-        card = self._saved.card
-        kinds = (str, list, tuple, dict) if card and card.tagging else (str,)
+        kinds = self._saved.schema.GIVEN_TYPES
         return self._predictor.predict(head_rows(self._saved, *_rows(texts, pairs, kinds)))
 
     def embed(

@@ -40,7 +40,8 @@ class Setting:
     above: float | None = None
     below: float | None = None
     path: bool = False  # names something to read, which `submit` may have to upload
-    free: bool = False  # does not affect the result, so it may change when a run resumes
+    may_change_on_resume: bool = False  # because it does not affect the result
+    commands: tuple[str, ...] = ()  # those besides `train` that take this option of a task
 
     @property
     def flag(self) -> str:
@@ -94,14 +95,13 @@ def declared(cls: type) -> dict[str, Setting]:
     found: dict[str, Setting] = {}
     for field, hint in _fields(cls):
         if dataclasses.is_dataclass(hint):
-            found |= declared(hint)  # type: ignore[arg-type]
+            _add(found, declared(hint).values())  # type: ignore[arg-type]
             continue
         origin = typing.get_origin(hint)
         kind = typing.get_args(hint)[0] if origin in (tuple, types.UnionType) else hint
         title = getattr(cls, "TITLE", "General")
-        found[field.name] = Setting(
-            field.name, title, kind, origin is tuple, field.default, **field.metadata
-        )
+        item = Setting(field.name, title, kind, origin is tuple, field.default, **field.metadata)
+        _add(found, [item])
     return found
 
 
@@ -142,6 +142,15 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     close = [option for option in options if option.startswith(word)]
     close = close or difflib.get_close_matches(word, options, n=1)
     return f" Did you mean {close[0]}?" if close else ""
+
+
+def _add(found: dict[str, Setting], items: Iterable[Setting]) -> None:
+    for item in items:
+        if found.setdefault(item.name, item) is not item:
+            raise UsageError(
+                f"{item.flag} is declared twice. If an installed task brings it, that task must "
+                "give its option another name."
+            )
 
 
 def _fields(cls: type) -> list[tuple[dataclasses.Field[Any], Any]]:

@@ -6,12 +6,12 @@ import json
 import string
 
 from trainer.data import corpus, sources
-from trainer.data.labels import Labelling
 from trainer.data.rows import Findings, read_rows
-from trainer.data.settings import DataSettings, LabelKind, ReadSettings
+from trainer.data.settings import DataSettings, ReadSettings
+from trainer.tasks.schemas import LabelSet, Number, OneLabel, Texts
 from trainer.text import wordpiece
 
-SET, ONE, NUMBER, NONE = LabelKind.SET, LabelKind.ONE, LabelKind.NUMBER, LabelKind.NONE
+SET, ONE, NUMBER, NONE = LabelSet(), OneLabel(), Number(), Texts()
 _LETTERS = string.ascii_lowercase + string.digits
 # Each letter or digit is one token, so lengths can be read off a text.
 LETTERS = wordpiece.from_pieces(
@@ -36,17 +36,17 @@ def save(path, content):
     return str(path)
 
 
-def rows_of(path, kind=ONE, known=(), findings=None, **flags):
-    labelling = Labelling(kind, tuple(known), closed=bool(known), numbered=bool(known))
+def rows_of(path, schema=ONE, known=(), findings=None, **flags):
+    schema = schema.with_label_list(tuple(known), "labels") if known else schema
     files = sources.find(str(path))
-    return list(read_rows(files, ReadSettings(**flags), labelling, findings or Findings()))
+    return list(read_rows(files, ReadSettings(**flags), schema, findings or Findings()))
 
 
 def labelled(rows):
     return [(row.text, *row.labels) for row in rows]
 
 
-def load(train, kind=SET, vocabulary=LETTERS, seed=1, read=None, **data):
+def load(train, schema=SET, vocabulary=LETTERS, seed=1, read=None, **data):
     data = {name: str(v) if name in ("dev", "test", "labels") else v for name, v in data.items()}
     settings = DataSettings(train=str(train), **data)
-    return corpus.load(settings, read or ReadSettings(), kind, vocabulary, seed)
+    return corpus.load(settings, read or ReadSettings(), schema, vocabulary, seed)

@@ -60,7 +60,7 @@ def test_a_rare_label_whose_column_starts_blank(read):
     assert (rows[0].labels, rows[-1].labels) == (("a",), ("b",))
 
 
-def test_one_hot_columns_and_a_map_of_switches(read):
+def test_one_hot_columns_and_a_multi_hot_map(read):
     assert labelled(read("text,cat,dog\nit purrs,1,0\nit barks,0,1\n")) == [
         ("it purrs", "cat"),
         ("it barks", "dog"),
@@ -89,7 +89,7 @@ def test_separators_inside_labels(read):
     [
         ("Sport", SET, NAMES, "'Sport' is not in --labels. Did you mean sport?"),
         ("3", SET, NAMES, "no label 3: --labels numbers them 0 to 2"),
-        ("[0, 1, 0]", SET, (), "3 switches"),
+        ("[0, 1, 0]", SET, (), "multi-hot vector of 3"),
         ("0,2", ONE, NAMES, "exactly one"),
         ("", ONE, (), "no label"),
         ("#N/A", ONE, (), "error value"),
@@ -108,7 +108,7 @@ def test_a_wrong_label_is_a_bad_row(read, cell, kind, known, cause):
 
 def test_numbers_as_people_write_them(read):
     rows = read("text;score\na;3,5\nb; 4 \nc;-1e-1\nd;２.５\ne;0,125\n", NUMBER)
-    assert [row.value for row in rows] == [3.5, 4, -0.1, 2.5, 0.125]
+    assert [row.extra for row in rows] == [3.5, 4, -0.1, 2.5, 0.125]
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,9 @@ def test_the_labels_file_orders_and_limits_the_labels(tmp_path):
 
 def test_rows_for_a_finished_model(tmp_path, capsys):
     path = save(tmp_path / "rows", "text,label\nfirst one,1\nsecond one,other\n")
-    split = corpus.load_labelled(path, ReadSettings(), ONE, LETTERS, ("no", "yes"), 10, None)
+    split = corpus.load_labelled(
+        path, ReadSettings(), ONE.for_model(("no", "yes"), {}, None), LETTERS, 10, None
+    )
     assert split.labels == ("no", "yes", "other")
     assert split.targets(np.arange(2)).tolist() == [[0, 1, 0], [0, 0, 1]]
     said = capsys.readouterr().err

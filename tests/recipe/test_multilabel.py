@@ -10,11 +10,12 @@ from sklearn.metrics import f1_score
 
 import trainer
 from tests import runs, support
-from trainer.data.batches import BatchPlan, oversampled
+from trainer.data.batches import BatchPlan
 from trainer.errors import UsageError
 from trainer.machine.quiet import tf
-from trainer.tasks import rules, thresholds
-from trainer.tasks.multilabel import sigmoid_loss
+from trainer.tasks.labelled import oversampled
+from trainer.tasks.multilabel import rules, thresholds
+from trainer.tasks.multilabel.task import sigmoid_loss
 from trainer.training import identity
 
 LABELS = ("a", "b", "law: art. 5")
@@ -222,6 +223,15 @@ def test_its_export_has_the_thresholds_and_says_that_rules_are_apart(run, tmp_pa
     tuned = [entry["threshold"] for entry in runs.summary(run)["dev"]["per_label"].values()]
     assert about["thresholds"] == pytest.approx(tuned)
     assert "accountant" in about["rules"]
+
+
+def test_rules_are_matched_once_for_each_split(flags, tmp_path, monkeypatch):
+    matched, fires = [], rules.Rule.fires
+    monkeypatch.setattr(
+        rules.Rule, "fires", lambda rule, text: matched.append(text) or fires(rule, text)
+    )
+    runs.here(*flags, "--head", "mean", "--max-steps", 2, "--eval-every", 1, "--output", tmp_path)
+    assert len(matched) == runs.summary(tmp_path)["dev"]["examples"]
 
 
 def test_two_ranks_give_the_same(flags, run, tmp_path):

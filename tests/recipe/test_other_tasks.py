@@ -11,10 +11,11 @@ from tests.models.harness import padded
 from tests.support import TINY
 from trainer.data import corpus
 from trainer.data.batches import BatchPlan
-from trainer.data.settings import DataSettings, LabelKind, ReadSettings
+from trainer.data.settings import DataSettings, ReadSettings
 from trainer.models import pretrained
-from trainer.tasks.base import Draw, create
+from trainer.tasks.base import create
 from trainer.tasks.card import Card
+from trainer.tasks.schemas import Texts
 
 
 def test_regression_on_pairs(small_inputs, tmp_path):
@@ -53,7 +54,7 @@ def masking(texts):
         pretrained.describe(TINY).vocabulary,
         DataSettings(str(texts), dev_fraction=0),
     )
-    split = corpus.load(data, ReadSettings(), LabelKind.NONE, vocabulary, 0).train
+    split = corpus.load(data, ReadSettings(), Texts(), vocabulary, 0).train
     return create(Card("mlm", "mlm", (), 128), vocabulary), split
 
 
@@ -70,7 +71,7 @@ def test_masks_hide_whole_words_afresh_each_epoch(masking):
     task, split = masking
     pieces, rows = np.array(task.vocabulary.pieces), np.arange(len(split))
     ids = split.take(rows).ids
-    epochs = [task.examples(split, rows, Draw(1, epoch)).tokens for epoch in range(30)]
+    epochs = [task.examples(split, rows, 1, epoch).tokens for epoch in range(30)]
     hidden, shown = np.array([t.targets >= 0 for t in epochs]), np.array([t.ids for t in epochs])
     framing, continues = (
         np.isin(pieces[ids], ["[CLS]", "[SEP]"]),
@@ -85,7 +86,7 @@ def test_masks_hide_whole_words_afresh_each_epoch(masking):
     assert (pieces[shown[hidden]] == "[MASK]").mean() == pytest.approx(0.8, abs=0.02)
     assert (shown == ids)[hidden].mean() == pytest.approx(0.1, abs=0.02)
     assert (shown == ids)[~hidden].all()
-    some = task.examples(split, np.array([7, 3]), Draw(1, 0)).tokens
+    some = task.examples(split, np.array([7, 3]), 1, 0).tokens
     np.testing.assert_array_equal(some.ids, epochs[0].take(np.array([7, 3])).ids)
 
 
@@ -96,7 +97,7 @@ def test_further_pretraining(texts, masking, small_flags, tmp_path):
     assert "has no" not in runs.here(*flags, "--output", run), "the pretrained head is used"
 
     before = transformers.BertForMaskedLM.from_pretrained(TINY)
-    first = task.examples(split, BatchPlan(96, 95, 42).rows(1), Draw(42, 0)).tokens
+    first = task.examples(split, BatchPlan(96, 95, 42).rows(1), 42, 0).tokens
     loss = their_loss(before, first)
     loss.backward()
     norm = torch.nn.utils.get_total_norm([p.grad for p in before.parameters()])

@@ -7,7 +7,7 @@ import numpy as np
 
 from trainer.data import corpus as corpora
 from trainer.data.settings import DataSettings, ReadSettings
-from trainer.tasks import TASKS
+from trainer.tasks import registry
 from trainer.tasks.base import create
 from trainer.tasks.card import Card
 from trainer.text import wordpiece
@@ -31,7 +31,9 @@ def load(folder, task, **splits):
         for name, rows in splits.items()
     }
     settings = DataSettings(**paths, dev_fraction=0)
-    corpus = corpora.load(settings, ReadSettings(), TASKS[task].labels, VOCABULARY, seed=1)
+    corpus = corpora.load(
+        settings, ReadSettings(), registry.find(task).schema_class()(), VOCABULARY, seed=1
+    )
     return create(Card(task, "cls", corpus.labels, 128)), corpus
 
 

@@ -53,7 +53,7 @@ def test_multilabel_metrics_equal_scikit_learns_and_the_cail_measure(tmp_path):
     absent = 0
     for rows, outputs, random in cases(60):
         outputs = np.where(random.random(outputs.shape) < 0.5, truth[rows, :-1], outputs)
-        said = [record["labels"] for record in task.records(outputs)]
+        said = [record["labels"] for record in task.predictions(outputs, ())]
         predicted = np.array([[label in row for label in LABELS] for row in said])
         found = task.metrics(outputs, corpus.dev, rows)
 
@@ -63,7 +63,7 @@ def test_multilabel_metrics_equal_scikit_learns_and_the_cail_measure(tmp_path):
             assert found[f"{average}_f1"] == pytest.approx(expected)
         assert found["score"] == pytest.approx(cail([names[row] for row in rows], said))
         check_per_label(found["per_label"], truth[rows], predicted)
-        totals = task.tallies(outputs, corpus.dev, rows).sum(axis=0, keepdims=True)
+        totals = task.row_statistics(outputs, corpus.dev, rows).sum(axis=0, keepdims=True)
         assert task.headline(totals / 1000) == pytest.approx([found["score"]])
         absent += not (truth[rows] | predicted).any(axis=0).all()
     assert 10 < absent < 50, "the cases must have labels both absent and present"
@@ -75,7 +75,7 @@ def test_classify_metrics_equal_scikit_learns(tmp_path):
     task, corpus = made_up.load(tmp_path, "classify", train=[(k, k) for k in LABELS[:-1]], dev=dev)
     for rows, outputs, random in cases(60):
         outputs += (truth[rows, None] == LABELS[:-1]) * np.float32(random.random())
-        predicted = [record["label"] for record in task.records(outputs)]
+        predicted = [record["label"] for record in task.predictions(outputs, ())]
         found = task.metrics(outputs, corpus.dev, rows)
 
         assert found["accuracy"] == pytest.approx(sk.accuracy_score(truth[rows], predicted))
@@ -84,5 +84,5 @@ def test_classify_metrics_equal_scikit_learns(tmp_path):
         check_per_label(found["per_label"], truth[rows], predicted, labels=LABELS)
         confusion = sk.confusion_matrix(truth[rows], predicted, labels=LABELS)
         assert task.confusion(outputs, corpus.dev.subset(rows)).tolist() == confusion.tolist()
-        totals = task.tallies(outputs, corpus.dev, rows).sum(axis=0, keepdims=True)
+        totals = task.row_statistics(outputs, corpus.dev, rows).sum(axis=0, keepdims=True)
         assert task.headline(totals / 1000) == pytest.approx([found["accuracy"]])

@@ -93,7 +93,7 @@ def test_a_run_with_nothing_to_score_still_has_a_report(tmp_path):
 
 def test_a_task_that_supplies_only_metrics_gets_a_shorter_report(loaded):
     class Bare(Task):
-        examples = loss = infer = records = None
+        examples = loss = infer = None
 
         def metrics(self, outputs, split, rows):
             return {"examples": len(rows), "loss": float(outputs[:, 0].sum())}

@@ -10,10 +10,11 @@ import pytest
 
 from tests import runs
 from tests.serving.models import MODELS, ROWS, commanded, export, scores
-from trainer.serving.export import padded, pb, sidecar
+from trainer.serving.export import pb
 from trainer.serving.export.settings import FILES
 from trainer.tasks.card import Card
-from trainer.tasks.multilabel import MultiLabel
+from trainer.tasks.multilabel.task import MultiLabel
+from trainer.tasks.signature import Signature
 
 GRAPHS = [(name, form) for name in MODELS for form in ("pb", "savedmodel")]
 
@@ -83,15 +84,15 @@ def test_thresholds_are_those_of_the_task():
     wanted = np.float32([0.5, 0.3, 1e-6, 0.999, 0, 1])
 
     task = MultiLabel(
-        Card("multilabel", "cls", tuple("abcdef"), 9, thresholds=tuple(wanted.tolist()))
+        Card("multilabel", "cls", tuple("abcdef"), 9, tuned={"thresholds": wanted.tolist()})
     )
-    told = np.float32([sidecar.thresholds(task)])
+    told = np.float32([task.export_details()["thresholds"]])
     assert not task.decide(told).any()
     assert task.decide(np.nextafter(told, np.float32(2))).all()
 
 
 def test_a_wrong_export_is_caught_and_not_written(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(padded, "_MASKED", -3.0)  # Some attention leaks to the padding.
+    monkeypatch.setattr(Signature, "served", lambda self, scores, inputs: [scores + 1e-3])
     assert "the export differs from" in export(model, "pb", tmp_path / "out", status=1)
     assert not (tmp_path / "out").exists()
 

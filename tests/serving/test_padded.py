@@ -6,20 +6,19 @@ import numpy as np
 import pytest
 
 from tests.models.harness import random_tokens
-from trainer.data.tagging import Column, Tagging
 from trainer.machine.quiet import tf
 from trainer.models.bert import Bert
 from trainer.nn.batch import MicroBatch
 from trainer.nn.encoder import Encoder
 from trainer.nn.heads import HEADS
+from trainer.nn.padded import PaddedInputs
 from trainer.nn.parameters import Parameter, Parameters
 from trainer.nn.tuning import Tuning
 from trainer.serving.export import graph
-from trainer.serving.export.padded import PaddedInputs
-from trainer.serving.export.signatures import TaggedWords
-from trainer.tasks import TASKS
+from trainer.tasks import registry
 from trainer.tasks.base import create
 from trainer.tasks.card import Card
+from trainer.tasks.tag.tagging import Column, Tagging
 
 
 @pytest.mark.parametrize("kinds", [1, 2])
@@ -47,18 +46,25 @@ def test_every_array_equals_the_hosts(kinds):
 
 @pytest.mark.parametrize(
     ("task", "head"),
-    [(task, head) for task, info in TASKS.items() for head in info.heads if info.predicts],
+    [
+        (task, head)
+        for task, info in registry.installed().items()
+        for head in info.heads
+        if info.predicts
+    ],
 )
 def test_every_head_finds_the_arrays_that_it_reads(task, head, monkeypatch):
     """An index array that a head reads must be written in the backend's operations."""
 
     monkeypatch.setattr(Parameter, "join", lambda self, arrays: None)
-    card, signature, usual = Card(task, head, ("a", "b"), 16), None, set()
+    card, usual = Card(task, head, ("a", "b"), 16), set()
     if task == "tag":
         tagging = Tagging((Column("tags", card.labels),), (Column("case", ("up",)),), roles=True)
-        card = dataclasses.replace(card, tagging=tagging, lstm_depth=2 * (head == "bilstm-crf"))
-        signature, usual = TaggedWords(features=1), {"word_mask", "feature_ids"}
+        card = card.with_details(
+            tagging=dataclasses.asdict(tagging), lstm_depth=2 * (head == "bilstm-crf")
+        )
+        usual = {"word_mask", "feature_ids"}
     usual |= {"input_ids", "attention_mask", "token_type_ids"}
-    built = graph.build(Bert(50, 8, 1, 2, 8, 16), create(card).infer, {}, signature)
+    built = graph.build(Bert(50, 8, 1, 2, 8, 16), create(card).infer, {}, create(card).signature)
     fed = {node.name for node in built.definition.node if node.op == "Placeholder"}
     assert fed - built.weights.keys() == usual

@@ -13,7 +13,7 @@ from trainer import settings
 from trainer.distributed import ranks
 from trainer.machine.device import Device
 from trainer.machine.quiet import tf
-from trainer.tasks import TASKS
+from trainer.tasks import registry
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import prepare
 from trainer.training.settings import TrainSettings
@@ -21,6 +21,7 @@ from trainer.training.settings import TrainSettings
 GIVEN = {"Placeholder", "Const", "Timestamp"}  # They read nothing from the device.
 FREE = {"NoOp", "Identity", "IdentityN", "Reshape", "Shape", "ShapeN", "Switch", "Merge"}
 FREE |= {"VarHandleOp", "ReadVariableOp", "AssignVariableOp", "ExpandDims", "EnsureShape"}
+TASKS = registry.installed()
 CASES = [(task, head, "fp32") for task, info in TASKS.items() for head in info.heads]
 CASES += [(task, TASKS[task].heads[0], half) for task in TASKS for half in ("bf16", "fp16")]
 
@@ -127,7 +128,7 @@ def test_a_step_stays_on_the_gpu(small_inputs, tmp_path, task, head, precision):
     }
     values = {"task": task, "head": head, "precision": precision, "dev_fraction": 0}
     values |= columns
-    values |= {"loss": "focal"} if "loss" in TASKS[task].recipe else {}
+    values |= {"loss": "focal"} if "loss" in TASKS[task].option_names else {}
     chosen = settings.build(TrainSettings, values | {k: str(v) for k, v in paths.items()})
     graph = TrainingGraph(prepare(chosen, ranks.join(), Device("gpu", "made up", 1)))
     sums = graph.accumulator

@@ -8,11 +8,11 @@ import pytest
 import torch
 import torchcrf
 
-from trainer.data import schemes
 from trainer.machine.quiet import tf
 from trainer.nn.crf.chains import chains
 from trainer.nn.crf.field import LIMIT, Crf
-from trainer.serving.export.padded import GraphBackend
+from trainer.nn.padded import GraphBackend
+from trainer.tasks.tag import schemes
 
 HEADS = [["O", "B-x", "I-x"], ["B", "M", "E", "S"], ["NOUN", "VERB"], ["only"]]
 COUNTS = [len(tags) for tags in HEADS]

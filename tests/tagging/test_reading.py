@@ -7,11 +7,13 @@ import pytest
 from tests import runs, support
 from tests.data.reading import load, rows_of, save
 from trainer.data import audit, stream
-from trainer.data.settings import LabelKind, ReadSettings
-from trainer.data.tagging import Column, Tagging
+from trainer.data.settings import ReadSettings
 from trainer.errors import UsageError
+from trainer.tasks.tag.columns import ColumnFlags
+from trainer.tasks.tag.schema import Sentences
+from trainer.tasks.tag.tagging import Column, Tagging
 
-TAGS = LabelKind.TAGS
+TAGS = Sentences()
 PLAIN = '#\tO\nAnn\tB-PER\nLee\tI-PER\n\n"\tO\n#tag\tO\n,\tO\nOslo\tB-LOC\n\n'
 EXPECTED = [
     (["#", "Ann", "Lee"], ["O", "B-PER", "I-PER"]),
@@ -35,12 +37,13 @@ PROPOSITIONS = universal(
 ) + universal(THREE[0], more=[("_",), ("",)])
 
 
-def read(tmp_path, content, **flags):
-    return rows_of(save(tmp_path / "rows", content), TAGS, **flags)
+def read(tmp_path, content, feature_column=(), predicate_column=None, **flags):
+    schema = Sentences(flags=ColumnFlags(feature_column, predicate_column))
+    return rows_of(save(tmp_path / "rows", content), schema, **flags)
 
 
 def tagged(rows):
-    return [(list(r.sentence.words), *map(list, r.sentence.tags.values())) for r in rows]
+    return [(list(r.extra.words), *map(list, r.extra.tags.values())) for r in rows]
 
 
 def quoted(mark):
@@ -89,15 +92,15 @@ def test_conllu(tmp_path):
     text = f"# newdoc\n# sent_id = a\n{universal(*first)}# newdoc id = 2\n{universal(*THREE)}"
     assert tagged(read(tmp_path, text))[0] == (["ca", "n't", "# 1"], ["AUX", "PART", "SYM"])
     one, two = read(tmp_path, text, label_column=("XPOS", "3"), feature_column=("lemma",))
-    assert one.sentence.tags == {"xpos": ["MD", "RB", "NN"], "upos": ["AUX", "PART", "SYM"]}
-    assert one.sentence.features == {"lemma": ["_"] * 3}
+    assert one.extra.tags == {"xpos": ["MD", "RB", "NN"], "upos": ["AUX", "PART", "SYM"]}
+    assert one.extra.features == {"lemma": ["_"] * 3}
     assert (one.id, two.id) == ("a", None)
     assert one.group != two.group
 
 
 def test_each_predicate_is_a_row(tmp_path):
     rows = read(tmp_path, PROPOSITIONS)
-    assert [(row.text, row.sentence.predicate, row.sentence.tags) for row in rows] == [
+    assert [(row.text, row.extra.predicate, row.extra.tags) for row in rows] == [
         ("Ann [tried] going", 1, {"roles": ["ARG0", "V", "ARG1"]}),
         ("Ann tried [going]", 2, {"roles": ["ARG0", "_", "V"]}),
     ]
@@ -109,7 +112,7 @@ def test_each_predicate_is_a_row(tmp_path):
 def test_roles_in_brackets(tmp_path):
     text = "The - (A0*\nbig - *\ndog - *)\nran run (V*)\n. - *\n\nYes -\n"
     (row,) = read(tmp_path, text, predicate_column="1")
-    assert row.sentence.tags == {"roles": ["B-A0", "I-A0", "I-A0", "B-V", "O"]}
+    assert row.extra.tags == {"roles": ["B-A0", "I-A0", "I-A0", "B-V", "O"]}
     with pytest.raises(UsageError, match="line 5: the bracket of A1 is never closed"):
         read(tmp_path, text.replace(". - *", ". - (A1*"), predicate_column="1")
 
@@ -161,8 +164,10 @@ def test_a_bad_sentence_is_skipped_whole(tmp_path):
 
 
 def test_other_tasks_refuse_a_taggers_flags(tmp_path):
-    with pytest.raises(UsageError, match="--feature-column is for --task tag"):
-        rows_of(save(tmp_path / "rows", "text,label\na,b\n"), feature_column=("x",))
+    rows = save(tmp_path / "rows", "text,label\na,b\n")
+    for command in ("train", "audit"):
+        said = runs.here(command, "--train", rows, "--feature-column", "x", status=2)
+        assert "--feature-column is for --task tag" in said
 
 
 @pytest.mark.parametrize(
@@ -179,8 +184,10 @@ def test_other_tasks_refuse_a_taggers_flags(tmp_path):
     ],
 )
 def test_words_or_raw_text_to_predict(tmp_path, content, flags, expected):
-    (rows,) = stream.chunks(save(tmp_path / "rows", content), ReadSettings(**flags), 99, MODEL)
-    assert [list(row.sentence.words) for row in rows] == expected
+    (rows,) = stream.chunks(
+        save(tmp_path / "rows", content), ReadSettings(**flags), 99, Sentences(tagging=MODEL)
+    )
+    assert [list(row.extra.words) for row in rows] == expected
 
 
 def test_the_audit_finds_broken_sequences_and_unknown_tags(tmp_path):
@@ -188,7 +195,10 @@ def test_the_audit_finds_broken_sequences_and_unknown_tags(tmp_path):
     dev = save(tmp_path / "dev", "Ann\tB-PER\nInc\tI-ORG\n")
     found = audit.audit(load(train, TAGS, dev=dev))
     assert found.label_counts == {"LOC": 3, "PER": 2}
-    assert {name: its.broken for name, its in found.tags["tags"].items()} == {"train": 1, "dev": 1}
+    assert {name: its.broken for name, its in found.details.fields["tags"]["tags"].items()} == {
+        "train": 1,
+        "dev": 1,
+    }
     said = "\n".join(found.warnings())
     assert f"{train}, line 19 has O I-LOC at word 2 ('Rome')" in said
     assert "tags in dev but not in train are never predicted: I-ORG" in said
@@ -207,8 +217,10 @@ def test_iob1_and_single_characters_are_recognised(tmp_path):
     text = "北\tI-LOC\n京\tI-LOC\n沪\tB-LOC\n\n我\tI-PER\n在\tO\n"
     tagging = load(save(tmp_path / "train", text), TAGS, dev_fraction=0).train.tagging
     assert (tagging.columns[0].scheme, tagging.by_character) == ("IOB1", True)
-    (rows,) = stream.chunks(save(tmp_path / "raw", "2019 年\n"), ReadSettings(), 9, tagging)
-    assert rows[0].sentence.words == (*"2019年",)
+    (rows,) = stream.chunks(
+        save(tmp_path / "raw", "2019 年\n"), ReadSettings(), 9, Sentences(tagging=tagging)
+    )
+    assert rows[0].extra.words == (*"2019年",)
 
 
 @pytest.mark.parametrize(
@@ -222,7 +234,7 @@ def test_iob1_and_single_characters_are_recognised(tmp_path):
 def test_public_data(name, rows, words):
     found = rows_of(support.shared(name), TAGS)
     assert len(found) == rows
-    assert words in (None, sum(len(row.sentence.words) for row in found))
+    assert words in (None, sum(len(row.extra.words) for row in found))
 
 
 def test_the_audit_command(tmp_path, tag_inputs, capsys):

@@ -5,8 +5,8 @@ import itertools
 import pytest
 from seqeval.metrics.sequence_labeling import get_entities
 
-from trainer.data import schemes
-from trainer.data.schemes import Span
+from trainer.tasks.tag import schemes
+from trainer.tasks.tag.schemes import Span
 
 LETTERS = {"BIO": "BI", "IOB1": "BI", "BIOES": "BIES", "BMES": "BMES", "BILOU": "BILU"}
 

@@ -8,10 +8,11 @@ from seqeval import metrics as seqeval
 from sklearn.metrics import f1_score
 
 from tests.data.reading import load, save
-from trainer.data.settings import LabelKind, ReadSettings
+from trainer.data.settings import ReadSettings
 from trainer.serving import scoring
 from trainer.tasks.base import create
 from trainer.tasks.card import Card
+from trainer.tasks.tag.schema import Sentences
 from trainer.text.tokens import by_row
 
 BIO = ["O", "O", "B-a", "I-a", "B-b-c", "I-b-c"]
@@ -31,8 +32,8 @@ def scored(tmp_path, columns, only_in_dev=(), **constant):
     train, dev = list(rows([])), list(rows(only_in_dev))
     files = save(tmp_path / "train", train), save(tmp_path / "dev", dev)
     read = ReadSettings(label_column=tuple(columns))
-    corpus = load(files[0], LabelKind.TAGS, read=read, dev=files[1])
-    task = create(Card("tag", "crf", corpus.labels, 128, tagging=corpus.train.tagging))
+    corpus = load(files[0], Sentences(), read=read, dev=files[1])
+    task = create(Card("tag", "crf", corpus.labels, 128, details=corpus.schema.details()))
     truth = corpus.dev.tag_ids(np.arange(60))
     guesses = np.random.default_rng(0).integers(
         [len(set(v)) for v in columns.values()], size=truth.shape

@@ -10,7 +10,7 @@ import trainer
 from tests import support
 from tests.serving.models import export
 from trainer.machine.quiet import tf
-from trainer.serving.export import signatures
+from trainer.tasks.tag.signature import TaggedWords
 
 ROWS = [
     {"tokens": ["ann", "lee", "met", "北", "京"], "case": ["up", "down", "new", "up", "up"]},
@@ -95,9 +95,7 @@ def test_transformers_has_no_crf(taggers, tmp_path):
 
 
 def test_wrong_tags_are_caught_and_not_written(taggers, tmp_path, monkeypatch):
-    right = signatures.TaggedWords.served
-    monkeypatch.setattr(
-        signatures.TaggedWords, "served", lambda self, x, inputs: right(self, x[::-1], inputs)
-    )
+    right = TaggedWords.served
+    monkeypatch.setattr(TaggedWords, "served", lambda self, x, inputs: right(self, x[::-1], inputs))
     assert "the export differs" in export(taggers["softmax"], "pb", tmp_path / "out", status=1)
     assert not (tmp_path / "out").exists()

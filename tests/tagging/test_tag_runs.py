@@ -12,10 +12,10 @@ from tests import runs, support
 from tests.data.reading import save
 from tests.tagging import made_up
 from trainer.cli import train
-from trainer.data import schemes
 from trainer.distributed import ranks
 from trainer.machine.device import Device
 from trainer.machine.quiet import tf
+from trainer.tasks.tag import schemes
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import prepare
 
@@ -132,7 +132,7 @@ def test_crf_device_places_the_crf_alone(tag_flags, device):
     settings = train.resolve([*map(str, tag_flags["crf"]), "--crf-device", device])
     graph = TrainingGraph(prepare(settings, ranks.join(), Device("gpu", "made up", 1)))
     step = tf.compat.v1.graph_util.extract_sub_graph(
-        graph.graph.as_graph_def(), [graph.update.name]
+        graph.graph.as_graph_def(), [graph.optimiser.update.name]
     )
     on_cpu = {node.name for node in step.node if "CPU" in node.device}
     scans = {node.name for node in step.node if node.op == "NextIteration"}

@@ -11,19 +11,19 @@ from tests.data.reading import LETTERS
 from tests.models.harness import Built, random_tokens
 from trainer.data import batches
 from trainer.data.rows import Row
-from trainer.data.tagging import Column, Sentence
 from trainer.machine.quiet import tf
 from trainer.models.bert import Bert
 from trainer.models.pretrained import describe
 from trainer.nn import lstm, ops
 from trainer.nn.weight import Weight
+from trainer.tasks.tag.tagging import Column, Sentence
 from trainer.text.tokens import Words
 from trainer.text.word_tokenizer import WordTokenizer
 
 
 def encode(tokenizer, *sentences, predicate=None, features=None):
     made = (Sentence(tuple(words), {}, features or {}, predicate) for words in sentences)
-    return tokenizer.encode_rows([Row("", sentence=each) for each in made])
+    return tokenizer.encode_rows([Row("", extra=each) for each in made])
 
 
 def test_pieces_and_first_pieces_are_those_of_transformers():

@@ -15,7 +15,7 @@ from trainer.data.settings import DataSettings, ReadSettings
 from trainer.errors import TrainerError, UsageError
 from trainer.report.table import table
 from trainer.settings import setting
-from trainer.tasks import TASKS
+from trainer.tasks import registry
 from trainer.training.settings import TrainSettings
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ EXAMPLES = (
     "trainer audit --config job.yaml --json",
 )
 _MOST_LABELS = 60  # in the table; --json has all
+TaskOptions: Any = registry.options_for("audit")
 
 
 def _as_in_train(name: str) -> Any:
@@ -48,6 +49,7 @@ class Settings:
     json: bool = setting(False, "print the findings as JSON")
     data: DataSettings = field(default_factory=DataSettings)
     read: ReadSettings = field(default_factory=ReadSettings)
+    task_options: TaskOptions = field(default_factory=TaskOptions)
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ def run(argv: Sequence[str]) -> None:
     chosen = settings.build(Settings, given)
     if chosen.data.train is None:
         raise UsageError("--train is required: the rows to check")
+    registry.check_options(chosen.task, chosen.task_options)
     found = _audit(chosen, model_is_given="model" in given)
     if launcher.rank() > 0:
         return
@@ -96,8 +99,9 @@ def _audit(chosen: Settings, model_is_given: bool) -> Audit:
     if model:
         model.config.check_length(chosen.data.max_length)
     vocabulary = model.vocabulary if model else wordpiece.from_pieces()
-    kind = TASKS[chosen.task].labels
-    found = audit.audit(corpus.load(chosen.data, chosen.read, kind, vocabulary, chosen.seed))
+    spec = registry.find(chosen.task)
+    schema = spec.schema_class().for_training(spec.own_options(chosen.task_options))
+    found = audit.audit(corpus.load(chosen.data, chosen.read, schema, vocabulary, chosen.seed))
     return found if model else dataclasses.replace(found, lengths={})
 
 

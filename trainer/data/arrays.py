@@ -43,10 +43,10 @@ class Writer:
         dtype = np.dtype(self._types[name])
         return np.fromfile(self._folder / name, dtype, count, offset=start * dtype.itemsize)
 
-    def finish(self, notes: Any) -> None:
+    def finish(self, metadata: Any) -> None:
         sizes = {name: file.tell() for name, file in self._files.items()}
         with (self._folder / _INDEX).open("wb") as index:
-            index.write(json.dumps({"sizes": sizes, "notes": notes}).encode())
+            index.write(json.dumps({"sizes": sizes, "metadata": metadata}).encode())
             for file in (*self._files.values(), index):
                 file.flush()
                 with suppress(OSError):  # Some mounts have no fsync.
@@ -67,7 +67,7 @@ class Bounds:
 
 
 def cached(key: str, types: Mapping[str, str], fill: Callable[[Writer], Any]) -> tuple[Arrays, Any]:
-    """The arrays that `fill` writes, and the notes that it returns after a trip through JSON."""
+    """The arrays that `fill` writes, and the metadata that it returns after a trip through JSON."""
     home = cache_folder("tokens")
     folder, partial = home / key, home / f"{key}.partial"
     try:
@@ -107,7 +107,7 @@ def _open(folder: Path, types: Mapping[str, str]) -> tuple[Arrays, Any]:
         raise ValueError(f"{folder} is incomplete")
     with suppress(OSError):
         os.utime(folder)
-    return arrays, index["notes"]
+    return arrays, index["metadata"]
 
 
 def _mapped(path: Path, dtype: str) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""What in the data would make a score flattering, or a label impossible to learn."""
+"""What in the data would make a score an overestimate, or a label impossible to learn."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from trainer.console import count
-from trainer.data import hashes, tag_audit
+from trainer.data import hashes
 from trainer.data.corpus import Corpus
 from trainer.data.labels import listed
+from trainer.data.schema import AuditDetails
 from trainer.data.split import Split
 from trainer.text.vocabulary import Vocabulary
 
@@ -40,7 +41,7 @@ class Repeats:
 
 @dataclass(frozen=True)
 class Lengths:
-    """In tokens, the special ones included, before anything is cut."""
+    """The lengths of a split's rows in tokens, special ones included, before truncation."""
 
     median: int
     p95: int
@@ -53,7 +54,7 @@ class Lengths:
 
 @dataclass(frozen=True)
 class Audit:
-    """Each dict but `label_counts` is keyed by split."""
+    """What the audit found. Each dict but `label_counts` is keyed by split."""
 
     examples: dict[str, int]
     dev_is_held_out: bool
@@ -68,19 +69,15 @@ class Audit:
     max_length: int
     lengths: dict[str, Lengths]
     skipped: dict[str, dict[str, Any]]  # `count`, and the first `rows`
-    tags: dict[str, dict[str, tag_audit.Tags]]  # by column, then by split
-
-    @property
-    def unit(self) -> str:
-        """What `positives` counts."""
-        return "span" if self.tags else "row"
+    unit: str  # what `positives` counts
+    details: AuditDetails
 
     def warnings(self) -> list[str]:
-        labels = [*self._of_labels(), *tag_audit.warnings(self.tags)]
+        labels = [*self._of_labels(), *self.details.warnings]
         return [*self._of_leaks(), *labels, *self._of_repeats(), *self._of_lengths()]
 
     def _figures(self) -> Iterator[tuple[str, dict[str, str]]]:
-        """Each has a cell for the splits to which it applies."""
+        """The table's rows: a title, and a cell for each split to which it applies."""
 
         def each(parts: dict[str, Any], name: str, form: str = ",") -> dict[str, str]:
             return {split: format(getattr(part, name), form) for split, part in parts.items()}
@@ -94,9 +91,7 @@ class Audit:
         yield "  ignoring width, case, spaces", each(self.leaks, "folded")
         yield "duplicates", each(self.repeats, "duplicates")
         yield "texts with conflicting labels", each(self.repeats, "conflicts")
-        for column, splits in self.tags.items():
-            if scheme := splits["train"].scheme:
-                yield f"sentences whose {column!r} break {scheme}", each(splits, "broken")
+        yield from self.details.figures.items()
         yield "tokens in the median row", each(self.lengths, "median")
         yield "  95th percentile", each(self.lengths, "p95")
         yield "  99th percentile", each(self.lengths, "p99")
@@ -105,25 +100,29 @@ class Audit:
         yield "[UNK] tokens", each(self.lengths, "unknown_share", ".2%")
 
     def cells(self) -> list[list[str]]:
-        """Its table, under a header."""
-        lines = ((title, its) for title, its in self._figures() if its)
-        rows = ([title, *(its.get(name, "") for name in self.examples)] for title, its in lines)
+        """The audit's figures as a table, with a header row."""
+        lines = ((title, row) for title, row in self._figures() if row)
+        rows = ([title, *(row.get(name, "") for name in self.examples)] for title, row in lines)
         return [["", *self.examples], *rows]
 
     def to_json(self) -> dict[str, Any]:
         leaked = {name: leak.exact for name, leak in self.leaks.items()}
         first = {"examples": self.examples, "leaked": leaked, "label_counts": self.label_counts}
-        return first | asdict(self) | {"warnings": self.warnings()}
+        fields = asdict(self)
+        del fields["unit"]
+        details = {"tags": {}} | fields.pop("details")["fields"]  # Scripts expect that key.
+        return first | fields | details | {"warnings": self.warnings()}
 
     def _of_leaks(self) -> Iterator[str]:
         for name, leak in self.leaks.items():
             if not leak.folded:
                 continue
+            example = leak.examples[0]
             near = f", {leak.folded:,} ignoring width, case and spaces" * (leak.folded > leak.exact)
             yield (
                 f"{leak.exact:,} of {self.examples[name]:,} {name} rows are also in train{near} "
-                f"({leak.folded / self.examples[name]:.1%}). A score on all of {name} flatters the "
-                f"model. For one, {leak.examples[0]['where']} is {leak.examples[0]['train']}."
+                f"({leak.folded / self.examples[name]:.1%}). A score on all of {name} is "
+                f"an overestimate. For one, {example['where']} is {example['train']}."
             )
 
     def _of_labels(self) -> Iterator[str]:
@@ -226,7 +225,8 @@ def audit(corpus: Corpus) -> Audit:
             }
             for name, stored in read.items()
         },
-        tags=tag_audit.columns(splits),
+        unit=corpus.schema.UNIT,
+        details=corpus.schema.audit(splits),
     )
 
 
@@ -281,7 +281,7 @@ def _similar(labels: Iterable[str]) -> list[list[str]]:
 def _joined(labels: Iterable[str]) -> list[str]:
     known = dict.fromkeys(labels)
     parts = {label: re.split(r"[\s,;|/+&，；、]+", label) for label in known}
-    return [label for label, its in parts.items() if len(its) > 1 and all(p in known for p in its)]
+    return [label for label, cut in parts.items() if len(cut) > 1 and all(p in known for p in cut)]
 
 
 def _are_measurements(labels: tuple[str, ...]) -> bool:

@@ -8,8 +8,6 @@ from functools import lru_cache
 
 import numpy as np
 
-from trainer.data.split import Split
-
 _MOST_PADDED = (
     16  # times the token cap, when a micro-batch is padded to its longest row, as LSTMs do
 )
@@ -38,15 +36,6 @@ class BatchPlan:
         order = _order(self.rows_per_epoch, self._seed, self.epoch(step))
         places = order[first : first + self._batch_size]
         return places if self._pool is None else self._pool[places]
-
-
-def oversampled(split: Split, cap: int) -> np.ndarray:
-    """Each row's repeats: the root of how much rarer its rarest label is than the commonest."""
-    counts = split.label_counts
-    wanted = np.clip(np.rint(np.sqrt(counts.max() / np.maximum(counts, 1))), 1, cap).astype(int)
-    repeats, (rows, labels) = np.ones(len(split), int), split.positives(np.arange(len(split)))
-    np.maximum.at(repeats, rows, wanted[labels])
-    return repeats
 
 
 def shards(lengths: np.ndarray, ranks: int) -> list[np.ndarray]:

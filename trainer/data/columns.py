@@ -8,15 +8,18 @@ from typing import Any
 
 from trainer.data import labels, names
 from trainer.data.readers.records import Key, Table
-from trainer.data.settings import LabelKind, ReadSettings
+from trainer.data.settings import ReadSettings
 from trainer.errors import UsageError
 from trainer.settings import suggestion
 
-_LABEL_NAMES = {
-    LabelKind.SET: (("labels",), ("label",), names.CLASSES, names.NUMBERS),
-    LabelKind.ONE: (("label",), ("labels",), names.CLASSES, names.NUMBERS),
-    LabelKind.NUMBER: (("label",), ("labels",), names.NUMBERS),
-}
+
+@dataclass(frozen=True)
+class LabelColumn:
+    """How to recognise the column of a task's labels where no flag names it."""
+
+    names: tuple[tuple[str, ...], ...]  # Its usual names. An earlier tuple wins.
+    numeric: bool = False  # it holds one number, not names
+    multi_hot: bool = False  # several unnamed 0/1 columns may stand for it
 
 
 @dataclass(frozen=True)
@@ -44,38 +47,40 @@ class Columns:
 
 
 def choose(
-    name: str, table: Table, read: ReadSettings, kind: LabelKind, known: Collection[str]
+    name: str, table: Table, read: ReadSettings, wanted: LabelColumn | None, known: Collection[str]
 ) -> Columns:
-    """`known` holds the label names, where they are settled already."""
-    if table.plain and kind is not LabelKind.NONE:
+    """Give each column its role; with no `wanted`, none is the labels'. `known` are label names."""
+    if table.plain and wanted:
         raise UsageError(
             f"{name} has one column, so no labels. If it has more, name what stands between them "
             "with --delimiter."
         )
-    free = Unassigned(name, table)
-    text = free.flagged("--text-column", read.text_column) if read.text_column else None
-    pair = free.flagged("--pair-column", read.pair_column) if read.pair_column else None
-    chosen = [free.flagged("--label-column", word) for word in read.label_column]
+    unassigned = Unassigned(name, table)
+    text = unassigned.flagged("--text-column", read.text_column) if read.text_column else None
+    pair = unassigned.flagged("--pair-column", read.pair_column) if read.pair_column else None
+    chosen = [unassigned.flagged("--label-column", word) for word in read.label_column]
     if text is None and pair is None:
-        text, pair = free.usual_pair()
+        text, pair = unassigned.usual_pair()
     if text is None:
-        text = free.named(names.TEXT, "the text", "--text-column")
+        text = unassigned.named(names.TEXT, "the text", "--text-column")
     if pair is None:
-        pair = free.named([(names.PAIR,)], "the second text", "--pair-column")
-    group = free.optional("--group-column", read.group_column, names.GROUP)
-    identifier = free.optional("--id-column", read.id_column, names.ID)
-    if kind is not LabelKind.NONE and not chosen:
-        chosen = free.named_labels(kind, known)
+        pair = unassigned.named([(names.PAIR,)], "the second text", "--pair-column")
+    group = unassigned.optional("--group-column", read.group_column, names.GROUP)
+    identifier = unassigned.optional("--id-column", read.id_column, names.ID)
+    if wanted and not chosen:
+        chosen = unassigned.named_labels(wanted, known)
     if text is None:
-        text = free.wordiest()
-    if kind is not LabelKind.NONE and not chosen:
-        chosen = free.likely_labels(kind)
-    if len(chosen) > 1 and kind is LabelKind.NUMBER:
+        text = unassigned.wordiest()
+    if wanted and not chosen:
+        chosen = unassigned.likely_labels(wanted)
+    if len(chosen) > 1 and wanted and wanted.numeric:
         raise UsageError("this task learns one number: give --label-column once")
     titles = {key: labels.tidy(table.columns[key]) or str(key) for key in chosen}
     if len(set(titles.values())) < len(titles):
         raise UsageError(f"{name} has two label columns of the same name. Rename one.")
-    if len(chosen) > 1 or (chosen and titles[chosen[0]] in known and free.is_binary(chosen[0])):
+    if len(chosen) > 1 or (
+        chosen and titles[chosen[0]] in known and unassigned.is_binary(chosen[0])
+    ):
         return Columns(text, pair, None, titles, group, identifier)
     return Columns(text, pair, chosen[0] if chosen else None, {}, group, identifier)
 
@@ -92,7 +97,7 @@ class Unassigned:
         return key in self._keys
 
     def flagged(self, flag: str, word: str, share: bool = False) -> Key:
-        """With `share`, the column may have another role besides."""
+        """The column that a flag names. With `share`, it may have another role too."""
         columns = self._table.columns
         found = [key for key, title in columns.items() if title == word]
         found = found or [key for key in columns if names.plain(columns[key]) == names.plain(word)]
@@ -128,7 +133,7 @@ class Unassigned:
         return None
 
     def optional(self, flag: str, word: str | None, usual: Sequence[str]) -> Key | None:
-        """Records with keys may leave it out, even all those of the sample."""
+        """A column that need not exist. Records with keys may have it only after the sample."""
         if word is not None:
             return self.flagged(flag, word, share=True)
         found = [key for name in usual for key in self._called([name])]
@@ -136,16 +141,15 @@ class Unassigned:
             return self._take(found[0])
         return usual[0] if self._keyed and usual[0] not in self._table.columns else None
 
-    def named_labels(self, kind: LabelKind, known: Collection[str]) -> list[Key]:
-        tiers = _LABEL_NAMES[kind]
-        if not self._called(["label", "labels"]) and kind is not LabelKind.NUMBER:
+    def named_labels(self, wanted: LabelColumn, known: Collection[str]) -> list[Key]:
+        if not self._called(["label", "labels"]) and not wanted.numeric:
             binary = self._binary_columns()
             if listed := [key for key in binary if labels.tidy(self._table.columns[key]) in known]:
                 return [self._take(key) for key in listed]
             usual = self._called(names.CLASSES + names.NUMBERS)
-            if kind is LabelKind.SET and len(binary) > 1 and set(usual) <= set(binary):
+            if wanted.multi_hot and len(binary) > 1 and set(usual) <= set(binary):
                 return [self._take(key) for key in binary]
-        found = self.named(tiers, "the labels", "--label-column")
+        found = self.named(wanted.names, "the labels", "--label-column")
         return [] if found is None else [found]
 
     def wordiest(self) -> Key:
@@ -165,15 +169,15 @@ class Unassigned:
             raise self.unclear(f"may have the text in {self._either(rivals)}", flags)
         return self._take(ranked[0])
 
-    def likely_labels(self, kind: LabelKind) -> list[Key]:
+    def likely_labels(self, wanted: LabelColumn) -> list[Key]:
         cells = {key: [str(cell) for cell in self._cells(key)] for key in self._keys}
         found = [key for key in cells if cells[key] and not _counts_rows(cells[key])]
-        if kind is LabelKind.NUMBER:
+        if wanted.numeric:
             found = [key for key in found if _mostly(list(map(names.is_numeric, cells[key])))]
         else:
             binary = [key for key in found if self._keys[key] and self.is_binary(key)]
             if len(binary) > 1 and all(
-                sum(labels.switch(_cell(record.values, key)) is True for key in binary) == 1
+                sum(labels.binary(_cell(record.values, key)) is True for key in binary) == 1
                 for record in self._table.sample
             ):
                 return binary
@@ -187,13 +191,13 @@ class Unassigned:
 
     def is_binary(self, key: Key) -> bool:
         cells = self._cells(key)
-        return _mostly([labels.switch(cell) is not None for cell in cells])
+        return _mostly([labels.binary(cell) is not None for cell in cells])
 
     def _binary_columns(self) -> list[Key]:
-        """Where a blank cell means 0, a rare label's column may be blank in the whole sample."""
+        """The 0/1 columns. Where a blank means 0, so is one that is blank in the whole sample."""
         filled = {key: len(self._cells(key)) for key, name in self._keys.items() if name}
         binary = [key for key in filled if self.is_binary(key)]
-        sparse = binary and all(all(map(labels.switch, self._cells(key))) for key in binary)
+        sparse = binary and all(all(map(labels.binary, self._cells(key))) for key in binary)
         return [key for key in filled if key in binary or (sparse and not filled[key])]
 
     def _cells(self, key: Key) -> list[Any]:
@@ -231,7 +235,7 @@ def title_of(table: Table, key: Key) -> str:
 
 
 def _mostly(answers: list[bool]) -> bool:
-    """A few bad cells must not change what a column is taken for: they are reported later."""
+    """Whether most are true. A few bad cells must not change a column's role."""
     return bool(answers) and sum(answers) >= 0.8 * len(answers)
 
 

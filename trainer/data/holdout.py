@@ -1,4 +1,4 @@
-"""Split dev rows off the training rows, in a way that cannot flatter the score."""
+"""Split dev rows off the training rows, without leaking texts or groups between the two."""
 
 from __future__ import annotations
 
@@ -54,12 +54,14 @@ def _choose(split: Split, units: np.ndarray, wanted: int, seed: int) -> np.ndarr
         share = max(1, round(positives.sum() * wanted / len(split)))
         room -= _spread(holders, positives, share, side, sizes, room)
     missing = wanted - sizes[side == _DEV].sum()
-    free = np.flatnonzero(side == _UNDECIDED)
-    while len(free := free[sizes[free] < 2 * missing]):  # Those that bring dev closer to its size.
-        count = max(1, np.searchsorted(np.cumsum(sizes[free]), missing, "right"))
-        side[free[:count]] = _DEV
-        missing -= sizes[free[:count]].sum()
-        free = free[count:]
+    undecided = np.flatnonzero(side == _UNDECIDED)
+    while len(
+        undecided := undecided[sizes[undecided] < 2 * missing]
+    ):  # Those that bring dev closer to its size.
+        count = max(1, np.searchsorted(np.cumsum(sizes[undecided]), missing, "right"))
+        side[undecided[:count]] = _DEV
+        missing -= sizes[undecided[:count]].sum()
+        undecided = undecided[count:]
     if not (side == _DEV).any():
         side[np.flatnonzero(side == _UNDECIDED)[:1]] = _DEV
     return (side == _DEV)[units] & (side != _DEV).any()
@@ -104,11 +106,13 @@ def _spread(
 ) -> int:
     """Decide all units that hold one label, and return the rows that this adds to dev."""
     held = positives[side[holders] == _DEV].sum()
-    free = np.flatnonzero(side[holders] == _UNDECIDED)
-    if len(free) and not (side[holders] == _TRAIN).any():
-        free = np.delete(free, len(free) - 1 - positives[free][::-1].argmax())  # Train comes first.
+    undecided = np.flatnonzero(side[holders] == _UNDECIDED)
+    if len(undecided) and not (side[holders] == _TRAIN).any():
+        undecided = np.delete(
+            undecided, len(undecided) - 1 - positives[undecided][::-1].argmax()
+        )  # Train comes first.
     added = 0
-    for at in free:
+    for at in undecided:
         if held >= share:
             break
         closer = not held or positives[at] < 2 * (share - held)

@@ -10,21 +10,17 @@ import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trainer.data.readers.text import UNDECODABLE, TextFile
-from trainer.data.settings import LabelKind
 from trainer.data.sources import Source
 from trainer.errors import UsageError
 from trainer.settings import suggestion
 
-if TYPE_CHECKING:
-    from trainer.data.tagging import Tagging
-
 LONGEST_LABEL = 1000  # characters
 _SEPARATORS = {",": "[,，]", ";": "[;；]", "|": r"\|", "、": "、"}
-_SWITCH = dict.fromkeys(["1", "true", "yes", "y", "x", "是"], True)
-_SWITCH |= dict.fromkeys(["0", "false", "no", "n", "", "否"], False)
+_BINARY = dict.fromkeys(["1", "true", "yes", "y", "x", "是"], True)
+_BINARY |= dict.fromkeys(["0", "false", "no", "n", "", "否"], False)
 _WHOLE = re.compile(r"(-?\d+)\.0+")
 _SHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!)")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -44,15 +40,10 @@ class BadRow(Exception):
 class Labelling:
     """What is known of the labels before a file is read."""
 
-    kind: LabelKind
     known: tuple[str, ...] = ()
     closed: bool = False  # any other label makes a bad row
     numbered: bool = False  # a number that is no label's name stands for a place in `known`
-    tagging: Tagging | None = None  # of the model, where the rows are for a tagger
-
-    @property
-    def by_word(self) -> bool:
-        return self.kind is LabelKind.TAGS or self.tagging is not None
+    single: bool = False  # each row must have exactly one
 
 
 class LabelParser:
@@ -64,7 +55,13 @@ class LabelParser:
         self._numbered = labelling.numbered and not any(map(str.isdecimal, labelling.known))
         self._separators_seen: set[str] = set()
         self._remembered: dict[Any, tuple[str, ...]] = {}
-        self.used_numbers = False
+        self._used_numbers = False
+
+    @property
+    def remark(self) -> str:
+        """What to add to a description of the file's columns, once its cells are read."""
+        known = self._labelling.known
+        return f"; numbers stand for labels (0 is {known[0]!r})" if self._used_numbers else ""
 
     def names(self, cell: Any) -> tuple[str, ...]:
         key = cell if isinstance(cell, str) else (repr(cell),)
@@ -75,19 +72,19 @@ class LabelParser:
                 self._remembered[key] = found
         return found
 
-    def tag(self, cell: Any) -> str:
-        """One word's cell, which is never split."""
+    def whole(self, cell: Any) -> str | None:
+        """The one label that a cell names, without splitting it; None for an empty cell."""
         key = cell if isinstance(cell, str) else (repr(cell),)
         found = self._remembered.get(key) or self.checked([tidy(cell)])
         if not found:
-            raise BadRow("a word has an empty cell; write O, or _, where it has no tag")
+            return None
         if len(self._remembered) < 20_000:
             self._remembered[key] = found
         return found[0]
 
     def checked(self, parts: Iterable[str]) -> tuple[str, ...]:
         found = tuple(dict.fromkeys(self._resolved(part) for part in parts if part))
-        if self._labelling.kind is LabelKind.ONE and len(found) != 1:
+        if self._labelling.single and len(found) != 1:
             have = f"the labels {listed(found)}" if found else "no label"
             raise BadRow(f"it has {have}; this task takes exactly one (see --task multilabel)")
         return found
@@ -100,8 +97,8 @@ class LabelParser:
             known = self._labelling.known
             if len(parts) != len(known) or len(parts) == 2:
                 raise BadRow(
-                    f"its labels look like {len(parts)} switches of 0 or 1; list the labels by "
-                    "name, or give --labels with a name for each of three or more switches"
+                    f"its labels look like a multi-hot vector of {len(parts)} entries; list the "
+                    "labels by name, or give --labels with a name for each of three or more entries"
                 )
             return [name for name, part in zip(known, parts, strict=True) if part == "1"]
         return parts
@@ -112,18 +109,18 @@ class LabelParser:
         if text.startswith("[") and text.endswith("]"):
             if (members := literal_list(text)) is not None:
                 return [tidy(member) for member in members]
-            if self._labelling.kind is LabelKind.SET and text.count("[") == 1:
+            if not self._labelling.single and text.count("[") == 1:
                 text = text[1:-1]
         if self._separator is not None:
             pattern = r"\s+" if self._separator == "space" else re.escape(self._separator)
             return [tidy(part) for part in re.split(pattern, text)]
-        if self._labelling.kind is LabelKind.ONE and not self._labelling.closed:
+        if self._labelling.single and not self._labelling.closed:
             return [text]
         for pattern in (*_SEPARATORS.values(), r"\s+") if self._known else ():
             parts = [tidy(part) for part in re.split(pattern, text) if part.strip()]
             if all(part in self._known or self._is_place(part) for part in parts):
                 return parts
-        if self._labelling.kind is LabelKind.ONE:
+        if self._labelling.single:
             return [text]
         if re.fullmatch(r"\d+( +\d+)+", text):
             return text.split()
@@ -144,7 +141,7 @@ class LabelParser:
         if name in self._known:
             return name
         if self._is_place(name) and int(name) < len(known):
-            self.used_numbers = True
+            self._used_numbers = True
             return known[int(name)]
         if UNDECODABLE in name:
             raise BadRow("a label has bytes that are not in the file's encoding (see --encoding)")
@@ -174,17 +171,17 @@ def tidy(cell: Any) -> str:
     return whole[1] if whole else text
 
 
-def switch(cell: Any) -> bool | None:
+def binary(cell: Any) -> bool | None:
     """What a cell of a 0/1 column says, or None if it is no such cell."""
     try:
-        return _SWITCH.get(tidy(cell).lower())
+        return _BINARY.get(tidy(cell).lower())
     except BadRow:
         return None
 
 
 def is_on(label: str, cell: Any) -> bool:
-    on = _SWITCH.get(cell) if isinstance(cell, str) else None
-    if on is None and (on := switch(cell)) is None:
+    on = _BINARY.get(cell) if isinstance(cell, str) else None
+    if on is None and (on := binary(cell)) is None:
         raise BadRow(f"{label!r} is {cell!r:.40}, not 0 or 1")
     return on
 
@@ -205,7 +202,7 @@ def number(cell: Any) -> float:
 
 
 def read_names(source: Source, encoding: str | None) -> tuple[str, ...]:
-    """The `--labels` file: one name a line."""
+    """Read a file of label names, one a line."""
     lines: dict[str, int] = {}
     with source.open() as file:
         for line, text in TextFile(source.name, file, encoding).lines():
@@ -243,7 +240,7 @@ def listed(names: Iterable[str], most: int = 12) -> str:
 
 
 def literal_list(text: str) -> Sequence[Any] | None:
-    """A list as JSON, Python or NumPy prints it."""
+    """Parse a list as JSON, Python or NumPy prints it. None for any other text."""
     if re.fullmatch(rf"\[\s*(?:{_MEMBER}\s+)+{_MEMBER}\s*\]", text):  # NumPy leaves out commas.
         text = f"[{','.join(re.findall(_MEMBER, text))}]"
     try:

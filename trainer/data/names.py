@@ -53,7 +53,7 @@ _NUMBERS = re.compile(r"[-+\d.,;|:/\s\[\]]+|[-+]?[\d.]+[eE][-+]?\d+")
 
 
 def plain(name: Any) -> str:
-    """`Sentence_1 ` is `sentence1`."""
+    """A column's name in one spelling: `Sentence_1 ` becomes `sentence1`."""
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", str(name)[:200]).casefold())
 
 
@@ -65,7 +65,7 @@ def words(cell: Any) -> int:
 
 
 def is_numeric(cell: Any) -> bool:
-    """A number, a list of numbers or a date."""
+    """Whether a cell is a number, a list of numbers or a date."""
     return _NUMBERS.fullmatch(str(cell)[:100]) is not None and not str(cell).isspace()
 
 

@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from trainer import console
-from trainer.data import columns, labels, names, readers, word_columns
-from trainer.data.labels import BadRow, Labelling, LabelParser
-from trainer.data.readers.records import Key, Record, Table, keyed, place
-from trainer.data.readers.text import UNDECODABLE
-from trainer.data.sentences import SentenceMaker
-from trainer.data.settings import LabelKind, ReadSettings
+from trainer.data import labels, readers
+from trainer.data.labels import BadRow
+from trainer.data.readers.records import Record, Table, place
+from trainer.data.settings import ReadSettings
 from trainer.data.sources import Source
-from trainer.data.tagging import Sentence, Tagging
 from trainer.errors import UsageError
-from trainer.settings import flag
-from trainer.text.cleaning import SURROGATE, clean
+from trainer.text.cleaning import clean
 
 _SHOWN = 10
 _KEPT = 1000  # bad rows; without --skip-bad-rows, reading stops there
@@ -31,12 +25,38 @@ class Row(NamedTuple):
     pair: str | None = None
     id: Any = None  # as the file has it, and fit for JSON
     labels: tuple[str, ...] = ()
-    value: float = math.nan  # the label of LabelKind.NUMBER
+    extra: Any = None  # whatever else its task's schema has read, such as a number to predict
     group: str | None = None
     file: int = 0
     line: int = 0
     item: int = 0
-    sentence: Sentence | None = None  # for a tagger
+
+
+class RowMaker(Protocol):
+    """Makes rows from the records of one file."""
+
+    @property
+    def declared_labels(self) -> Sequence[str]:
+        """The labels that the file has, whether or not any row has them."""
+
+    def make(self, record: Record) -> list[Row]:
+        """Raises `BadRow` for a record that cannot be used."""
+
+    def describe(self) -> str:
+        """Which columns it reads, and how, in words."""
+
+
+class RowSchema(Protocol):
+    """The part of `schema.Schema` that reading files needs."""
+
+    BY_WORD: ClassVar[bool]
+
+    @property
+    def labelled(self) -> bool: ...
+
+    def row_maker(
+        self, file: int, name: str, table: Table, read: ReadSettings, keep_empty: bool
+    ) -> RowMaker: ...
 
 
 @dataclass
@@ -61,7 +81,7 @@ class Findings:
 
     def say_layouts(self, paths: Sequence[str]) -> None:
         for layout in dict.fromkeys(self.layouts):
-            alike = [path for path, its in zip(paths, self.layouts, strict=False) if its == layout]
+            alike = [path for path, own in zip(paths, self.layouts, strict=False) if own == layout]
             console.say(f"{labels.listed(alike, 2)}: {layout}")
 
     def say_skipped(self, paths: Sequence[str]) -> None:
@@ -74,20 +94,18 @@ class Findings:
 def read_rows(
     sources: Sequence[Source],
     read: ReadSettings,
-    labelling: Labelling,
+    schema: RowSchema,
     findings: Findings,
     keep_empty: bool = False,
 ) -> Iterator[Row]:
-    """With `keep_empty`, a null text and a blank line of plain text are rows too."""
-    labelled = labelling.kind is not LabelKind.NONE
-    if not labelled:
+    """The rows of the files, in order. With `keep_empty`, null texts and blank lines count."""
+    if not schema.labelled:
         read = dataclasses.replace(read, label_column=())
-    for name in () if labelling.by_word else ("feature_column", "predicate_column", "conll"):
-        if getattr(read, name):
-            raise UsageError(f"{flag(name)} is for --task tag and its models. Remove it.")
+    if read.conll and not schema.BY_WORD:
+        raise UsageError("--conll is for --task tag and its models. Remove it.")
     for file, source in enumerate(sources):
-        with readers.open_table(source, read, labelled, labelling.by_word) as table:
-            yield from _file_rows(file, source.name, table, read, labelling, findings, keep_empty)
+        with readers.open_table(source, read, schema.labelled, schema.BY_WORD) as table:
+            yield from _file_rows(file, source.name, table, read, schema, findings, keep_empty)
     if findings.bad_count and not read.skip_bad_rows:
         how_many = console.count(findings.bad_count, "bad row")
         raise UsageError(
@@ -98,29 +116,9 @@ def read_rows(
 
 
 def given_texts(texts: Sequence[str], pairs: Sequence[str | None]) -> Iterator[Row]:
-    """From a program: texts, cleaned as those of a file are."""
+    """Rows of the texts that a Python caller gives, cleaned as those of a file are."""
     for text, pair in zip(texts, pairs, strict=True):
         yield Row(clean(text), pair and clean(pair))
-
-
-def given_sentences(items: Sequence[Any], model: Tagging) -> Iterator[Row]:
-    """From a program: raw texts, lists of words, or records as JSON Lines has them."""
-
-    def record(number: int, item: Any) -> Record:
-        values = dict(item) if isinstance(item, dict) else {"text": item}
-        if "tokens" in values:
-            values["text"] = values.pop("tokens")
-        return Record(number, values)
-
-    table = keyed("Python values", itertools.starmap(record, enumerate(items)))
-    if table.sample:
-        labelling = Labelling(LabelKind.NONE, tagging=model)
-        maker = _SentenceRowMaker(0, "texts", table, ReadSettings(), labelling, None)
-        for each in table.records:
-            try:
-                yield from maker.make(each)
-            except BadRow as error:
-                raise UsageError(f"texts[{each.line}]: {error}") from None
 
 
 def batches(rows: Iterator[Row], most_rows: int, most_characters: int) -> Iterator[list[Row]]:
@@ -140,22 +138,16 @@ def _file_rows(
     name: str,
     table: Table,
     read: ReadSettings,
-    labelling: Labelling,
+    schema: RowSchema,
     findings: Findings,
     keep_empty: bool,
 ) -> Iterator[Row]:
     findings.units.append(table.unit)
     findings.layouts.append("no rows")
-    parser = LabelParser(labelling, read.label_separator)
-    maker: _RowMaker | _SentenceRowMaker | None = None
-    if table.sample and labelling.by_word:
-        maker = _SentenceRowMaker(file, name, table, read, labelling, parser)
-    elif table.sample:
-        chosen = columns.choose(name, table, read, labelling.kind, labelling.known)
-        maker = _RowMaker(file, chosen, labelling.kind, parser, keep_empty)
-        findings.declared += chosen.indicators.values()
+    maker = schema.row_maker(file, name, table, read, keep_empty) if table.sample else None
     if maker:
-        findings.layouts[-1] = f"{table.form}; {maker.columns.describe(table)}"
+        findings.declared += maker.declared_labels
+        findings.layouts[-1] = f"{table.form}; {maker.describe()}"
     for record in table.records:
         try:
             if record.problem or maker is None:
@@ -170,94 +162,5 @@ def _file_rows(
             continue
         if read.skip_bad_rows or not findings.bad_count:
             yield from (row for row in rows if row.text or keep_empty or not table.plain)
-    if parser.used_numbers:
-        findings.layouts[-1] += f"; numbers stand for labels (0 is {labelling.known[0]!r})"
-
-
-@dataclass
-class _RowMaker:
-    file: int
-    columns: columns.Columns
-    kind: LabelKind
-    parser: LabelParser
-    keep_empty: bool
-
-    def make(self, record: Record) -> list[Row]:
-        values, chosen = record.values, self.columns
-        found: tuple[str, ...] = ()
-        value = math.nan
-        try:
-            text = self._text(values[chosen.text])
-            pair = None if chosen.pair is None else self._text(values[chosen.pair])
-            if chosen.indicators:
-                switches = chosen.indicators.items()
-                found = self.parser.checked(n for at, n in switches if labels.is_on(n, values[at]))
-            elif self.kind is LabelKind.NUMBER:
-                value = labels.number(values[chosen.label])
-            elif self.kind is not LabelKind.NONE:
-                found = self.parser.names(values[chosen.label])
-        except KeyError as error:
-            raise BadRow(f"it has no {error.args[0]!r}") from None
-        group, identifier = _group(self.file, record, chosen.group), _optional(values, chosen.id)
-        return [
-            Row(text, pair, identifier, found, value, group, self.file, record.line, record.item)
-        ]
-
-    def _text(self, cell: Any) -> str:
-        if isinstance(cell, bytes):
-            cell = cell.decode(errors="trainer.mark")
-        elif cell is None or cell != cell:
-            if not self.keep_empty:
-                raise BadRow("its text is null")
-            return ""
-        elif isinstance(cell, list | dict):
-            raise BadRow(f"its text is {cell!r:.40}, not a string")
-        text = str(cell)
-        if not text.isascii() and UNDECODABLE in text:
-            raise BadRow("its text has bytes that are not in the file's encoding (see --encoding)")
-        return clean(text)
-
-
-class _SentenceRowMaker:
-    def __init__(
-        self,
-        file: int,
-        name: str,
-        table: Table,
-        read: ReadSettings,
-        labelling: Labelling,
-        parser: LabelParser | None,
-    ) -> None:
-        model, labelled = labelling.tagging, labelling.kind is LabelKind.TAGS
-        self.columns = word_columns.choose(name, table, read, labelled, model)
-        self._file = file
-        self._sentences = SentenceMaker(table, self.columns, parser if labelled else None, model)
-
-    def make(self, record: Record) -> list[Row]:
-        group = _group(self._file, record, self.columns.group)
-        identifier = record.id or _optional(record.values, self.columns.id)
-        rows = []
-        for sentence in self._sentences.make(record):
-            # A sentence's predicates stay on one side of a split, however the file lists them.
-            its = group or (None if sentence.predicate is None else f"of {sentence.words}")
-            where = (its, self._file, record.line, record.item)
-            rows.append(Row(sentence.text(), None, identifier, (), math.nan, *where, sentence))
-        return rows
-
-
-def _group(file: int, record: Record, key: Key | None) -> str | None:
-    group = _optional(record.values, key)
-    if group is not None:
-        return "named " + (repr(group) if isinstance(group, list | dict) else str(group).strip())
-    return None if record.document is None else f"document {file} {record.document}"
-
-
-def _optional(values: Any, key: Key | None) -> Any:
-    if key is None:
-        return None
-    cell = values.get(key) if isinstance(values, dict) else values[key]
-    if names.is_blank(cell) or cell != cell:
-        return None
-    if isinstance(cell, str):
-        return SURROGATE.sub("\ufffd", cell.strip())
-    return cell if isinstance(cell, int | float | list | dict) else str(cell)
+    if maker:  # By now it also knows how the labels were written.
+        findings.layouts[-1] = f"{table.form}; {maker.describe()}"

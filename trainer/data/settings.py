@@ -3,19 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import Enum
 
 from trainer.settings import setting
-
-
-class LabelKind(Enum):
-    """What a task expects each row to be labelled with."""
-
-    SET = "any number of labels"
-    ONE = "exactly one label"
-    NUMBER = "a number"
-    TAGS = "a tag for each word"
-    NONE = "no label"
 
 
 @dataclass(frozen=True)
@@ -33,12 +22,6 @@ class ReadSettings:
         "the labels' column; repeat it for a 0/1 column for each label, or for several tag columns",
         metavar="COLUMN",
     )
-    feature_column: tuple[str, ...] = setting(
-        (), "a column that a tagger reads beside the words; may be repeated", metavar="COLUMN"
-    )
-    predicate_column: str | None = setting(
-        None, "the column of the predicates whose semantic roles are tagged", metavar="COLUMN"
-    )
     group_column: str | None = setting(
         None, "the column that names a row's document, author or other group", metavar="COLUMN"
     )
@@ -53,7 +36,7 @@ class ReadSettings:
     )
     header: bool | None = setting(None, "whether a table starts with its column names")
     quotes: bool | None = setting(None, 'whether a cell may be wrapped in "…", as in CSV')
-    conll: bool | None = setting(None, "whether a tagger's file has one word on each line")
+    conll: bool | None = setting(None, "whether a file of sentences has one word on each line")
     sheet: str | None = setting(None, "the sheet of an xlsx workbook", metavar="NAME")
     encoding: str | None = setting(
         None, "the files' encoding, where the guess is wrong (cp1250, big5, …)", metavar="NAME"

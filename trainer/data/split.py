@@ -10,20 +10,18 @@ import numpy as np
 from trainer.data import hashes
 from trainer.data import labels as label_names
 from trainer.data.readers.records import place
-from trainer.data.settings import LabelKind
-from trainer.data.tagging import Tagging
 from trainer.data.token_cache import Stored, portions
 from trainer.text.tokens import Tokens, spans
 
 
 class Split:
-    tagging: Tagging | None = None  # Only a `TaggedSplit` has one.
+    """Texts, tokens and named labels. A schema with arrays of its own has a subclass."""
 
     def __init__(
-        self, stored: Stored, kind: LabelKind, labels: Sequence[str], rows: np.ndarray | None = None
+        self, stored: Stored, labels: Sequence[str], rows: np.ndarray | None = None
     ) -> None:
-        """`labels` are the model's; `rows` picks some of the stored rows."""
-        self.stored, self.kind = stored, kind
+        """A view of `stored`, or of some of its `rows`, under the model's `labels`."""
+        self.stored = stored
         self._arrays, self._model_labels = stored.arrays, tuple(labels)
         self._rows: np.ndarray | slice = slice(None) if rows is None else rows
         self._length = len(stored if rows is None else rows)
@@ -36,7 +34,7 @@ class Split:
         return self._length
 
     def subset(self, rows: np.ndarray) -> Split:
-        return Split(self.stored, self.kind, self._model_labels, self._stored_rows(rows))
+        return type(self)(self.stored, self._model_labels, self._stored_rows(rows))
 
     def take(self, rows: np.ndarray) -> Tokens:
         sequences, windows = items(self._arrays["sequence_bounds"], self._stored_rows(rows))
@@ -46,9 +44,7 @@ class Split:
         return Tokens(self._arrays["id"][tokens].astype(np.int32), types, lengths, windows)
 
     def targets(self, rows: np.ndarray) -> np.ndarray:
-        """Bool [rows, labels], or float32 [rows, 1] where the label is a number."""
-        if self.kind is LabelKind.NUMBER:
-            return self._arrays["value"][self._stored_rows(rows), None]
+        """[rows, labels] multi-hot."""
         targets = np.zeros((len(rows), len(self.labels)), bool)
         targets[self.positives(rows)] = True
         return targets
@@ -61,8 +57,6 @@ class Split:
 
     def signatures(self, rows: np.ndarray) -> np.ndarray:
         """[rows] a number that is equal for rows with the same labels."""
-        if self.kind is LabelKind.NUMBER:
-            return self.targets(rows)[:, 0]
         of_label = np.array([hashes.exact(label) for label in self.labels], np.uint64)
         signatures = np.zeros(len(rows), np.uint64)
         holders, labels = self.positives(rows)
@@ -143,7 +137,7 @@ class Split:
         return self._string(2 * stored + 1) if self._arrays["paired"][stored] else None
 
     def where(self, row: int) -> str:
-        """`train.csv, line 7`."""
+        """Where a row came from, such as `train.csv, line 7`."""
         stored = self._stored_row(row)
         file, line, item = (int(self._arrays[name][stored]) for name in ("file", "line", "item"))
         return place(self.stored.paths[file], self.stored.findings.units[file], line, item)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator
 
 from trainer import console
 from trainer.data import sources
-from trainer.data.labels import Labelling
 from trainer.data.rows import Findings, Row, batches, read_rows
-from trainer.data.settings import LabelKind, ReadSettings
-from trainer.data.tagging import Tagging
+from trainer.data.schema import Schema
+from trainer.data.settings import ReadSettings
 
 __all__ = ["Row", "chunks"]
 
@@ -17,17 +17,17 @@ _MOST_CHARACTERS = 32_000_000
 
 
 def chunks(
-    path: str, read: ReadSettings, rows_at_once: int, tagging: Tagging | None = None
+    path: str, read: ReadSettings, rows_at_once: int, schema: Schema | None = None
 ) -> Iterator[list[Row]]:
     """Lists of `rows_at_once` rows; fewer at the end, and where the texts are huge.
 
-    With a model's `tagging`, each row has its `sentence`.
+    They are read by a model's `schema`, without labels; or else as plain texts.
     """
     files = sources.find(path)
     paths = [source.name for source in files]
     findings = Findings()
-    labelling = Labelling(LabelKind.NONE, tagging=tagging)
-    rows = read_rows(files, read, labelling, findings, keep_empty=True)
+    schema = dataclasses.replace(schema or Schema(), labelled=False)
+    rows = read_rows(files, read, schema, findings, keep_empty=True)
     said: set[str] = set()
     for chunk in batches(rows, rows_at_once, _MOST_CHARACTERS):
         for file in range(chunk[0].file, chunk[-1].file + 1):

@@ -6,27 +6,25 @@ import dataclasses
 import functools
 import hashlib
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import tokenizers
 
 from trainer import console
-from trainer.data import arrays, hashes, sources, word_cache
-from trainer.data.labels import Labelling
-from trainer.data.rows import Findings, Row, batches, read_rows
+from trainer.data import arrays, hashes, sources
+from trainer.data.rows import Findings, Row, RowSchema, batches, read_rows
 from trainer.data.settings import ReadSettings
 from trainer.data.sources import Source
-from trainer.data.tagging import Tagging
 from trainer.errors import UsageError
 from trainer.text.tokenizer import Measured, Tokenizer
 from trainer.text.tokens import starts
 from trainer.text.vocabulary import Vocabulary
-from trainer.text.word_tokenizer import WordTokenizer
 
 # An array named `…_bounds` starts with 0, and item i of what it bounds is [bounds[i], bounds[i+1]).
 _TYPES = {
@@ -41,7 +39,6 @@ _TYPES = {
     "item": "<u4",
     "label": "<i4",  # places in `Stored.labels`
     "label_bounds": "<i8",
-    "value": "<f4",
     "id": "<u2",  # "<i4" for a larger vocabulary
     "second_length": "<i4",  # of each sequence: the tokens of type 1, which end it
     "token_bounds": "<i8",  # of each sequence
@@ -63,16 +60,55 @@ class Stored:
     paths: tuple[str, ...]
     findings: Findings
     fingerprint: str
-    tagging: Tagging | None = None  # the columns of tagged sentences, as these files have them
+    details: Any = None  # what `CacheWriter.finish` returned, after a trip through JSON
 
     def __len__(self) -> int:
         return len(self.arrays["line"])
 
 
+class CacheWriter:
+    """Writes the tokens of rows to the cache. A subclass also writes its schema's own arrays."""
+
+    def __init__(self, writer: arrays.Writer, tokenizer: Tokenizer) -> None:
+        self.writer, self.tokenizer = writer, tokenizer
+        self._token_bounds = arrays.Bounds(writer, "token_bounds")
+        self._sequence_bounds = arrays.Bounds(writer, "sequence_bounds")
+
+    def add(self, rows: list[Row]) -> None:
+        """Called with each batch of rows, in order."""
+
+    def finish(self) -> Any:
+        """Tokenise the texts: only now, so that a bad row is reported without delay."""
+        for measured in _tokenised(self.writer, self.tokenizer):
+            self.write_tokens(measured)
+
+    def write_tokens(self, measured: Measured) -> None:
+        tokens = measured.tokens
+        self._token_bounds.extend(tokens.lengths)
+        self._sequence_bounds.extend(tokens.windows)
+        self.writer.append(
+            id=tokens.ids,
+            second_length=np.add.reduceat(tokens.types, starts(tokens.lengths)),
+            full_length=measured.full_lengths,
+            truncated=measured.truncated,
+        )
+
+
+class CacheSchema(RowSchema, Protocol):
+    """The part of `schema.Schema` that the cache needs. Its `repr` is part of the cache's key."""
+
+    ARRAYS: ClassVar[Mapping[str, str]]
+    WRITER: ClassVar[type[CacheWriter]]
+
+    def tokenizer(
+        self, vocabulary: Vocabulary, max_length: int, window_overlap: int | None
+    ) -> Tokenizer: ...
+
+
 def load(
     files: Sequence[Source],
     read: ReadSettings,
-    labelling: Labelling,
+    schema: CacheSchema,
     vocabulary: Vocabulary,
     max_length: int,
     window_overlap: int | None,
@@ -81,30 +117,22 @@ def load(
     paths, extent = tuple(source.name for source in files), (max_length, window_overlap)
 
     def fill(writer: arrays.Writer) -> dict[str, Any]:
-        tokenizer = (WordTokenizer if labelling.by_word else Tokenizer)(vocabulary, *extent)
+        cache = schema.WRITER(writer, schema.tokenizer(vocabulary, *extent))
         if sum(source.local.stat().st_size for source in files) > _SLOW_BYTES:
             console.say(f"Reading and tokenising {sources.describe(files)}, once…", any_rank=True)
         findings = Findings()
-        rows = batches(read_rows(files, read, labelling, findings), _BATCH_ROWS, _BATCH_SIZE)
-        if isinstance(tokenizer, WordTokenizer):
-            words = word_cache.WordWriter(writer, tokenizer, _token_writer(writer))
-            labels = _write_rows(writer, map(words.write, rows))
-            notes = {"tagging": dataclasses.asdict(words.found())}
-        else:
-            labels, notes = _write_rows(writer, rows), {}
-            _write_tokens(writer, tokenizer)  # Only now, so that a bad row is reported at once.
+        rows = batches(read_rows(files, read, schema, findings), _BATCH_ROWS, _BATCH_SIZE)
+        labels = [*_write_rows(cache, rows), *findings.declared]
+        details = cache.finish()
         sources.check_unchanged(files, fingerprint)
-        declared = [*labels, *findings.declared]
-        return notes | {"labels": declared, "findings": dataclasses.asdict(findings)}
+        return {"labels": labels, "findings": dataclasses.asdict(findings), "details": details}
 
-    settings = (read, labelling, vocabulary, *extent)
-    key = hashlib.sha256(ascii((_code_version(), fingerprint, settings)).encode()).hexdigest()
+    settings = (_code_version(type(schema)), fingerprint, read, schema, vocabulary, *extent)
+    key = hashlib.sha256(ascii(settings).encode()).hexdigest()
     types = _TYPES | ({"id": "<i4"} if len(vocabulary.pieces) > 1 << 16 else {})
-    types |= word_cache.TYPES if labelling.by_word else {}
-    found, notes = arrays.cached(key[:32], types, fill)
-    labels = tuple(dict.fromkeys(notes["labels"]))
-    tagging = Tagging.from_json(notes["tagging"]) if labelling.by_word else None
-    stored = Stored(found, labels, paths, Findings(**notes["findings"]), fingerprint, tagging)
+    found, metadata = arrays.cached(key[:32], {**types, **schema.ARRAYS}, fill)
+    labels, findings = tuple(dict.fromkeys(metadata["labels"])), Findings(**metadata["findings"])
+    stored = Stored(found, labels, paths, findings, fingerprint, metadata["details"])
     if not len(stored):
         skipped = stored.findings.listing(paths)
         advice = f"All were skipped:{skipped}" if skipped else "Check how the file was saved."
@@ -117,14 +145,19 @@ def load(
 
 
 @functools.cache
-def _code_version() -> str:
-    """Any change to the readers makes a new cache, with no version number to forget."""
+def _code_version(schema: type) -> str:
+    """Any change to the readers or the schema makes a new cache, with no version to forget."""
     packages = (Path(__file__).parents[1] / name for name in ("data", "text"))
-    code = [path.read_bytes() for package in packages for path in sorted(package.rglob("*.py"))]
+    paths = {path for package in packages for path in package.rglob("*.py")}
+    for module in (sys.modules[each.__module__] for each in schema.__mro__):
+        if file := getattr(module, "__file__", None):
+            paths.update(Path(file).parent.glob("*.py") if module.__package__ else [Path(file)])
+    code = [path.read_bytes() for path in sorted(paths)]
     return f"{tokenizers.__version__} {hashlib.sha256(b''.join(code)).hexdigest()}"
 
 
-def _write_rows(writer: arrays.Writer, rows: Iterator[list[Row]]) -> list[str]:
+def _write_rows(cache: CacheWriter, rows: Iterator[list[Row]]) -> list[str]:
+    writer = cache.writer
     places: dict[str, int] = {}
     text_bounds, label_bounds = (
         arrays.Bounds(writer, "text_bounds"),
@@ -145,14 +178,13 @@ def _write_rows(writer: arrays.Writer, rows: Iterator[list[Row]]) -> list[str]:
             line=[row.line for row in batch],
             item=[row.item for row in batch],
             label=[places.setdefault(name, len(places)) for row in batch for name in row.labels],
-            value=[row.value for row in batch],
         )
+        cache.add(batch)
     return list(places)
 
 
-def _write_tokens(writer: arrays.Writer, tokenizer: Tokenizer) -> None:
+def _tokenised(writer: arrays.Writer, tokenizer: Tokenizer) -> Iterator[Measured]:
     bounds, paired = writer.written("text_bounds"), writer.written("paired")
-    write = _token_writer(writer)
 
     def measure(rows: slice) -> Measured:
         edges = bounds[2 * rows.start : 2 * rows.stop + 1]
@@ -166,25 +198,7 @@ def _write_tokens(writer: arrays.Writer, tokenizer: Tokenizer) -> None:
         started = (pool.submit(measure, rows) for rows in portions(bounds[::2], _BATCH_SIZE))
         for current, _ in itertools.pairwise(itertools.chain(started, [None])):
             assert current is not None
-            write(current.result())
-
-
-def _token_writer(writer: arrays.Writer) -> Callable[[Measured], None]:
-    token_bounds = arrays.Bounds(writer, "token_bounds")
-    sequence_bounds = arrays.Bounds(writer, "sequence_bounds")
-
-    def write(measured: Measured) -> None:
-        tokens = measured.tokens
-        token_bounds.extend(tokens.lengths)
-        sequence_bounds.extend(tokens.windows)
-        writer.append(
-            id=tokens.ids,
-            second_length=np.add.reduceat(tokens.types, starts(tokens.lengths)),
-            full_length=measured.full_lengths,
-            truncated=measured.truncated,
-        )
-
-    return write
+            yield current.result()
 
 
 def portions(bounds: np.ndarray, size: int) -> Iterator[slice]:

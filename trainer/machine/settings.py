@@ -15,7 +15,7 @@ class MachineSettings:
         "auto",
         "auto is the GPU wherever there is an NVIDIA card, and never falls back",
         choices=("auto", "cpu", "gpu"),
-        free=True,
+        may_change_on_resume=True,
     )
     precision: str = setting(
         "fp32",
@@ -26,23 +26,28 @@ class MachineSettings:
         8192,
         "most tokens in a micro-batch; lower it for less memory, by gradient accumulation",
         at_least=1,
-        free=True,
+        may_change_on_resume=True,
     )
     threads: int | None = setting(
-        None, "threads for each rank (default: its share of the cores)", at_least=1, free=True
+        None,
+        "threads for each rank (default: its share of the cores)",
+        at_least=1,
+        may_change_on_resume=True,
     )
     xla: bool | None = setting(
         None,
         "run as compiled XLA programs (default: on a GPU, if the run is long enough to repay it)",
-        free=True,
+        may_change_on_resume=True,
     )
     deterministic: bool = setting(
-        False, "repeat bit for bit on GPUs too, more slowly and without TF32", free=True
+        False,
+        "repeat bit for bit on GPUs too, more slowly and without TF32",
+        may_change_on_resume=True,
     )
     stall_timeout: float = setting(
         600.0,
         "end the job when one step, or a wait for another rank, takes longer than this",
         metavar="SECONDS",
         above=0,
-        free=True,
+        may_change_on_resume=True,
     )

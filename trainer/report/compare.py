@@ -25,7 +25,7 @@ class Run:
     summary: dict[str, Any]
 
     def rows_of(self, split: str) -> Any:
-        """Equal for runs that scored the same rows."""
+        """A key that is equal for runs that scored the same rows in this split."""
         if split in self.fingerprints:
             return self.fingerprints[split]
         return self.fingerprints["train"], *map(self.settings.get, ("seed", "dev_fraction"))
@@ -83,9 +83,9 @@ def text(runs: Sequence[Run]) -> str:
     ]
     for split in _SPLITS:
         scored = [run.summary.get(split) or {} for run in runs]
-        blocks.append(_block(split, [_figures(its) | _marks(its) for its in scored]))
-        if any(its.get("unseen") for its in scored):
-            unseen = [_figures(its.get("unseen") or its) for its in scored]
+        blocks.append(_block(split, [_figures(result) | _marks(result) for result in scored]))
+        if any(result.get("unseen") for result in scored):
+            unseen = [_figures(result.get("unseen") or result) for result in scored]
             blocks.append(_block(f"{split} unseen", unseen))
     rows = [["", *_names(runs)]]
     for block in filter(None, blocks):
@@ -98,20 +98,20 @@ def _block(title: str, columns: list[dict[str, str]]) -> scores.Cells:
     return [[f"{title} {name}", *(column.get(name, "-") for column in columns)] for name in names]
 
 
-def _figures(its: scores.Scores) -> dict[str, str]:
-    if not its:
+def _figures(result: scores.Scores) -> dict[str, str]:
+    if not result:
         return {}
-    cells = {"rows": f"{its['examples']:,}"}
-    cells |= {name: f"{value:.4f}" for name, value in scores.metrics(its).items()}
-    if found := its.get("interval"):
-        cells[f"{found['metric']}, {found['level']:.0%} interval"] = scores.interval(its)
+    cells = {"rows": f"{result['examples']:,}"}
+    cells |= {name: f"{value:.4f}" for name, value in scores.metrics(result).items()}
+    if found := result.get("interval"):
+        cells[f"{found['metric']}, {found['level']:.0%} interval"] = scores.interval(result)
     return cells
 
 
-def _marks(its: scores.Scores) -> dict[str, str]:
-    counts = {"rows seen in training": its.get("seen_examples")}
-    counts |= {f"rows that chose the {what}": n for what, n in (its.get("chose") or {}).items()}
-    counts["absent labels"] = sum(entry["absent"] for entry in its.get("per_label", {}).values())
+def _marks(result: scores.Scores) -> dict[str, str]:
+    counts = {"rows seen in training": result.get("seen_examples")}
+    counts |= {f"rows that chose the {what}": n for what, n in (result.get("chose") or {}).items()}
+    counts["absent labels"] = sum(entry["absent"] for entry in result.get("per_label", {}).values())
     return {name: f"{number:,}" for name, number in counts.items() if number}
 
 

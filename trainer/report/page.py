@@ -48,7 +48,7 @@ def render(
     audit: Audit,
     review: Review | None,
 ) -> bytes:
-    """From the content of `config.json`, `summary.json` and `metrics.jsonl`."""
+    """The report, from the content of `config.json`, `summary.json` and `metrics.jsonl`."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("trainer.report", "."),
         autoescape=True,
@@ -58,16 +58,22 @@ def render(
     )
     environment.filters.update(flag=flag, duration=console.duration, count=console.count)
     splits = {name: summary[name] for name in ("dev", "test") if summary[name]}
-    entries = [item for its in splits.values() for item in its.get("per_label", {}).items()]
+    entries = [item for result in splits.values() for item in result.get("per_label", {}).items()]
     page = environment.get_template("page.html").render(
         config=config,
         summary=summary,
         overview=scores.overview(splits) if splits else None,
-        caveats=[note for name, its in splits.items() for note in scores.caveats(name, its)],
+        caveats=[note for name, result in splits.items() for note in scores.caveats(name, result)],
         curves=[chart for chart in _curves(summary, lines) if chart],
-        labels=[_labels(name, its) for name, its in splits.items() if its.get("per_label")],
-        columns={name: cells for name, its in splits.items() if (cells := scores.per_column(its))},
-        rules={name: scores.rules(its) for name, its in splits.items() if its.get("rules")},
+        labels=[
+            _labels(name, result) for name, result in splits.items() if result.get("per_label")
+        ],
+        columns={
+            name: cells for name, result in splits.items() if (cells := scores.per_column(result))
+        },
+        rules={
+            name: scores.rules(result) for name, result in splits.items() if result.get("rules")
+        },
         warnings=audit.warnings(),
         audit=audit,
         data=audit.cells(),
@@ -94,13 +100,13 @@ def _curves(summary: dict[str, Any], lines: Sequence[dict[str, Any]]) -> Iterato
     yield charts.over_steps("Examples a second, over all ranks", [speed], steps)
 
 
-def _labels(name: str, its: scores.Scores) -> dict[str, Any]:
-    unseen = (its.get("unseen") or {}).get("per_label")
+def _labels(name: str, result: scores.Scores) -> dict[str, Any]:
+    unseen = (result.get("unseen") or {}).get("per_label")
     points = {
         scores.called(label, entry): (entry["train_support"] or 0, entry["f1"])
-        for label, entry in (unseen or its["per_label"]).items()
+        for label, entry in (unseen or result["per_label"]).items()
         if not entry["absent"]
     }
     title = f"F1 on {'unseen rows of ' if unseen else ''}{name}, a dot for each label"
     chart = charts.against_support(title, points) if points else None
-    return {"name": name, "cells": scores.per_label(name, its), "chart": chart}
+    return {"name": name, "cells": scores.per_label(name, result), "chart": chart}

@@ -8,7 +8,7 @@ from typing import Any
 from trainer.console import count
 from trainer.report.table import table
 
-Scores = dict[str, Any]  # one split's, from `inference.scoring.score`
+Scores = dict[str, Any]  # one split's, from `serving.scoring.score`
 Cells = list[list[str]]  # the first row is the header
 
 _CHOICES = {"step": "the best step", "thresholds": "the thresholds"}
@@ -33,10 +33,10 @@ def interval(scores: Scores) -> str:
 
 def overview(splits: Mapping[str, Scores]) -> Cells:
     shown: dict[str, Scores] = {}
-    for name, its in splits.items():
-        shown |= views(name, its)
-        if "cross_tuned" in its:
-            shown |= views(f"{name}, cross-tuned", its["cross_tuned"])
+    for name, scores in splits.items():
+        shown |= views(name, scores)
+        if "cross_tuned" in scores:
+            shown |= views(f"{name}, cross-tuned", scores["cross_tuned"])
     names = list(dict.fromkeys(name for view in shown.values() for name in metrics(view)))
     some = next((view["interval"] for view in shown.values() if view.get("interval")), None)
     cells = [
@@ -49,7 +49,7 @@ def overview(splits: Mapping[str, Scores]) -> Cells:
 
 
 def caveats(name: str, scores: Scores) -> Iterator[str]:
-    """Each reason why the scores of the rows called `name` may flatter the model."""
+    """Each reason why the scores of the rows called `name` may be overestimates."""
     total, seen = scores["examples"], scores.get("seen_examples")
     if seen == total:
         yield f"The model was trained on every {name} row: this says nothing about new texts."
@@ -79,7 +79,7 @@ def caveats(name: str, scores: Scores) -> Iterator[str]:
 
 
 def per_label(name: str, scores: Scores, most: int | None = None) -> Cells:
-    """In the labels' order. Of more than `most`, those with the lowest F1."""
+    """A table of each label's scores. Of more than `most` labels, those with the lowest F1."""
     entries, unseen = scores["per_label"], (scores.get("unseen") or {}).get("per_label")
     weakest = set(sorted(entries, key=lambda k: (entries[k]["absent"], entries[k]["f1"]))[:most])
     twice = ["unseen: precision", "recall", "F1", name] if unseen else []
@@ -100,9 +100,9 @@ def per_label(name: str, scores: Scores, most: int | None = None) -> Cells:
 
 
 def per_column(scores: Scores, title: str = "column") -> Cells:
-    """Of a tagger with several heads; otherwise empty."""
+    """A table of the scores in each column of labels. Empty unless there are several."""
     entries, names = scores.get("per_column", {}), ("f1", "precision", "recall", "accuracy")
-    rows = [[column, *(f"{its[name]:.4f}" for name in names)] for column, its in entries.items()]
+    rows = [[column, *(f"{row[name]:.4f}" for name in names)] for column, row in entries.items()]
     return [[title, *names], *rows] if len(rows) > 1 else []
 
 

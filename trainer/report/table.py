@@ -20,7 +20,7 @@ def table(rows: Sequence[Sequence[str]], left: Container[int] = (0,)) -> str:
 
 
 def printable(text: str) -> str:
-    """A user's text may not move the cursor or start a line."""
+    """Escape control characters, so that a user's text cannot move the cursor."""
     return "".join(c if c.isprintable() or c == "\u3000" else ascii(c)[1:-1] for c in text)
 
 

@@ -32,10 +32,10 @@ def interval(
     random = np.random.default_rng(0)
     # Random bundles of whole documents vary in their sum as the documents do, at a bounded cost.
     bundles = (random.permutation(len(names)) % _MOST_BUNDLES)[documents]
-    tallies = _summed(task, outputs, split, rows, bundles)
-    if tallies is None:
+    statistics = _summed(task, outputs, split, rows, bundles)
+    if statistics is None:
         return None
-    scores = task.headline(random.standard_exponential((DRAWS, len(tallies))) @ tallies)
+    scores = task.headline(random.standard_exponential((DRAWS, len(statistics))) @ statistics)
     if not np.isfinite(scores).all():
         return None
     low, high = np.quantile(scores, [(1 - LEVEL) / 2, (1 + LEVEL) / 2]).tolist()
@@ -54,11 +54,11 @@ def _summed(
     order, totals = np.argsort(bundles, kind="stable"), None
     for first in range(0, len(rows), _ROWS_AT_ONCE):
         part = order[first : first + _ROWS_AT_ONCE]
-        tallies = task.tallies(outputs[part], split, rows[part])
-        if tallies is None:
+        statistics = task.row_statistics(outputs[part], split, rows[part])
+        if statistics is None:
             return None
         if totals is None:
-            totals = np.zeros((bundles.max() + 1, tallies.shape[1]))
+            totals = np.zeros((bundles.max() + 1, statistics.shape[1]))
         present, starts = np.unique(bundles[part], return_index=True)
-        totals[present] += np.add.reduceat(tallies, starts, dtype=float)
+        totals[present] += np.add.reduceat(statistics, starts, dtype=float)
     return totals

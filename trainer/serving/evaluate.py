@@ -10,23 +10,24 @@ from trainer.machine.device import Device
 from trainer.serving import saved, scoring, streaming
 from trainer.serving.predictor import HEAD, Predictor
 from trainer.serving.settings import EvaluateSettings
-from trainer.tasks import TASKS
+from trainer.tasks import registry
 
 
 def evaluate(settings: EvaluateSettings, ranks: Ranks, device: Device) -> dict[str, Any]:
     model = ranks.from_first(lambda: saved.read_trained(settings.model))
+    ranks.together(
+        lambda: registry.check_options(model.card.task, settings.task_options, allow_harmless=True)
+    )
     location, card = model.pretrained.location, model.card
     seen_texts = ranks.on_first(lambda: saved.seen_texts_of(location, card))
     split = ranks.together(
         lambda: load_labelled(
             settings.data,
             settings.read,
-            TASKS[card.task].labels,
+            card.schema(settings.task_options),
             model.pretrained.vocabulary,
-            card.labels,
             card.max_length,
             card.window_overlap,
-            card.tagging,
         )
     )
     predictor = Predictor(
@@ -36,7 +37,7 @@ def evaluate(settings: EvaluateSettings, ranks: Ranks, device: Device) -> dict[s
         device,
         settings.machine,
         settings.batch_size,
-        settings.recipe,
+        settings.task_options,
         rows=len(split),
     )
     with streaming.row_progress(len(split), predictor.compile_seconds) as advance:

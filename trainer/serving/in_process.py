@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from trainer.data.rows import Row, given_sentences, given_texts
+from trainer.data.rows import Row
 from trainer.distributed import start
 from trainer.distributed.ranks import Ranks
 from trainer.distributed.watchdog import Watchdog
@@ -33,10 +33,7 @@ def head_rows(model: saved.Saved, texts: list[Any], pairs: list[str | None]) -> 
             f"{name} was not trained here for a task, so it can embed but not predict. "
             f"Train it first: trainer train --model {name} --train FILE"
         )
-    tagging = model.card.tagging
-    if tagging and any(pair is not None for pair in pairs):
-        raise UsageError("a tagger reads one sentence at a time, and takes no pairs")
-    return list(given_sentences(texts, tagging) if tagging else given_texts(texts, pairs))
+    return model.schema.given_rows(texts, pairs)
 
 
 class _Unwatched(Watchdog):

@@ -10,12 +10,16 @@ from trainer.machine.device import Device
 from trainer.serving import saved, streaming
 from trainer.serving.predictor import HEAD, Predictor
 from trainer.serving.settings import PredictSettings
+from trainer.tasks import registry
 
 
 def predict(settings: PredictSettings, ranks: Ranks, device: Device) -> None:
     model = ranks.from_first(lambda: saved.read_trained(settings.model, to_predict=True))
+    ranks.together(
+        lambda: registry.check_options(model.card.task, settings.task_options, allow_harmless=True)
+    )
     with (
-        streaming.input_rows(settings, ranks, model.card.tagging) as source,
+        streaming.input_rows(settings, ranks, model.card.schema(settings.task_options)) as source,
         streaming.output_file(settings.output, settings.data, ranks) as file,
     ):
         predictor = Predictor(
@@ -25,7 +29,7 @@ def predict(settings: PredictSettings, ranks: Ranks, device: Device) -> None:
             device,
             settings.machine,
             settings.batch_size,
-            settings.recipe,
+            settings.task_options,
             rows=source.count,
         )
         for rows in source.chunks(predictor.compile_seconds):

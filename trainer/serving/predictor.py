@@ -27,7 +27,6 @@ from trainer.nn.pooling import POOLINGS
 from trainer.serving import saved
 from trainer.serving.forward import Forward, chunk_size
 from trainer.tasks.base import Task, create
-from trainer.tasks.settings import RecipeSettings
 from trainer.text.tokenizer import Tokenizer
 from trainer.text.tokens import Tokens
 
@@ -50,17 +49,17 @@ class Predictor:
         device: Device,
         machine: MachineSettings | None = None,
         batch_size: int | None = None,
-        recipe: RecipeSettings | None = None,
+        task_options: Any = None,
         snapshot: saved.Snapshot | None = None,
         rows: int | None = None,
     ) -> None:
         self.model, self.outputs, self._ranks = model, tuple(outputs), ranks
         read = ranks.on_first(lambda: snapshot or saved.read_snapshot(model))
-        thresholds = ranks.gather(read.thresholds if read else None)[0]
+        chosen = ranks.gather(read.tuned if read else {})[0]
         self._task = None
         if model.card and HEAD in outputs:
-            card = dataclasses.replace(model.card, thresholds=thresholds)
-            self._task = create(card, model.pretrained.vocabulary, recipe)
+            card = dataclasses.replace(model.card, tuned=chosen)
+            self._task = create(card, model.pretrained.vocabulary, task_options)
         heads = {name: self.task.infer if name == HEAD else POOLINGS[name] for name in outputs}
         row_cap = batch_size and math.ceil(batch_size / ranks.size)
         machine, config = machine or MachineSettings(), model.pretrained.config
@@ -75,7 +74,7 @@ class Predictor:
 
     @property
     def task(self) -> Task:
-        """With the thresholds that were saved with these weights. `outputs` must include HEAD."""
+        """With the values that were tuned for these weights. `outputs` must include HEAD."""
         assert self._task is not None
         return self._task
 

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import ml_dtypes  # noqa: F401  Teaches NumPy the name "bfloat16".
 import numpy as np
@@ -17,8 +18,8 @@ import safetensors
 import safetensors.numpy
 
 from trainer import console, formats
-from trainer.data.settings import DataSettings, LabelKind
-from trainer.data.tagging import Tagging
+from trainer.data.schema import Schema
+from trainer.data.settings import DataSettings
 from trainer.errors import UsageError
 from trainer.models.hub import Location
 from trainer.models.pretrained import CARD as CARD
@@ -26,19 +27,15 @@ from trainer.models.pretrained import Pretrained, describe
 from trainer.models.weights import Weights
 from trainer.models.weights import load as load_weights
 from trainer.serving.seen_texts import SeenTexts
-from trainer.tasks import TASKS
 from trainer.tasks.card import Card
 from trainer.text import files as tokenizer_files
 from trainer.text.tokenizer import Tokenizer
-from trainer.text.word_tokenizer import WordTokenizer
+
+if TYPE_CHECKING:
+    from trainer.tasks.base import Task
 
 WEIGHTS, SEEN = "model.safetensors", "seen.npz"
 FILES = (CARD, WEIGHTS, SEEN, "config.json", *tokenizer_files.NAMES)
-_PROBLEMS = {
-    LabelKind.SET: "multi_label_classification",
-    LabelKind.ONE: "single_label_classification",
-    LabelKind.NUMBER: "regression",
-}
 
 
 @dataclass(frozen=True)
@@ -46,20 +43,22 @@ class Saved:
     """All that a model folder says apart from its `Snapshot`. Small enough to send to all ranks."""
 
     pretrained: Pretrained
-    card: Card | None  # without thresholds; None for a model that was not trained here
+    card: Card | None  # without `tuned`; None for a model that was not trained here
 
     @property
     def predicts(self) -> bool:
-        return self.card is not None and TASKS[self.card.task].predicts
+        return self.card is not None and self.card.spec.predicts
+
+    @cached_property
+    def schema(self) -> Schema:
+        """The schema of the rows that it reads, where no flag says otherwise."""
+        return self.card.schema() if self.card else Schema()
 
     def tokenizer(self) -> Tokenizer:
         """The tokenizer of the rows that its head reads."""
         card, vocabulary = self.card, self.pretrained.vocabulary
         assert card is not None
-        if card.tagging:
-            features = card.tagging.features
-            return WordTokenizer(vocabulary, card.max_length, card.window_overlap, features)
-        return Tokenizer(vocabulary, card.max_length, card.window_overlap)
+        return self.schema.tokenizer(vocabulary, card.max_length, card.window_overlap)
 
     def embedding_tokenizer(self, max_length: int | None) -> Tokenizer:
         """With the length and windows of training, or with `max_length` and no windows."""
@@ -80,19 +79,21 @@ class Trained(Saved):
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Weights, and the thresholds that were tuned for them. A running job replaces both at once."""
+    """Weights, and what was tuned for them, such as thresholds. A run replaces both at once."""
 
     weights: Weights
-    thresholds: tuple[float, ...] | None = None
+    tuned: dict[str, Any] = field(default_factory=dict)
 
 
-def constant_files(pretrained: Pretrained, card: Card, seen_texts: SeenTexts) -> dict[str, bytes]:
-    constant = {k: v for k, v in dataclasses.asdict(card).items() if k != "thresholds"}
+def constant_files(pretrained: Pretrained, task: Task, seen_texts: SeenTexts) -> dict[str, bytes]:
+    card, config = task.card, pretrained.config
     return {
         **tokenizer_files.for_model(pretrained.vocabulary, card.max_length),
-        CARD: formats.encode("model", constant),  # After the tokenizer.json that it promises.
+        CARD: formats.encode("model", card.to_json()),  # After the tokenizer that it promises.
         SEEN: seen_texts.encode(),
-        "config.json": formats.json_bytes(pretrained.config.to_json() | _for_transformers(card)),
+        "config.json": formats.json_bytes(
+            config.to_json() | task.transformers_config(config.CLASSES)
+        ),
     }
 
 
@@ -108,25 +109,12 @@ def weights_file(weights: Weights, chosen: dict[str, Any]) -> bytes:
 
 
 def card_of(location: Location) -> Card | None:
-    """None for a model that was not trained here. The thresholds are in its `Snapshot`."""
+    """None for a model that was not trained here. What it has tuned is in its `Snapshot`."""
     path = location.folder / CARD
     if not path.exists():
         return None
     document = formats.decode("model", path.read_bytes(), str(path))
-    try:
-        fields = {field.name for field in dataclasses.fields(Card)} & document.keys()
-        card = Card(**{name: document[name] for name in fields})
-        if card.head not in TASKS[card.task].heads:
-            raise KeyError(card.head)
-        by_word = TASKS[card.task].labels is LabelKind.TAGS
-        return dataclasses.replace(
-            card,
-            labels=tuple(card.labels),
-            label_names=tuple(card.label_names),
-            tagging=Tagging.from_json(document["tagging"]) if by_word else None,
-        )
-    except (KeyError, TypeError) as error:
-        raise UsageError(f"{path} is damaged, or from a later release ({error})") from None
+    return Card.from_json(document, str(path))
 
 
 def seen_texts_of(location: Location, card: Card | None = None) -> SeenTexts | None:
@@ -182,24 +170,10 @@ def read_snapshot(model: Saved, *, with_weights: bool = True) -> Snapshot:
             found = {name: np.asarray(file.get_tensor(name), np.float32) for name in names}
     except (OSError, TypeError, ValueError, safetensors.SafetensorError) as error:
         raise UsageError(f"cannot read {path} ({error}). Copy the model again.") from None
-    return Snapshot(found, tuple(chosen.get("thresholds") or ()) or None)
+    return Snapshot(found, {k: v for k, v in chosen.items() if k != "step" and v is not None})
 
 
-def _for_transformers(card: Card) -> dict[str, Any]:
-    if card.tagging and card.is_token_classifier:
-        tags = card.tagging.columns[0].values
-        return {"architectures": ["BertForTokenClassification"], **_numbered(tags)}
-    if card.head != "cls":
-        return {"architectures": ["BertForMaskedLM" if card.head == "mlm" else "BertModel"]}
-    return {
-        "architectures": ["BertForSequenceClassification"],
-        "problem_type": _PROBLEMS[TASKS[card.task].labels],
-        **_numbered(card.labels or ("value",)),
-    }
-
-
-def _numbered(labels: tuple[str, ...]) -> dict[str, Any]:
-    return {
-        "id2label": dict(enumerate(labels)),
-        "label2id": {label: number for number, label in enumerate(labels)},
-    }
+def tuned_card(name: str) -> Card:
+    """The card of a model that was trained here, with what it has tuned."""
+    model = read_trained(name)
+    return dataclasses.replace(model.card, tuned=read_snapshot(model, with_weights=False).tuned)

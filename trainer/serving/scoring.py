@@ -41,7 +41,7 @@ def score(task: Task, outputs: np.ndarray, split: Split, seen_texts: SeenTexts |
         "seen_examples": None if seen is None else int(seen.sum()),
         "unseen": _unseen(of, seen),
     }
-    tuned_here = chose and chose.get("thresholds") == len(split)
+    tuned_here = any(n == len(split) for what, n in (chose or {}).items() if what != "step")
     if tuned_here and (crossed := task.cross_tuned(outputs, split)) is not None:
         interval = bootstrap.interval(task, crossed, split, np.arange(len(split)))
         scores["cross_tuned"] = brief(task, crossed, split, seen_texts) | {"interval": interval}

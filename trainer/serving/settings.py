@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from trainer.data.settings import ReadSettings
 from trainer.machine.settings import MachineSettings
 from trainer.settings import REQUIRED, setting
-from trainer.tasks.settings import RecipeSettings, crf_device_setting
+from trainer.tasks import registry
 
 _TRAINED = "a run folder, or its model/ folder"
+EvaluateOptions: Any = registry.options_for("evaluate")
+PredictOptions: Any = registry.options_for("predict")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,23 +27,14 @@ class InferenceSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _TaskSettings(InferenceSettings):
-    """Of the commands that run a model's head."""
-
-    crf_device: str = crf_device_setting()
-
-    @property
-    def recipe(self) -> RecipeSettings:
-        return RecipeSettings(crf_device=self.crf_device)
-
-
-@dataclass(frozen=True, kw_only=True)
-class EvaluateSettings(_TaskSettings):
+class EvaluateSettings(InferenceSettings):
+    task_options: EvaluateOptions = field(default_factory=EvaluateOptions)
     json: bool = setting(False, "print the scores as JSON on standard output")
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictSettings(_TaskSettings):
+class PredictSettings(InferenceSettings):
+    task_options: PredictOptions = field(default_factory=PredictOptions)
     output: str = setting(REQUIRED, "the JSON Lines file to write", metavar="FILE")
 
 

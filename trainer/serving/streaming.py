@@ -13,7 +13,7 @@ from typing import IO, BinaryIO
 
 from trainer import console, storage
 from trainer.data import stream
-from trainer.data.tagging import Tagging
+from trainer.data.schema import Schema
 from trainer.distributed.ranks import Ranks
 from trainer.errors import TrainerError, UsageError
 from trainer.progress import progress
@@ -45,13 +45,13 @@ class InputRows:
 
 @contextmanager
 def input_rows(
-    settings: InferenceSettings, ranks: Ranks, tagging: Tagging | None = None
+    settings: InferenceSettings, ranks: Ranks, schema: Schema | None = None
 ) -> Iterator[InputRows]:
     """Parse all rows first, which finds a bad one before the slow work and gives the time left."""
 
     def parse() -> int:
         count = 0
-        for rows in stream.chunks(settings.data, settings.read, chunk_size(ranks), tagging):
+        for rows in stream.chunks(settings.data, settings.read, chunk_size(ranks), schema):
             count += len(rows)
             try:
                 pickle.dump(rows, spool)

@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 import dataclasses
-import importlib
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from trainer.data.corpus import Split
+from trainer.data.corpus import Corpus, Split
 from trainer.data.rows import Row
+from trainer.data.settings import ReadSettings
 from trainer.machine.quiet import tf
+from trainer.nn.architecture import Architecture, TransformersClasses
 from trainer.nn.batch import MicroBatch, Shape
 from trainer.nn.encoder import Encoder
 from trainer.nn.heads import HEADS
-from trainer.tasks import TASKS
 from trainer.tasks.card import Card
 from trainer.tasks.mistakes import Mistake
-from trainer.tasks.settings import RecipeSettings
+from trainer.tasks.signature import Signature
 from trainer.text.tokens import Tokens, spans, starts
 from trainer.text.vocabulary import Vocabulary
+
+# What another package's task may import from here.
+__all__ = ["Card", "Encoder", "Examples", "Row", "Setup", "Split", "Task", "tf"]
 
 
 @dataclass(frozen=True)
@@ -41,29 +45,35 @@ class Examples:
         return MicroBatch(self.tokens.take(rows), rows, targets, shape)
 
 
-class Draw(NamedTuple):
-    """All that a training example's randomness may depend on, beside its row."""
+@dataclass(frozen=True)
+class Setup:
+    """What a task may consult while it configures a run."""
 
-    seed: int
-    epoch: int
+    corpus: Corpus
+    read: ReadSettings
+    model: str  # as --model names it
+    config: Architecture
+    card_of: Callable[[str], Card]  # of another trained model, with what it has tuned
 
 
 @dataclass(frozen=True)
 class Task(ABC):
+    """A subclass writes the abstract methods and `predictions`. All the others are optional."""
+
     ABSENT_LABEL = "not scored"  # how `metrics` counts a label in neither truth nor prediction
     UNIT = "row"  # what the counts of `per_label` are of
     USES_ALL_WORDS = False  # whether words that are not in the data get a gradient
 
     card: Card
     vocabulary: Vocabulary | None = None
-    recipe: RecipeSettings = RecipeSettings()
-
-    def logits(self, encoder: Encoder) -> tf.Tensor:
-        return HEADS[self.card.head](encoder, len(self.card.labels))
+    options: Any = None  # an instance of its spec's `options`
 
     @abstractmethod
-    def examples(self, split: Split, rows: np.ndarray, draw: Draw) -> Examples:
-        """A row's example must not depend on which other rows come with it."""
+    def examples(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> Examples:
+        """The tokens and targets of a global batch.
+
+        A row's example may depend on the seed and the epoch, but not on the rest of its batch.
+        """
 
     @abstractmethod
     def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
@@ -80,60 +90,70 @@ class Task(ABC):
         """
 
     @abstractmethod
-    def records(self, outputs: np.ndarray, texts: Sequence[str] = ()) -> list[dict[str, Any]]:
-        """The lines that `predict` writes. Without `texts`, by the network alone."""
-
-    @abstractmethod
     def metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
-        """Scores of the `outputs` for these rows of `split`."""
-
-    @property
-    def headline_metric(self) -> str:
-        return TASKS[self.card.task].metrics[0]
-
-    # What follows is optional. Scores and the report go without what a task leaves as it is.
-
-    def tokens(self, split: Split, rows: np.ndarray) -> Tokens:
-        """What evaluation reads."""
-        return split.take(rows)
+        """Scores of the `outputs` for these rows of `split`, and their number as `examples`."""
 
     def predictions(self, outputs: np.ndarray, rows: Sequence[Row]) -> list[dict[str, Any]]:
-        """`records`, for a task that needs more of its rows than their texts."""
-        return self.records(outputs, [row.text for row in rows])
+        """The line that `predict` writes for each row. Not called unless the spec `predicts`."""
+        raise NotImplementedError
 
-    def packed(self, outputs: np.ndarray) -> np.ndarray:
-        """As one array of numbers, which a checkpoint can hold."""
-        return outputs
+    def logits(self, encoder: Encoder, outputs: int) -> tf.Tensor:
+        """[rows, outputs] from the pooled head that --head names."""
+        return HEADS[self.card.head](encoder, outputs)
 
-    def unpacked(self, packed: np.ndarray, split: Split) -> np.ndarray:
-        return packed
+    # Setting up a run
+
+    def configure(self, setup: Setup) -> Card:
+        """The card, with whatever else the model must remember. Runs once, on rank 0."""
+        return self.card
+
+    def fingerprints(self) -> dict[str, Any]:
+        """By option, the content that `configure` read from a file. A resumed run must match it."""
+        return {}
+
+    def repeats(self, train: Split) -> np.ndarray | None:
+        """[rows] how often each training row comes in an epoch, if not once."""
+        return None
 
     def output_bias(self, train: Split) -> np.ndarray | None:
         """Where a new head's last bias starts, if not at zero."""
         return None
 
+    def head_fits(self, earlier: Card) -> bool:
+        """Whether training can go on from the head of the model that has this card."""
+
+        def shape(card: Card) -> object:
+            details = json.dumps(card.details, sort_keys=True)  # Stored tuples come back as lists.
+            return card.task, card.head, card.labels, details
+
+        return shape(earlier) == shape(self.card)
+
+    # Evaluating
+
     @property
-    def choices(self) -> tuple[str, ...]:
-        """The fields of the card that `choose` settles."""
-        return ()
+    def headline_metric(self) -> str:
+        return self.card.spec.metrics[0]
 
-    def choose(self, outputs: np.ndarray, dev: Split) -> dict[str, Any]:
-        """Values for `choices` that suit the weights which gave these outputs."""
-        return {}
+    def tokens(self, split: Split, rows: np.ndarray) -> Tokens:
+        """The tokens that evaluation reads for these rows."""
+        return split.take(rows)
 
-    def having(self, chosen: dict[str, Any]) -> Task:
-        return dataclasses.replace(self, card=dataclasses.replace(self.card, **chosen))
+    def packed(self, outputs: np.ndarray) -> np.ndarray:
+        """The outputs for a split as one array of numbers, which a checkpoint can hold."""
+        return outputs
 
-    def cross_tuned(self, outputs: np.ndarray, dev: Split) -> np.ndarray | None:
-        """Outputs that decide each half of dev's documents as the other half would `choose`."""
-        return None
+    def unpacked(self, packed: np.ndarray, split: Split) -> np.ndarray:
+        """The inverse of `packed`."""
+        return packed
 
-    def tallies(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray | None:
-        """[rows, n] numbers whose sums over the rows decide the headline metric."""
+    def row_statistics(
+        self, outputs: np.ndarray, split: Split, rows: np.ndarray
+    ) -> np.ndarray | None:
+        """[rows, n] numbers whose sums decide the headline metric. They give it an interval."""
         return None
 
     def headline(self, totals: np.ndarray) -> np.ndarray:
-        """[draws] the headline metric, from [draws, n] weighted sums of `tallies`."""
+        """[resamples] the headline metric, from [resamples, n] sums of `row_statistics`."""
         raise NotImplementedError
 
     def mistakes(self, outputs: np.ndarray, split: Split, most: int) -> list[Mistake]:
@@ -144,14 +164,73 @@ class Task(ABC):
         """[true label, predicted label] counts, over `split.labels`."""
         return None
 
-    def _scores(self, probabilities: np.ndarray) -> dict[str, float]:
-        """Each label's probability, with no more digits than fp32 holds."""
-        return {k: float(str(p)) for k, p in zip(self.card.labels, probabilities, strict=True)}
+    # Tuning on dev, as of thresholds
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        """The keys of `card.tuned` that `choose` sets."""
+        return ()
+
+    @property
+    def tuned_from(self) -> str | None:
+        """The run from which `configure` took `card.tuned`, if it did."""
+        return None
+
+    def choose(self, outputs: np.ndarray, dev: Split) -> dict[str, Any]:
+        """JSON values for `choices` that suit the weights which gave these outputs."""
+        return {}
+
+    def having(self, chosen: Mapping[str, Any]) -> Task:
+        """A copy of the task that decides by these tuned values."""
+        card = dataclasses.replace(self.card, tuned={**self.card.tuned, **chosen})
+        return dataclasses.replace(self, card=card)
+
+    def cross_tuned(self, outputs: np.ndarray, dev: Split) -> np.ndarray | None:
+        """Outputs that decide each half of dev's documents as the other half would `choose`."""
+        return None
+
+    # Exporting
+
+    @property
+    def signature(self) -> Signature:
+        """The inputs and outputs of an exported graph."""
+        return Signature()
+
+    def export_details(self) -> dict[str, Any]:
+        """What a server needs to decode the outputs, for `export.json`."""
+        return {}
+
+    def export_warnings(self) -> list[str]:
+        """Each way in which an export will differ from `predict`."""
+        return []
+
+    def transformers_config(self, classes: TransformersClasses) -> dict[str, Any]:
+        """The keys of `config.json` with which transformers loads the head, if it has its like."""
+        return {"architectures": [classes.encoder]}
+
+    @property
+    def head_description(self) -> str:
+        """What a message calls the head."""
+        return f"--head {self.card.head}"
 
 
-def create(
-    card: Card, vocabulary: Vocabulary | None = None, recipe: RecipeSettings | None = None
-) -> Task:
-    module, name = TASKS[card.task].implementation.split(":")
-    task = getattr(importlib.import_module(f"trainer.tasks.{module}"), name)
-    return task(card, vocabulary, recipe or RecipeSettings())
+def create(card: Card, vocabulary: Vocabulary | None = None, options: Any = None) -> Task:
+    """The task that a card names. `options` are a command's task options."""
+    return card.spec.task_class()(card, vocabulary, card.spec.own_options(options))
+
+
+def label_ids(labels: Sequence[str]) -> dict[str, Any]:
+    """The keys of `config.json` that name a head's outputs."""
+    return {
+        "id2label": dict(enumerate(labels)),
+        "label2id": {label: number for number, label in enumerate(labels)},
+    }
+
+
+def sequence_classifier(
+    classes: TransformersClasses, problem: str, labels: Sequence[str]
+) -> dict[str, Any]:
+    """`Task.transformers_config` for the head `cls`."""
+    return {"architectures": [classes.sequence_classifier], "problem_type": problem} | label_ids(
+        labels
+    )

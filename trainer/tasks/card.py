@@ -2,9 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from trainer.data.tagging import Tagging
+from trainer.data.schema import Schema
+from trainer.errors import UsageError
+from trainer.tasks import registry
+from trainer.tasks.spec import TaskSpec
+
+_COMMON = ("task", "head", "labels", "max_length", "window_overlap", "label_names")
+_PACKAGE = "task_package"
+_UNUSED = {"rules": "", "tagging": None, "lstm_depth": 0}  # as version 1 wrote them
 
 
 @dataclass(frozen=True)
@@ -14,15 +23,53 @@ class Card:
     labels: tuple[str, ...]
     max_length: int
     window_overlap: int | None = None
-    rules: str = ""  # the text of the rules file
-    thresholds: tuple[float, ...] | None = None  # for each label; None is 0.5 for all
     label_names: tuple[str, ...] = ()  # what reports call each label, where labels are codes
-    tagging: Tagging | None = None  # Only a tagger has one; its `labels` are the types of spans.
-    lstm_depth: int = 0  # of a tagger's head
+    details: Mapping[str, Any] = field(default_factory=dict)  # JSON values that only its task reads
+    tuned: Mapping[str, Any] = field(default_factory=dict)  # on dev, for one set of weights
 
     @property
-    def is_token_classifier(self) -> bool:
-        """Whether it computes just what transformers' `BertForTokenClassification` does."""
-        tagging = self.tagging
-        plain = tagging is not None and len(tagging.columns) == 1 and not tagging.features
-        return plain and self.head == "softmax"
+    def spec(self) -> TaskSpec:
+        return registry.find(self.task)
+
+    def schema(self, options: Any = None) -> Schema:
+        """The schema of the rows that the model reads. `options` are a command's task options."""
+        spec = self.spec
+        return spec.schema_class().for_model(self.labels, self.details, spec.own_options(options))
+
+    def with_details(self, **details: Any) -> Card:
+        return replace(self, details={**self.details, **details})
+
+    def to_json(self) -> dict[str, Any]:
+        """The content of `trainer.json`. What is `tuned` is stored with the weights."""
+        package = {_PACKAGE: self.spec.package} if self.spec.package else {}
+        return {name: getattr(self, name) for name in _COMMON} | package | dict(self.details)
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any], where: str) -> Card:
+        try:
+            _check_installed(document["task"], document.get(_PACKAGE), where)
+            common = {name: document[name] for name in _COMMON if name in document}
+            common |= {
+                name: tuple(common[name]) for name in ("labels", "label_names") if name in common
+            }
+            skipped = (*_COMMON, _PACKAGE, "format_version")
+            details = {
+                k: v
+                for k, v in document.items()
+                if k not in skipped and (k, v) not in _UNUSED.items()
+            }
+            card = cls(**common, details=details)
+            if card.head not in card.spec.heads:
+                raise KeyError(card.head)
+            card.schema()  # It reads the details, and so finds damage to them now.
+        except (KeyError, TypeError) as error:
+            raise UsageError(f"{where} is damaged, or from a later release ({error})") from None
+        return card
+
+
+def _check_installed(task: str, package: str | None, where: str) -> None:
+    if package and task not in registry.installed():
+        raise UsageError(
+            f"{where} is of a model for --task {task}, which is not installed. Install the package "
+            f"{package}, which brings that task."
+        )

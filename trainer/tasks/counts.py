@@ -10,7 +10,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Counts:
-    """Each is [labels], or [draws, labels] in a bootstrap, where they need not be whole."""
+    """Label counts. Each is [labels], or [resamples, labels] in a bootstrap."""
 
     right: np.ndarray
     predicted: np.ndarray
@@ -18,11 +18,11 @@ class Counts:
 
     @classmethod
     def of(cls, truth: np.ndarray, chosen: np.ndarray) -> Counts:
-        return cls.from_totals(tallies(truth, chosen).sum(axis=0))
+        return cls.from_totals(row_counts(truth, chosen).sum(axis=0))
 
     @classmethod
     def from_totals(cls, totals: np.ndarray) -> Counts:
-        """From sums of `tallies`."""
+        """Counts from sums of `row_counts`."""
         return cls(*np.split(totals, 3, axis=-1))
 
     @property
@@ -53,14 +53,14 @@ class Counts:
         }
 
 
-def tallies(truth: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """[rows, 3 * labels], from boolean [rows, labels]."""
+def row_counts(truth: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """[rows, 3 * labels]: right, predicted and true, from two multi-hot [rows, labels]."""
     chosen = widened(chosen, truth)
     return np.hstack([truth & chosen, chosen, truth])
 
 
 def widened(values: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """With zeros for the labels that only `truth` has, which are never predicted."""
+    """`values`, with zeros added for the labels that only `truth` has."""
     return np.pad(values, [(0, 0), (0, truth.shape[1] - values.shape[1])])
 
 

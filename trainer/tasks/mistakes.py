@@ -20,7 +20,7 @@ class Mistake:
 def worst_labelled(
     probabilities: np.ndarray, chosen: np.ndarray, split: Split, most: int
 ) -> list[Mistake]:
-    """By the distance of their wrongly decided labels from the truth; each text once."""
+    """The rows whose wrong labels are farthest from the truth, with each text only once."""
     truth = split.targets(np.arange(len(split)))
     probabilities, chosen = widened(probabilities, truth), widened(chosen, truth)
     wrong = np.flatnonzero((truth != chosen).any(axis=1))

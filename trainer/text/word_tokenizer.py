@@ -56,7 +56,7 @@ class WordTokenizer(Tokenizer):
 
     def encode_rows(self, rows: Sequence[Any]) -> Tokens:
         """Each row has its `sentence`."""
-        return self.measure_sentences([row.sentence for row in rows if row.sentence]).tokens
+        return self.measure_sentences([row.extra for row in rows if row.extra]).tokens
 
     def measure_sentences(self, sentences: Sequence[Sentence]) -> Measured:
         counts = np.array([len(sentence.words) for sentence in sentences], np.int64)

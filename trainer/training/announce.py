@@ -10,7 +10,6 @@ from trainer.console import count, say
 from trainer.data.audit import Audit
 from trainer.report import page, scores
 from trainer.serving.seen_texts import SeenTexts
-from trainer.tasks import TASKS
 from trainer.training.job import Job
 
 _FEWEST_ROWS_FOR_A_GPU = 8
@@ -82,7 +81,7 @@ def _results(job: Job, output: str, summary: dict[str, Any]) -> None:
         f"trainer evaluate --model {model} --data {data}",
         f"trainer predict --model {model} --data {data} --output predictions.jsonl",
     ]
-    if not TASKS[job.settings.task].predicts:
+    if not job.settings.spec.predicts:
         commands[1] = f"trainer train --model {model} --train FILE"
     if job.is_demo:
         commands.append("horovodrun -np 4 python -m trainer --train YOUR_FILE")

@@ -15,14 +15,14 @@ from trainer import __version__
 from trainer.models import weights
 from trainer.models.weights import Weights
 from trainer.settings import declared, flag, flatten
-from trainer.tasks import TASKS
-from trainer.tasks.settings import RecipeSettings
-from trainer.training import recipe
+from trainer.tasks import registry
 from trainer.training.job import Job
-from trainer.training.settings import TrainSettings
+from trainer.training.settings import TaskOptions, TrainSettings
 
 _LIBRARIES = ("tensorflow", "horovod", "numpy", "tokenizers", "safetensors")
-_DECIDING = {k: v for k, v in declared(TrainSettings).items() if not (v.free or v.path)}
+_DECIDING = {
+    k: v for k, v in declared(TrainSettings).items() if not (v.may_change_on_resume or v.path)
+}
 
 
 def describe(job: Job, pretrained: Weights) -> dict[str, Any]:
@@ -35,7 +35,7 @@ def describe(job: Job, pretrained: Weights) -> dict[str, Any]:
     return {
         "settings": flatten(job.settings),
         "fingerprints": job.corpus.fingerprints
-        | recipe.fingerprints(job.task.card)
+        | {k: _sha256(json.dumps(v)) for k, v in job.task.fingerprints().items() if v}
         | {"model": _sha256(model)},
         "steps": job.steps,
         "labels": list(job.corpus.labels),
@@ -65,7 +65,7 @@ def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
 
 
 def key(config: dict[str, Any]) -> str:
-    """Settings at their defaults are left out, so that a release may add one."""
+    """A hash of the run. It leaves out settings at their defaults, so a release may add one."""
     changed = {name: value for name, value in _deciding(config).items() if value != _default(name)}
     return _sha256(json.dumps([changed, config["fingerprints"]], sort_keys=True))
 
@@ -80,8 +80,9 @@ def default_output(config: dict[str, Any]) -> str:
 
 def _deciding(config: dict[str, Any]) -> dict[str, Any]:
     values = {name: config["settings"].get(name, _default(name)) for name in _DECIDING}
-    unheeded = declared(RecipeSettings).keys() - TASKS[values["task"]].recipe
-    values |= {name: _default(name) for name in unheeded & values.keys()}
+    spec = registry.installed().get(values["task"])  # A stored run's task may be uninstalled.
+    foreign = declared(TaskOptions).keys() - (spec.option_names if spec else ())
+    values |= {name: _default(name) for name in foreign & values.keys()}
     return values | {"epochs": None} if values["max_steps"] else values
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from trainer import demo
 from trainer.data import corpus as corpora
-from trainer.data.batches import BatchPlan, oversampled
+from trainer.data.batches import BatchPlan
 from trainer.data.corpus import Corpus
 from trainer.distributed.ranks import Ranks
 from trainer.errors import UsageError
@@ -20,10 +20,10 @@ from trainer.nn import tuning
 from trainer.nn.architecture import Architecture
 from trainer.nn.compiled import choice as xla
 from trainer.nn.tuning import Tuning
+from trainer.serving import saved
 from trainer.settings import changed
-from trainer.tasks import TASKS
-from trainer.tasks.base import Draw, Examples, Task, create
-from trainer.training import recipe
+from trainer.tasks.base import Examples, Setup, Task, create
+from trainer.tasks.card import Card
 from trainer.training.settings import TrainSettings
 from trainer.training.words import WordRows
 
@@ -49,12 +49,14 @@ class Job:
 
     @property
     def metric(self) -> str:
-        return self.settings.run.best_metric or TASKS[self.settings.task].metrics[0]
+        return self.settings.run.best_metric or self.task.headline_metric
+
+    @property
+    def lower_is_better(self) -> bool:
+        return self.metric in self.settings.spec.lower_is_better
 
     def examples(self, rows: np.ndarray, epoch: int) -> Examples:
-        return self.task.examples(
-            self.corpus.train, rows, Draw(self.settings.optimiser.seed, epoch)
-        )
+        return self.task.examples(self.corpus.train, rows, self.settings.optimiser.seed, epoch)
 
     def with_precision(self, precision: str) -> Job:
         settings = changed(self.settings, precision=precision)
@@ -71,21 +73,22 @@ def prepare(
 ) -> Job:
     if is_demo := settings.data.train is None:
         settings = changed(settings, **demo.FILES)
-    info, data, optimiser = TASKS[settings.task], settings.data, settings.optimiser
+    spec, data, optimiser = settings.spec, settings.data, settings.optimiser
     pretrained = ranks.from_first(lambda: _model(settings))
     pretrained = pretrained.as_in_version_1() if version_1_ids else pretrained
     config, vocabulary = pretrained.config, pretrained.vocabulary
+    schema = spec.schema_class().for_training(spec.own_options(settings.task_options))
     corpus = ranks.together(
-        lambda: corpora.load(data, settings.read, info.labels, vocabulary, optimiser.seed)
+        lambda: corpora.load(data, settings.read, schema, vocabulary, optimiser.seed)
     )
     fingerprints = ranks.gather(corpus.fingerprints)
-    ranks.together(lambda: _check(settings, config, corpus, fingerprints))
+    ranks.together(lambda: _check(settings, corpus, fingerprints))
 
-    cap = settings.recipe.oversample
-    repeats = oversampled(corpus.train, cap) if cap > 1 else None
+    card = ranks.from_first(lambda: _card(settings, corpus, config))
+    task = create(card, vocabulary, settings.task_options)
+    repeats = task.repeats(corpus.train)
     plan = BatchPlan(len(corpus.train), optimiser.batch_size, optimiser.seed, repeats)
     steps = optimiser.max_steps or math.ceil(round(optimiser.epochs * plan.steps_per_epoch, 6))
-    card = ranks.from_first(lambda: recipe.card(settings, corpus))
     one_rate = config.hidden_dropout_prob == config.attention_probs_dropout_prob
     resolved = changed(
         settings,
@@ -95,9 +98,8 @@ def prepare(
         lowercase=vocabulary.lowercase,
         dropout=config.hidden_dropout_prob if one_rate else None,
         eval_every=settings.run.eval_every or plan.steps_per_epoch,
-        best_metric=settings.run.best_metric or info.metrics[0],
+        best_metric=settings.run.best_metric or spec.metrics[0],
     )
-    task = create(card, vocabulary, settings.recipe)
     words = WordRows(config.vocab_size, None if task.USES_ALL_WORDS else corpus.splits.values())
     rows = min(optimiser.batch_size, len(corpus.train)) / ranks.size
     tokens = rows * float(corpus.train.row_lengths.mean())
@@ -132,22 +134,26 @@ def _model(settings: TrainSettings) -> Pretrained:
     return dataclasses.replace(found, config=config)
 
 
-def _check(
-    settings: TrainSettings,
-    config: Architecture,
-    corpus: Corpus,
-    fingerprints: list[dict[str, str]],
-) -> None:
+def _card(settings: TrainSettings, corpus: Corpus, config: Architecture) -> Card:
+    data, details = corpus.settings, corpus.schema.details()
+    card = Card(
+        settings.task,
+        settings.head,
+        corpus.labels,
+        data.max_length,
+        data.window_overlap,
+        details=details,
+    )
+    setup = Setup(corpus, settings.read, settings.model.model, config, saved.tuned_card)
+    return create(card, corpus.vocabulary, settings.task_options).configure(setup)
+
+
+def _check(settings: TrainSettings, corpus: Corpus, fingerprints: list[dict[str, str]]) -> None:
     for rank, theirs in enumerate(fingerprints):
         if names := [f"--{name}" for name in theirs if theirs[name] != fingerprints[0].get(name)]:
             raise UsageError(
                 f"rank {rank} and rank 0 read different files for {', '.join(names)}. "
                 "Copy the same data to every machine, or read it from s3://."
             )
-    if corpus.train.tagging and corpus.train.tagging.roles and config.type_vocab_size < 2:
-        raise UsageError(
-            f"predicates are marked by a second token type, and --model {settings.model.model} "
-            "has only one. Choose another model."
-        )
     if settings.run.patience and corpus.dev is None:
         raise UsageError("--patience needs dev rows to judge by. Add --dev FILE.")

@@ -87,7 +87,7 @@ class Loop:
         with self.meter.paused("evaluation"), heartbeat.evaluating():
             outputs = self.graph.forward.run_split(self.session, dev, job.task.tokens)
             scores, choices = job.ranks.from_first(judge)
-            if best := state.evaluated(scores, choices, job.metric):
+            if best := state.evaluated(scores, choices, job.metric, job.lower_is_better):
                 job.ranks.together(lambda: self.recorder.keep_best(state, job.task.packed(outputs)))
         self.recorder.log({"step": state.step, "dev": scores})
         console.say(f"dev at step {state.step}: {scoring.headline(scores)}{'  (best)' * best}")

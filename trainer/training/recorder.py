@@ -23,7 +23,7 @@ from trainer.training.writer import Writer
 
 
 class Recorder:
-    """What the ranks other than 0 have: they store nothing."""
+    """Does nothing: only rank 0 writes logs and checkpoints."""
 
     seen_texts: SeenTexts | None = None
 
@@ -52,7 +52,9 @@ class Recorder:
         pass
 
 
-class FirstRecorder(Recorder):
+class RankZeroRecorder(Recorder):
+    """Hands logs, checkpoints and the best model to background writers."""
+
     seen_texts: SeenTexts
 
     def __init__(
@@ -121,8 +123,8 @@ class FirstRecorder(Recorder):
             self._writer.finish(timeout)
 
     def _chosen_by(self, state: State) -> dict[str, Any]:
-        thresholds = self._job.task.having(state.best_choices).card.thresholds
-        return {"step": state.best_step or state.step, "thresholds": thresholds}
+        tuned = self._job.task.having(state.best_choices).card.tuned
+        return {"step": state.best_step or state.step, **tuned}
 
     def _submit_best(self) -> None:
         weights, chosen = self.best, self._chosen
@@ -131,7 +133,7 @@ class FirstRecorder(Recorder):
 
     def _store_model(self, weights: Weights, chosen: dict[str, Any]) -> None:
         if not self._constants_stored:
-            files = saved.constant_files(self._job.pretrained, self._job.task.card, self.seen_texts)
+            files = saved.constant_files(self._job.pretrained, self._job.task, self.seen_texts)
             for name, data in files.items():
                 self._folder.write(f"model/{name}", data)
             self._constants_stored = True

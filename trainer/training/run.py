@@ -26,7 +26,7 @@ from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job, prepare
 from trainer.training.loop import Loop
 from trainer.training.meter import Meter
-from trainer.training.recorder import FirstRecorder, Recorder
+from trainer.training.recorder import RankZeroRecorder, Recorder
 from trainer.training.run_folder import RunFolder
 from trainer.training.settings import TrainSettings
 from trainer.training.state import FIRST_LOSS_SCALE, State
@@ -35,7 +35,7 @@ from trainer.training.variables import Arrays, Variables
 
 @dataclass
 class _Opened:
-    """Known to rank 0 alone."""
+    """The opened run folder and what was read for it. Only rank 0 has one."""
 
     folder: RunFolder
     config: dict[str, Any]
@@ -107,10 +107,11 @@ def _seen_texts(job: Job) -> SeenTexts:
     step = ["step"] if (settings.run.eval_every or job.steps) < job.steps else []
     parent = saved.seen_texts_of(job.pretrained.location)
     seen_texts = SeenTexts.of(job.corpus, [*step, *job.task.choices], parent)
-    lent_by = settings.recipe.thresholds_from
-    lender = lent_by and saved.seen_texts_of(hub.locate(lent_by))
-    if lender and "thresholds" in lender.chose:
-        seen_texts.chose["thresholds"] = lender.chose["thresholds"]
+    source = job.task.tuned_from
+    if earlier := source and saved.seen_texts_of(hub.locate(source)):
+        seen_texts.chose.update(
+            {k: v for k, v in earlier.chose.items() if k in job.task.card.tuned}
+        )
     return seen_texts
 
 
@@ -130,25 +131,17 @@ def _start(job: Job, opened: _Opened | None, variables: Variables) -> tuple[Reco
         keep = job.settings.run.keep_checkpoints
         checkpoints = Checkpoints(opened.folder, opened.config["fingerprints"], keep)
         resumed = checkpoints.newest()
-        recorder = FirstRecorder(
+        recorder = RankZeroRecorder(
             job, opened.folder, checkpoints, variables, resumed, opened.seen_texts
         )
         if resumed is None:
-            return recorder, state, variables.start(_reusable(job, pretrained))
+            return recorder, state, variables.start(pretrained)
         console.say(f"Resuming from the checkpoint of step {resumed.state.step}.")
         return recorder, resumed.state, resumed.arrays
 
     recorder, state, arrays = job.ranks.together(read)
     variables.load(arrays)
     return recorder, job.ranks.gather(state)[0]
-
-
-def _reusable(job: Job, pretrained: weights.Weights) -> weights.Weights:
-    """A tagger's head also depends on its tags, features and depth, which labels do not show."""
-    earlier, card = saved.card_of(job.pretrained.location), job.task.card
-    if not earlier or (earlier.tagging, earlier.lstm_depth) == (card.tagging, card.lstm_depth):
-        return pretrained
-    return {k: v for k, v in pretrained.items() if not k.startswith(("tagger.", "classifier."))}
 
 
 def _summary(job: Job, state: State, meter: Meter, digests: list[str]) -> dict[str, Any]:
@@ -178,11 +171,14 @@ def _best_outputs(
     state: State,
 ) -> dict[str, np.ndarray]:
     """The best model's outputs by split, on rank 0. The model reads the test rows only here."""
-    first = recorder if isinstance(recorder, FirstRecorder) else None
+    first = recorder if isinstance(recorder, RankZeroRecorder) else None
     outputs = {}
-    if job.corpus.dev is None:
+    if state.best_step is None:
         job.ranks.together(lambda: recorder.keep_best(state, None))
-    elif first:
+        if job.corpus.dev is not None:
+            console.warn(f"dev {job.metric} was never a number, so the last model is kept.")
+            outputs["dev"] = graph.forward.run_split(session, job.corpus.dev, job.task.tokens)
+    elif first and job.corpus.dev is not None:
         outputs["dev"] = job.task.unpacked(first.best_dev["outputs"], job.corpus.dev)
     if job.corpus.test is not None:
         if state.best_step not in (None, state.step):
@@ -201,13 +197,13 @@ def _conclude(
 ) -> None:
     """On rank 0: add the scores to `summary`, and write the report."""
     assert opened is not None
-    assert isinstance(recorder, FirstRecorder)
+    assert isinstance(recorder, RankZeroRecorder)
     task, splits, review = job.task.having(state.best_choices), job.corpus.splits, None
     recorder.stepped()  # This attempt may have resumed after the last step.
     summary |= {"restarts": recorder.restarts.summary(), "dev": None, "test": None}
-    for name, its in outputs.items():
-        summary[name] = scoring.score(task, its, splits[name], opened.seen_texts)
-        review = review or page.Review.of(name, task, its, splits[name])
+    for name, found in outputs.items():
+        summary[name] = scoring.score(task, found, splits[name], opened.seen_texts)
+        review = review or page.Review.of(name, task, found, splits[name])
     report = page.render(opened.config, summary, recorder.logs.lines, opened.audit, review)
     recorder.write(page.FILE, report)
 

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from trainer.data.settings import DataSettings, ReadSettings
 from trainer.errors import UsageError
 from trainer.machine.settings import MachineSettings
-from trainer.settings import declared, setting
-from trainer.tasks import TASKS
-from trainer.tasks.settings import RecipeSettings
+from trainer.settings import setting
+from trainer.tasks import TaskSpec, registry
 
 DEFAULT_MODEL = "google-bert/bert-base-uncased"
-_HEADS = tuple(dict.fromkeys(head for task in TASKS.values() for head in task.heads))
-_METRICS = tuple(dict.fromkeys(metric for task in TASKS.values() for metric in task.metrics))
+TaskOptions: Any = registry.options_for("train")
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class ModelSettings:
         None,
         "cls (the default) is BERT's pooler, mean averages the tokens, rcnn adds a BiLSTM; "
         "--task tag has crf (its default), softmax and bilstm-crf",
-        choices=_HEADS,
+        choices=registry.heads(),
     )
     dropout: float | None = setting(
         None, "dropout rate (default: the model's)", at_least=0, below=1
@@ -74,50 +73,74 @@ class RunSettings:
         None,
         "the run folder, local or s3:// (default: under runs/, named after data and settings)",
         metavar="DIR",
-        free=True,
+        may_change_on_resume=True,
     )
-    overwrite: bool = setting(False, "discard the run in --output and start afresh", free=True)
-    log_every: int = setting(10, "steps between lines of metrics.jsonl", at_least=1, free=True)
+    overwrite: bool = setting(
+        False, "discard the run in --output and start afresh", may_change_on_resume=True
+    )
+    log_every: int = setting(
+        10, "steps between lines of metrics.jsonl", at_least=1, may_change_on_resume=True
+    )
     eval_every: int | None = setting(
         None, "steps between evaluations on dev (default: an epoch)", at_least=1
     )
     best_metric: str | None = setting(
         None,
         "the dev metric that picks the best model (default: the task's first)",
-        choices=_METRICS,
+        choices=registry.metrics(),
     )
     patience: int | None = setting(
         None, "stop early after N evaluations in a row without a new best", at_least=1
     )
-    checkpoint_every: int | None = setting(None, "steps between checkpoints", at_least=1, free=True)
-    checkpoint_minutes: float = setting(5.0, "minutes between checkpoints", above=0, free=True)
-    keep_checkpoints: int = setting(2, "how many checkpoints to keep", at_least=2, free=True)
+    checkpoint_every: int | None = setting(
+        None, "steps between checkpoints", at_least=1, may_change_on_resume=True
+    )
+    checkpoint_minutes: float = setting(
+        5.0, "minutes between checkpoints", above=0, may_change_on_resume=True
+    )
+    keep_checkpoints: int = setting(
+        2, "how many checkpoints to keep", at_least=2, may_change_on_resume=True
+    )
     outage_timeout: float = setting(
         1800.0,
         "once training has ended, how long to keep trying an output that cannot be reached",
         metavar="SECONDS",
         at_least=0,
-        free=True,
+        may_change_on_resume=True,
     )
-    profile: bool = setting(False, "write a trace of one step to profile.json", free=True)
+    profile: bool = setting(
+        False, "write a trace of one step to profile.json", may_change_on_resume=True
+    )
 
 
 @dataclass(frozen=True)
 class TrainSettings:
     config: str | None = setting(
-        None, "a YAML job file of these settings; flags win", metavar="FILE", path=True, free=True
+        None,
+        "a YAML job file of these settings; flags win",
+        metavar="FILE",
+        path=True,
+        may_change_on_resume=True,
     )
-    task: str = setting("multilabel", "what to learn", choices=tuple(TASKS))
+    task: str = setting(registry.DEFAULT, "what to learn", choices=tuple(registry.installed()))
     data: DataSettings = field(default_factory=DataSettings)
     read: ReadSettings = field(default_factory=ReadSettings)
     model: ModelSettings = field(default_factory=ModelSettings)
     optimiser: OptimiserSettings = field(default_factory=OptimiserSettings)
-    recipe: RecipeSettings = field(default_factory=RecipeSettings)
+    task_options: TaskOptions = field(default_factory=TaskOptions)
     machine: MachineSettings = field(default_factory=MachineSettings)
     run: RunSettings = field(default_factory=RunSettings)
 
+    @property
+    def spec(self) -> TaskSpec:
+        return registry.find(self.task)
+
+    @property
+    def head(self) -> str:
+        return self.model.head or self.spec.heads[0]
+
     def __post_init__(self) -> None:
-        task = TASKS[self.task]
+        task = self.spec
         for flag, value, allowed in (
             ("--head", self.model.head, task.heads),
             ("--best-metric", self.run.best_metric, task.metrics),
@@ -126,9 +149,6 @@ class TrainSettings:
                 raise UsageError(
                     f"--task {self.task} has no {flag} {value}. Choose from: {', '.join(allowed)}"
                 )
-        for name, item in declared(RecipeSettings).items():
-            if name not in task.recipe and getattr(self.recipe, name) != item.default:
-                users = " or ".join(key for key, other in TASKS.items() if name in other.recipe)
-                raise UsageError(f"{item.flag} is for --task {users}, not {self.task}. Remove it.")
-        if self.recipe.lstm_depth != RecipeSettings.lstm_depth and self.model.head != "bilstm-crf":
-            raise UsageError("--lstm-depth is for --head bilstm-crf. Add that, or remove it.")
+        registry.check_options(self.task, self.task_options)
+        if task.check:
+            task.check(task.own_options(self.task_options), self.head)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,15 +34,19 @@ class State:
             self.loss_scale, self.steps_at_scale = min(self.loss_scale * 2, 2.0**24), 0
 
     def skipped(self) -> None:
-        """Overflow at a scale that can still be lowered is routine, and is not counted."""
+        """Record a skipped step. Overflow at a loss scale above 1 is routine, so not counted."""
         self.step += 1
         self.skipped_in_a_row += self.loss_scale == 1
         self.loss_scale, self.steps_at_scale = max(self.loss_scale / 2, 1.0), 0
 
-    def evaluated(self, dev: dict[str, Any], choices: dict[str, Any], metric: str) -> bool:
-        """Whether this step is the new best. `loss` is the one metric in which less is better."""
-        sign = -1 if metric == "loss" else 1
-        if self.best_step is not None and sign * dev[metric] <= sign * self.best_dev[metric]:
+    def evaluated(
+        self, dev: dict[str, Any], choices: dict[str, Any], metric: str, lower_is_better: bool
+    ) -> bool:
+        """Record an evaluation, and return whether it is the new best. NaN never is."""
+        sign = -1 if lower_is_better else 1
+        now, best = dev[metric], self.best_dev.get(metric)
+        # A checkpoint of format version 1 may hold NaN as its best, which any number beats.
+        if not math.isfinite(now) or (best is not None and sign * now <= sign * best):
             self.evaluations_since_best += 1
             return False
         self.best_step, self.best_dev, self.best_choices = self.step, dev, choices

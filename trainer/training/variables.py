@@ -14,7 +14,6 @@ from trainer.models import weights as weight_files
 from trainer.models.weights import Weights
 from trainer.nn.parameters import Parameter
 from trainer.serving import saved
-from trainer.tasks import TASKS
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job
 
@@ -43,15 +42,10 @@ class Variables:
         brought = {w.name for w in (*job.config.optional_weights(), *added) if w.pretrained_as}
         kept = {k: v for k, v in pretrained.items() if k in encoder or k in brought}
         earlier = saved.card_of(job.pretrained.location)
-        wanted = job.task.card
-        if earlier and (earlier.task, earlier.head, earlier.labels) == (
-            wanted.task,
-            wanted.head,
-            wanted.labels,
-        ):
+        if earlier and job.task.head_fits(earlier):
             kept = dict(pretrained)
         new = [weight for weight in added if weight.name not in kept]
-        if new and earlier and TASKS[earlier.task].predicts:
+        if new and earlier and earlier.spec.predicts:
             console.say(
                 f"The head of {name} is for another task or other labels, so it starts anew."
             )
@@ -77,11 +71,11 @@ class Variables:
             self._outside = {k: v for k, v in arrays["weights"].items() if k not in inside}
 
     def snapshot(self) -> Arrays:
-        """For a checkpoint, on rank 0. Idle word rows are not yet decayed."""
+        """On rank 0, the arrays of a checkpoint. Unused word rows are not yet decayed."""
         return {name: self._whole(name, 1.0) for name in self._sets}
 
     def model(self, idle_scale: float) -> Weights:
-        """For a model folder, on rank 0."""
+        """On rank 0, the weights of a model folder."""
         frozen = self._job.settings.model.freeze_layers is not None
         return self._whole("weights", 1.0 if frozen else idle_scale)
 

@@ -24,9 +24,9 @@ _UNREADABLE = {
 def open_table(
     source: Source, read: ReadSettings, labelled: bool, by_word: bool = False
 ) -> Iterator[Table]:
-    """`labelled` says that there must be a label beside each text, so plain text is ruled out.
+    """Open a file with the reader for its content. `labelled` rules out plain text.
 
-    Only a reader of tagged sentences, `by_word`, takes a file for CoNLL columns.
+    Only with `by_word` may a file be taken for CoNLL columns.
     """
     with source.open() as file:
         start = file.read(8)

@@ -36,7 +36,7 @@ class _Dialect:
     numbered: bool = False  # whether the first column counts the words
 
     def cells(self, line: str) -> list[str]:
-        """None at all for a line between sentences."""
+        """The cells of a line. A line between sentences has none."""
         if self.delimiter == " " and not self.quotes:
             cells = re.split("[ \t]+", line.strip(" \t"))
         elif self.quotes:
@@ -49,7 +49,7 @@ class _Dialect:
         return [cell.strip(" ") for cell in cells]
 
     def is_comment(self, line: str) -> bool:
-        """`#` is a word too, but then the other columns follow it."""
+        """Whether a line is a comment, and not the word `#` with its other columns."""
         if self.numbered:
             return line.startswith("#")
         if not _COMMENT.fullmatch(line.rstrip()):
@@ -58,7 +58,7 @@ class _Dialect:
 
 
 def read(text: TextFile, read: ReadSettings, labelled: bool) -> Table | None:
-    """None if the file is of another kind. A record is a sentence, with a list for each column."""
+    """A table whose records are sentences, or None if the file is not in CoNLL columns."""
     if read.delimiter is not None and not delimited.given(read.delimiter):
         return None
     start = [line for _, line in itertools.islice(text.lines(), SAMPLE)]
@@ -88,7 +88,7 @@ def is_universal(table: Table) -> bool:
 
 
 def _dialect(start: list[str], read: ReadSettings) -> tuple[_Dialect, list[list[str]]]:
-    """And the cells of the first lines, without the comments."""
+    """The file's dialect, and the cells of its first lines without the comments."""
     lines = [line for line in start if not _COMMENT.fullmatch(line.rstrip())]
     filled = [line.strip() for line in lines if line.strip()]
     marks = (("\t", 0.5), (",", 0.8), (";", 0.8), (" ", 0.5))
@@ -112,7 +112,7 @@ def _is_number(cell: str) -> bool:
 
 
 def _fits(rows: list[list[str]], dialect: _Dialect, labelled: bool) -> bool:
-    """As opposed to a table or plain text, with a sentence on each line."""
+    """Whether the rows look like one word a line, and not like one sentence a line."""
     if dialect.numbered and dialect.width >= len(UNIVERSAL):
         return True
     filled = [cells for cells in rows if cells]
@@ -127,7 +127,7 @@ def _fits(rows: list[list[str]], dialect: _Dialect, labelled: bool) -> bool:
 
 
 def _is_header(cells: list[str]) -> bool:
-    """One usual name is not enough: it may be a word, with its lemma beside it."""
+    """Whether the cells name both words and tags. One such name may just be a word."""
     found = set(map(names.plain, cells))
     return bool(found & _WORD_NAMES and found & _TAG_NAMES)
 

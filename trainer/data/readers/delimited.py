@@ -66,7 +66,7 @@ def _one_column(lines: Lines, read: ReadSettings, header: bool) -> Table:
 
 
 def _delimiter(name: str, lines: Lines, read: ReadSettings, labelled: bool) -> str:
-    """A header of usual names settles it; else the delimiter that gives the evenest rows does."""
+    """The delimiter that gives a header of usual names, or else the evenest rows."""
     start = _start(lines)
     tried = {"\t": _tab_rows(start)} | {mark: list(_rows(start, mark, True)) for mark in ",;|"}
     even = {delimiter: _evenness(rows) for delimiter, rows in tried.items()}
@@ -116,7 +116,7 @@ def _evenness(rows: list[Record]) -> float:
 
 
 def _heads(header: Record, rows: list[Record]) -> bool:
-    """Whether the rows below fit: a line of plain text may well begin with `Question, …`."""
+    """Whether the rows below fit this header. Plain text may begin `Question, …` too."""
     below = [row for row in rows if row.line > header.line]
     known = sum(names.plain(cell) in names.KNOWN for cell in header.values)
     return known > 1 or sum(len(row.values) >= len(header.values) for row in below) * 2 >= len(
@@ -125,7 +125,7 @@ def _heads(header: Record, rows: list[Record]) -> bool:
 
 
 def _is_prose(lines: Lines, delimiter: str, rows: list[Record]) -> bool:
-    """Sentences with a comma each, as opposed to texts with a number or a class beside them."""
+    """Whether the rows are sentences that hold commas, and not texts with labels."""
     if any(re.search(r'^"[^"]*"[,;|]\S|[,;|]"[^"]*"$', line) for _, line in lines):
         return False
     spaced = sum(f"{delimiter} " in line for _, line in lines)
@@ -140,7 +140,7 @@ def _is_prose(lines: Lines, delimiter: str, rows: list[Record]) -> bool:
 
 
 def _holds_data(column: tuple[str, ...], first: bool) -> bool:
-    """Numbers, ids or classes. Sentences often start alike, so a first column must repeat more."""
+    """Whether a column holds numbers, ids or classes. A first column must repeat more."""
     if len(column) < 2:
         return False
     if all(names.is_numeric(cell) or _ID.fullmatch(cell) or not cell for cell in column):

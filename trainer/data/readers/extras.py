@@ -25,7 +25,7 @@ def library(module: str, extra: str, name: str) -> Any:
 
 
 def seekable(file: IO[bytes]) -> IO[bytes]:
-    """Each backward seek in a compressed file would unpack it again from the start."""
+    """The file, unpacked if compressed, since each backward seek would unpack it again."""
     if isinstance(file, io.BufferedReader):
         return file
     unpacked = tempfile.TemporaryFile()  # noqa: SIM115
@@ -35,7 +35,7 @@ def seekable(file: IO[bytes]) -> IO[bytes]:
 
 @contextmanager
 def explained(name: str, form: str) -> Iterator[None]:
-    """These libraries meet a damaged file with errors of every type."""
+    """Turn any error that a library raises on a damaged file into one message."""
     try:
         yield
     except (TrainerError, MemoryError):

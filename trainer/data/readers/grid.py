@@ -16,7 +16,7 @@ _MOST_TITLE_ROWS = 20
 
 
 def table(form: str, rows: Iterator[Record], read: ReadSettings, unit: str = "line") -> Table:
-    """`rows` holds no blank ones. A sheet (`unit` "row") leaves out the empty cells at the end."""
+    """A table from non-blank rows of cells. A sheet (`unit` "row") omits trailing empty cells."""
     first, rows = peek(rows)
     sound = [row for row in first if not row.problem]
     header = None if read.header is False else named_header(sound, read)

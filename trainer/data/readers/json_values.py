@@ -20,7 +20,7 @@ _TOO_DEEP = f"the JSON is nested deeper than the limit of {DEEPEST_NESTING} leve
 
 
 def is_json(head: str) -> bool:
-    """Text may start with a bracket too, as in `[NAME] said…` or `["a", "b"]<tab>text`."""
+    """Whether a file is JSON, and not text that starts with a bracket, as `[NAME] said` does."""
     lines = _first_lines(head)
     whole = sum(bool(_OPENING.match(line) and _value(line)) for line in lines)
     if _OPENING.match(_REMARKS.sub("", head)) or whole * 2 >= len(lines):
@@ -44,7 +44,7 @@ def _first_lines(head: str) -> list[str]:
 
 
 def _is_one_value_a_line(lines: list[str]) -> bool:
-    """Where the first line is broken, those after it decide."""
+    """Whether the file is JSON Lines. If the first line is broken, the next ones decide."""
     first, later = lines[0], [_value(line) for line in lines[1:]]
     if first.startswith("["):
         whole = _value(first) is not None and bool(later)

@@ -13,6 +13,14 @@ import numpy as np
 from trainer.nn.arrays import NUMPY, Array, Backend
 
 
+class Allowed(NamedTuple):
+    """Which tags may begin a sentence, follow which, and end it."""
+
+    starts: np.ndarray  # [tags]
+    transitions: np.ndarray  # [from, to]
+    ends: np.ndarray  # [tags]
+
+
 class Chains(NamedTuple):
     sentence_count: Array  # int32, so that a shape made from it stays on the host
     step_sizes: Array  # [steps] sentences that are not finished yet

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from trainer.data.schemes import Allowed
 from trainer.machine.quiet import tf
-from trainer.nn.crf.chains import Chains
+from trainer.nn.crf.chains import Allowed, Chains
 from trainer.nn.crf.sums import Sums
 from trainer.nn.crf.viterbi import best_path
 from trainer.nn.gradients import custom_gradient

@@ -10,16 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
-from trainer.data.tagging import Tagging
 from trainer.distributed.ranks import Ranks
 from trainer.machine.device import Device
 from trainer.machine.quiet import tf
 from trainer.nn.architecture import Architecture
 from trainer.nn.encoder import Encoder
-from trainer.serving.export.signatures import Padded, Rows, TaggedWords
 from trainer.serving.predictor import HEAD, Predictor
 from trainer.serving.saved import Saved, Snapshot, Trained
 from trainer.tasks.base import Task
+from trainer.tasks.signature import Padded, Signature
 from trainer.text.tokens import Tokens
 
 
@@ -49,13 +48,8 @@ class Format(ABC):
         self.source = source
 
     @property
-    def tagging(self) -> Tagging | None:
-        """None unless the export tags words."""
-        return self.source.saved.card.tagging if self.has_head else None
-
-    @property
-    def signature(self) -> Rows:
-        return TaggedWords(len(self.tagging.features)) if self.tagging else Rows()
+    def signature(self) -> Signature:
+        return self.source.task.signature if self.has_head else Signature()
 
     @abstractmethod
     def write(self, folder: Path) -> None:

@@ -13,7 +13,7 @@ from trainer.nn.architecture import Architecture
 from trainer.nn.encoder import Encoder
 from trainer.nn.parameters import Parameters
 from trainer.nn.tuning import Tuning
-from trainer.serving.export.signatures import Rows
+from trainer.tasks.signature import Signature
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,9 @@ def build(
     config: Architecture,
     head: Callable[[Encoder], tf.Tensor],
     weights: Weights,
-    signature: Rows | None = None,
+    signature: Signature | None = None,
 ) -> ServingGraph:
-    signature, values, bypass = signature or Rows(), {}, {}
+    signature, values, bypass = signature or Signature(), {}, {}
     with tf.Graph().as_default() as graph:
         inputs, parameters = signature.placeholders(), Parameters()
         with tf.name_scope("model"):

@@ -16,9 +16,8 @@ from trainer.models.pretrained import describe
 from trainer.nn.encoder import Encoder
 from trainer.nn.pooling import mean_vectors
 from trainer.serving.export.base import Format, Source
-from trainer.serving.export.signatures import Padded
 from trainer.serving.saved import Saved, read_snapshot
-from trainer.tasks import TASKS
+from trainer.tasks.signature import Padded
 from trainer.text import files
 
 
@@ -28,14 +27,12 @@ class Export(Format):
         self._folder = source.saved.pretrained.location.folder
         # Training has written here which class of transformers computes the same as the model.
         classes = json.loads((self._folder / "config.json").read_bytes()).get("architectures")
-        self._whole = classes not in (None, ["BertModel"])
-        self.has_head = self._whole and TASKS[source.saved.card.task].predicts
+        self._whole = classes not in (None, [source.config.CLASSES.encoder])
+        self.has_head = self._whole and source.saved.predicts
         if not self._whole:
-            head = source.saved.card.head
-            head += " with several columns or with features" * (head == "softmax")
             console.warn(
-                f"transformers has no head like --head {head}, so this export holds the encoder "
-                "alone. For the whole model, use --format savedmodel or pb."
+                f"transformers has no head like {source.task.head_description}, so this export "
+                "holds the encoder alone. For the whole model, use --format savedmodel or pb."
             )
 
     def head(self) -> Callable[[Encoder], tf.Tensor]:
@@ -47,7 +44,9 @@ class Export(Format):
         tokenizer = files.for_model(model.pretrained.vocabulary, model.card.max_length)
         (folder / files.CONFIG).write_bytes(tokenizer[files.CONFIG])
         found = self.source.snapshot.weights
-        kept = {k: v for k, v in found.items() if self._whole or k.startswith("bert.")}
+        config = self.source.config
+        encoder = {weight.name for weight in (*config.weights(), *config.optional_weights())}
+        kept = {k: v for k, v in found.items() if self._whole or k in encoder}
         (folder / "model.safetensors").write_bytes(safetensors.numpy.save(kept, {"format": "pt"}))
 
     def run(self, folder: Path, inputs: Padded) -> np.ndarray:

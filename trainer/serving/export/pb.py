@@ -10,7 +10,7 @@ from trainer.errors import UsageError
 from trainer.machine.quiet import tf
 from trainer.serving.export import graph
 from trainer.serving.export.base import Format
-from trainer.serving.export.signatures import Padded
+from trainer.tasks.signature import Padded
 
 MOST_BYTES = 2**31 - 1  # of any protocol buffer
 

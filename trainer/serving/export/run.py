@@ -29,8 +29,8 @@ def export(
 ) -> None:
     snapshot = read_snapshot(model)
     weights.check(snapshot.weights, model.pretrained.config.shapes(), f"--model {settings.model}")
-    card = dataclasses.replace(model.card, thresholds=snapshot.thresholds)
-    source = Source(model, snapshot, create(card), ranks, device)
+    card = dataclasses.replace(model.card, tuned=snapshot.tuned)
+    source = Source(model, snapshot, create(card, model.pretrained.vocabulary), ranks, device)
     chosen: Format = importlib.import_module(f"trainer.serving.export.{settings.format}").Export(
         source
     )
@@ -39,11 +39,8 @@ def export(
             f"this model reads long texts in windows, but an export reads one sequence for each "
             f"row. For texts beyond {card.max_length} tokens, its scores differ from `predict`'s."
         )
-    if card.rules:
-        console.warn(
-            "this model has rules, which read text and so are not in the network. They are in "
-            "export.json: apply them in your server, or its labels differ from `predict`'s."
-        )
+    for warning in source.task.export_warnings():
+        console.warn(warning)
     with tempfile.TemporaryDirectory(prefix="trainer-export-") as name:
         folder = Path(name)
         with _explained():

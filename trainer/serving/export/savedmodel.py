@@ -9,7 +9,7 @@ import numpy as np
 from trainer.machine.quiet import tf
 from trainer.serving.export import graph
 from trainer.serving.export.base import Format
-from trainer.serving.export.signatures import Padded
+from trainer.tasks.signature import Padded
 
 _TAGS, _SIGNATURE = ["serve"], "serving_default"
 

@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from trainer.data.settings import LabelKind
 from trainer.serving.export.base import Format
-from trainer.tasks import TASKS
-from trainer.tasks.base import Task
+from trainer.tasks.signature import NO_DETAILS
 from trainer.text import files
 from trainer.text.vocabulary import Vocabulary
 
@@ -28,19 +23,11 @@ def description(export: Format) -> dict[str, Any]:
         "task": task.card.task,
         "head": task.card.head if export.has_head else None,
         "labels": task.card.labels if export.has_head else [],
-        "thresholds": thresholds(task) if export.has_head else None,
-        "tagging": export.tagging and dataclasses.asdict(export.tagging),
-        "rules": task.card.rules if export.has_head else "",
+        **NO_DETAILS,
+        **(task.export_details() if export.has_head else {}),
         "max_length": task.card.max_length,
         "window_overlap": task.card.window_overlap,
         "lowercase": vocabulary.lowercase,
         "strip_accents": vocabulary.strip_accents,
         "split_chinese": vocabulary.split_chinese,
     }
-
-
-def thresholds(task: Task) -> list[float] | None:
-    """For each label, the highest float32 score at which `predict` does not yet choose it."""
-    if TASKS[task.card.task].labels is not LabelKind.SET:
-        return None
-    return np.array(task.card.thresholds or [0.5] * len(task.card.labels), np.float32).tolist()

@@ -1,0 +1,12 @@
+task: classify
+label-column: size
+model: ../bert
+train: ../train.jsonl
+dev: ../dev.jsonl
+output: run
+max-length: 8
+batch-size: 5
+max-steps: 8
+learning-rate: 0.01
+log-every: 1
+checkpoint-every: 4

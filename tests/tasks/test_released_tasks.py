@@ -1,0 +1,75 @@
+"""A run of each task and each tagger's head, as format version 1 stored it.
+
+Each folder of `released/format-1-tasks` has a finished run without its last checkpoint, and the
+predictions of that release. To keep the files small, its LSTMs were given 2 units in place of 200.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests import runs
+from tests.support import ROOT
+from trainer.tasks import registry
+from trainer.tasks.tag import heads
+
+STORED = ROOT / "tests" / "released" / "format-1-tasks"
+NAMES = sorted(job.parent.name for job in STORED.glob("*/job.yaml"))
+
+
+@pytest.fixture(params=NAMES)
+def stored(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(heads, "LSTM_UNITS", 2)
+    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "copy") / request.param)
+    return STORED / request.param
+
+
+def assert_close(now, then, atol):
+    """JSON values that are equal but for rounding."""
+    if isinstance(then, dict):
+        assert list(now) == list(then)
+        assert_close(list(now.values()), list(then.values()), atol)
+    elif isinstance(then, list):
+        for ours, theirs in zip(now, then, strict=True):
+            assert_close(ours, theirs, atol)
+    else:
+        assert now == (pytest.approx(then, abs=atol) if isinstance(then, float) else then)
+
+
+def assert_predicts_alike(stored, atol):
+    if stored.name != "mlm":
+        flags = ("--predicate-column", "verb") if "lstm" in stored.name else ()
+        runs.here("predict", "--model", "run", "--data", "../dev.jsonl", "--output", "now", *flags)
+        assert_close(runs.lines(Path("now")), runs.lines(stored / "predictions.jsonl"), atol)
+
+
+def test_every_task_and_every_head_of_a_tagger_is_stored():
+    tasks = {"multilabel", "classify", "regress", "mlm"}
+    assert set(NAMES) == tasks | {f"tag-{head}" for head in registry.find("tag").heads}
+
+
+def test_a_finished_run_stays_finished_and_predicts_alike(stored):
+    assert "already finished" in runs.here("--config", "job.yaml")
+    assert_predicts_alike(stored, 1e-5)
+
+
+def test_an_interrupted_run_resumes_to_the_same_losses_scores_and_model(stored):
+    Path("run/summary.json").unlink()
+    shutil.rmtree("run/model")
+    assert "Resuming from the checkpoint of step 4" in runs.here("--config", "job.yaml")
+    np.testing.assert_allclose(runs.losses(Path("run")), runs.losses(stored / "run"), atol=1e-5)
+    assert_close(runs.summary(Path("run"))["dev"], runs.summary(stored / "run")["dev"], 1e-4)
+    now, then = (json.loads((at / "run/model/config.json").read_text()) for at in (Path(), stored))
+    assert now == then
+    assert_predicts_alike(stored, 1e-4)
+
+
+@pytest.mark.parametrize("stored", ["regress", "tag-crf"], indirect=True)
+def test_training_goes_on_from_a_stored_head(stored):
+    flags = ("--model", "run", "--output", "next", "--max-steps", 1, "--learning-rate", 1e-9)
+    assert "starts anew" not in runs.here("--config", "job.yaml", *flags)
+    for name, value in runs.weights(stored / "run").items():
+        np.testing.assert_allclose(runs.weights(Path("next"))[name], value, atol=1e-6)

@@ -1,0 +1,100 @@
+"""How a task tells `data` what its rows hold, and how to read, cache and audit them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+from trainer.data import columns
+from trainer.data.readers.records import Table
+from trainer.data.rows import Row, RowMaker, given_texts
+from trainer.data.settings import ReadSettings
+from trainer.data.split import Split
+from trainer.data.text_rows import TextRowMaker
+from trainer.data.token_cache import CacheWriter, Stored
+from trainer.errors import UsageError
+from trainer.text.tokenizer import Tokenizer
+from trainer.text.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class AuditDetails:
+    """What a schema adds to the audit."""
+
+    fields: dict[str, Any] = field(default_factory=dict)  # for `audit --json`
+    figures: dict[str, dict[str, str]] = field(default_factory=dict)  # by title, then by split
+    warnings: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Rows of a text or a pair, with no label. Subclasses read more.
+
+    A schema is a value: the methods that learn something return a new one. Its fields must hold
+    all that changes how a file is read, since they are part of the cache's key.
+    """
+
+    HOLDS: ClassVar[str] = "no label"  # completes "rows have …" in messages
+    UNIT: ClassVar[str] = "row"  # what the counts of labels count
+    BY_WORD: ClassVar[bool] = False  # whether a file may have one word a line
+    GIVEN_TYPES: ClassVar[tuple[type, ...]] = (str,)  # what `Model.predict` takes for a text
+    ARRAYS: ClassVar[Mapping[str, str]] = {}  # its own arrays in the cache, with their dtypes
+    WRITER: ClassVar[type[CacheWriter]] = CacheWriter  # which fills them
+
+    labelled: bool = False  # False also for any task's rows that are read to predict on
+
+    # Where a schema comes from
+
+    @classmethod
+    def for_training(cls, options: Any) -> Self:
+        """Before any file is read. `options` are the task's own."""
+        return cls()
+
+    @classmethod
+    def for_model(cls, labels: Sequence[str], details: Mapping[str, Any], options: Any) -> Self:
+        """For the rows that a trained model reads, from what `details` gave in its training."""
+        return cls.for_training(options)
+
+    def check_label_list(self, read: ReadSettings) -> None:
+        """Raise unless `--labels` has a use."""
+        raise UsageError(f"--labels has no use in a task whose rows have {self.HOLDS}. Remove it.")
+
+    def with_label_list(self, names: tuple[str, ...], path: str) -> Self:
+        """A schema that accepts only the labels in the `--labels` file."""
+        raise NotImplementedError
+
+    def fitted(self, train: Stored, path: str) -> Self:
+        """A schema that reads dev and test as the training rows were read."""
+        return self
+
+    def details(self) -> dict[str, Any]:
+        """JSON values for the model to keep, beside its labels, so that `for_model` has them."""
+        return {}
+
+    # From files to splits
+
+    def row_maker(
+        self, file: int, name: str, table: Table, read: ReadSettings, keep_empty: bool
+    ) -> RowMaker:
+        """Choose the columns of one file."""
+        return TextRowMaker(file, table, columns.choose(name, table, read, None, ()), keep_empty)
+
+    def given_rows(self, texts: Sequence[Any], pairs: Sequence[str | None]) -> list[Row]:
+        """Rows from the arguments of `Model.predict`."""
+        return list(given_texts(texts, pairs))
+
+    def default_overlap(self, max_length: int) -> int | None:
+        """Stands in for `--window-overlap` where that is not given. None truncates long texts."""
+        return None
+
+    def tokenizer(
+        self, vocabulary: Vocabulary, max_length: int, window_overlap: int | None
+    ) -> Tokenizer:
+        return Tokenizer(vocabulary, max_length, window_overlap)
+
+    def split(self, stored: Stored) -> Split:
+        return Split(stored, ())
+
+    def audit(self, splits: Mapping[str, Split]) -> AuditDetails:
+        return AuditDetails()

@@ -1,0 +1,63 @@
+"""One label for each row: a softmax over the labels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from trainer.data.corpus import Split
+from trainer.data.rows import Row
+from trainer.machine.quiet import tf
+from trainer.nn.encoder import Encoder
+from trainer.tasks.base import Examples
+from trainer.tasks.counts import Counts, row_counts
+from trainer.tasks.labelled import LabelledTask
+from trainer.tasks.mistakes import Mistake, worst_labelled
+
+
+class Classify(LabelledTask):
+    PROBLEM_TYPE = "single_label_classification"
+    ABSENT_LABEL = "left out of macro_f1"
+
+    def examples(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> Examples:
+        truth = split.targets(rows).astype(np.float32)
+        return Examples(split.take(rows), {"truth": truth}, len(rows))
+
+    def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        return -tf.nn.log_softmax(self.logits(encoder, len(self.card.labels))) * targets["truth"]
+
+    def infer(self, encoder: Encoder) -> tf.Tensor:
+        return tf.nn.softmax(self.logits(encoder, len(self.card.labels)))
+
+    def decide(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs.argmax(axis=1)[:, None] == np.arange(outputs.shape[1])
+
+    def predictions(self, outputs: np.ndarray, rows: Sequence[Row]) -> list[dict[str, Any]]:
+        labels = self.card.labels
+        return [{"label": labels[row.argmax()], "scores": self.scores(row)} for row in outputs]
+
+    def metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
+        counts = Counts.of(split.targets(rows), self.decide(outputs))
+        return {
+            "examples": len(rows),
+            "accuracy": float(counts.micro_f1()),  # They are equal when each row has one label.
+            "macro_f1": float(counts.f1()[counts.present].mean()),
+            "per_label": counts.per_label(split.labels),
+        }
+
+    def row_statistics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
+        return row_counts(split.targets(rows), self.decide(outputs))
+
+    def headline(self, totals: np.ndarray) -> np.ndarray:
+        return Counts.from_totals(totals).micro_f1()
+
+    def mistakes(self, outputs: np.ndarray, split: Split, most: int) -> list[Mistake]:
+        return worst_labelled(outputs, self.decide(outputs), split, most)
+
+    def confusion(self, outputs: np.ndarray, split: Split) -> np.ndarray:
+        rows, truth = split.positives(np.arange(len(split)))
+        counts = np.zeros((len(split.labels),) * 2, np.int64)
+        np.add.at(counts, (truth, outputs.argmax(axis=1)[rows]), 1)
+        return counts

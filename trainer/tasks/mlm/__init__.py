@@ -1,0 +1,24 @@
+"""`--task mlm`: further pretraining on unlabelled text."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from trainer.settings import setting
+from trainer.tasks.spec import TaskSpec
+
+
+@dataclass(frozen=True)
+class Options:
+    mask_rate: float = setting(0.15, "share of words that mlm hides in training", above=0, below=1)
+
+
+SPEC = TaskSpec(
+    task="trainer.tasks.mlm.task:MaskedWords",
+    schema="trainer.tasks.schemas:Texts",
+    metrics=("loss",),
+    lower_is_better=("loss",),
+    heads=("mlm",),
+    options=Options,
+    predicts=False,
+)

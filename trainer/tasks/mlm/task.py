@@ -1,0 +1,108 @@
+"""Further pretraining: predict masked words, with the model's own masked language model head."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from trainer.data.corpus import Split
+from trainer.errors import UsageError
+from trainer.machine.quiet import tf
+from trainer.nn import ops, pooling
+from trainer.nn.architecture import TransformersClasses
+from trainer.nn.arrays import Array
+from trainer.nn.batch import MicroBatch
+from trainer.nn.encoder import Encoder
+from trainer.nn.hashing import mix
+from trainer.tasks.base import Examples, Task
+from trainer.tasks.mlm import Options
+from trainer.text.tokens import Tokens, spans
+
+
+class _MaskedTokens(NamedTuple):
+    tokens: Array  # where they are
+    ids: Array  # what they were
+    rows: Array
+
+
+def _masked_tokens(batch: MicroBatch) -> _MaskedTokens:
+    assert batch.tokens.targets is not None
+    tokens = np.flatnonzero(batch.tokens.targets >= 0)
+    return _MaskedTokens(
+        batch.per_selected(tokens),
+        batch.per_selected(batch.tokens.targets[tokens].astype(np.int64)),
+        batch.per_selected(batch.token_rows[tokens], batch.filler_row),
+    )
+
+
+class MaskedWords(Task):
+    USES_ALL_WORDS = True
+
+    def examples(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> Examples:
+        keys = mix(np.array([seed << 32 | epoch], np.uint64)) + (rows.astype("u8") << 24)
+        tokens = self._masked(split.take(rows), keys, self.options.mask_rate)
+        assert tokens.targets is not None
+        return Examples(tokens, {}, int((tokens.targets >= 0).sum()))
+
+    def tokens(self, split: Split, rows: np.ndarray) -> Tokens:
+        """A text always gets the same masks here, so losses compare across steps and models."""
+        return self._masked(split.take(rows), split.text_hashes[rows], Options.mask_rate)
+
+    def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        return self._losses(encoder)
+
+    def infer(self, encoder: Encoder) -> tf.Tensor:
+        """[rows, 2] each row's summed loss, and its number of hidden tokens."""
+        losses, inputs = self._losses(encoder), encoder.inputs
+        both = tf.stack([losses, tf.ones_like(losses)], axis=1)
+        rows = tf.shape(inputs(pooling.row_windows).counts)[0]
+        return tf.math.unsorted_segment_sum(both, inputs(_masked_tokens).rows, rows + 1)[:-1]
+
+    def transformers_config(self, classes: TransformersClasses) -> dict[str, Any]:
+        return {"architectures": [classes.masked_lm]}
+
+    def metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
+        totals = outputs.sum(axis=0, dtype=float)
+        return {"examples": len(rows), "loss": float(self.headline(totals))}
+
+    def row_statistics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
+        return outputs
+
+    def headline(self, totals: np.ndarray) -> np.ndarray:
+        return totals[..., 0] / np.where(totals[..., 1] > 0, totals[..., 1], 1)
+
+    def _losses(self, encoder: Encoder) -> tf.Tensor:
+        masked = encoder.inputs(_masked_tokens)
+        hidden = ops.lookup(encoder.tokens(), masked.tokens)
+        logits = encoder.config.masked_lm_logits(encoder, hidden)
+        return ops.cross_entropy(tf.cast(logits, tf.float32), masked.ids)
+
+    @cached_property
+    def _pieces(self) -> tuple[np.ndarray, np.ndarray, int]:
+        """Whether each piece continues a word, whether it may be hidden, and the mask's id."""
+        vocabulary = self.vocabulary
+        assert vocabulary is not None
+        if vocabulary.mask_id is None:
+            raise UsageError("--task mlm needs a model whose vocabulary has a mask token")
+        return vocabulary.continues_word, ~vocabulary.is_special, vocabulary.mask_id
+
+    def _masked(self, tokens: Tokens, row_keys: np.ndarray, rate: float) -> Tokens:
+        """Hide whole words. Of their tokens, 80% become the mask, 10% another token, 10% stay."""
+        continues, may_hide, mask = self._pieces
+        ids, lengths = tokens.ids, tokens.row_lengths
+        places = spans(np.zeros_like(lengths), lengths).astype(np.uint64)
+        keys = mix(np.repeat(row_keys, lengths) + places)
+        word_starts = np.maximum.accumulate(np.where(continues[ids], 0, np.arange(len(ids))))
+        hidden = (_uniform(keys)[word_starts] < rate) & may_hide[ids]
+        fate, others = _uniform(mix(keys)), np.flatnonzero(may_hide)
+        other = others[mix(keys + 1) % len(others)]
+        shown = np.where(hidden & (fate < 0.9), np.where(fate < 0.8, mask, other), ids)
+        return dataclasses.replace(tokens, ids=shown, targets=np.where(hidden, ids, -1))
+
+
+def _uniform(keys: np.ndarray) -> np.ndarray:
+    return (keys >> 11) / 2.0**53

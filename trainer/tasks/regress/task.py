@@ -1,0 +1,72 @@
+"""One number for each row, such as the similarity of a pair, by squared error."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from trainer.data.corpus import Split
+from trainer.data.rows import Row
+from trainer.machine.quiet import tf
+from trainer.nn.architecture import TransformersClasses
+from trainer.nn.encoder import Encoder
+from trainer.tasks.base import Examples, Task, sequence_classifier
+from trainer.tasks.mistakes import Mistake
+
+
+class Regress(Task):
+    def examples(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> Examples:
+        return Examples(split.take(rows), {"truth": split.targets(rows)}, len(rows))
+
+    def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        return tf.square(self.infer(encoder) - targets["truth"])
+
+    def infer(self, encoder: Encoder) -> tf.Tensor:
+        return self.logits(encoder, 1)
+
+    def output_bias(self, train: Split) -> np.ndarray:
+        return train.targets(np.arange(len(train))).mean(axis=0, dtype=float)
+
+    def predictions(self, outputs: np.ndarray, rows: Sequence[Row]) -> list[dict[str, Any]]:
+        return [{"label": float(str(value))} for value in outputs[:, 0]]
+
+    def metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
+        ours, truth = outputs[:, 0].astype(float), split.targets(rows)[:, 0].astype(float)
+        return {
+            "examples": len(rows),
+            "pearson": float(self.headline(_moments(ours, truth).sum(axis=0))),
+            "spearman": float(self.headline(_moments(_ranks(ours), _ranks(truth)).sum(axis=0))),
+            "rmse": float(np.sqrt(np.mean((ours - truth) ** 2))),
+        }
+
+    def row_statistics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
+        return _moments(outputs[:, 0].astype(float), split.targets(rows)[:, 0].astype(float))
+
+    def headline(self, totals: np.ndarray) -> np.ndarray:
+        """The correlation; 0 where either side is constant."""
+        _, x, y, xx, yy, xy = np.moveaxis(totals / totals[..., :1], -1, 0)
+        varies = (xx - x * x > 1e-12 * xx) & (yy - y * y > 1e-12 * yy)
+        spread = np.sqrt(np.where(varies, (xx - x * x) * (yy - y * y), 1))
+        return np.where(varies, np.clip((xy - x * y) / spread, -1, 1), 0.0)
+
+    def mistakes(self, outputs: np.ndarray, split: Split, most: int) -> list[Mistake]:
+        ours, truth = outputs[:, 0], split.targets(np.arange(len(split)))[:, 0]
+        worst = np.argsort(-np.abs(ours - truth), kind="stable")[:most].tolist()
+        return [Mistake(row, (f"{truth[row]:.4g}",), (f"{ours[row]:.4g}",)) for row in worst]
+
+    def transformers_config(self, classes: TransformersClasses) -> dict[str, Any]:
+        if self.card.head != "cls":
+            return super().transformers_config(classes)
+        return sequence_classifier(classes, "regression", ("value",))
+
+
+def _moments(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.stack([np.ones_like(x), x, y, x * x, y * y, x * y], axis=1)
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """The rank of each value. Equal values share the mean of their ranks."""
+    _, groups, sizes = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(sizes) - (sizes - 1) / 2)[groups]

@@ -1,0 +1,57 @@
+"""What a task declares about itself before any of its heavy code is imported."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any
+
+from trainer.settings import setting
+
+POOLED_HEADS = ("cls", "mean", "rcnn", "rcnn-att")
+
+
+@dataclass(frozen=True)
+class NoOptions:
+    """The options of a task that has none."""
+
+
+@dataclass(frozen=True)
+class LabelOptions:
+    """Options for rows with named labels. `labelled.LabelledTask` applies them."""
+
+    oversample: int = setting(1, "repeat rows with rare labels, at most N times", at_least=1)
+    label_names: str | None = setting(
+        None, "what reports call each line of --labels, one a line", metavar="FILE", path=True
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskSpec:
+    """What an entry point of the group `trainer.tasks` names. The entry point's name is --task."""
+
+    task: str  # "module:class" of a subclass of `base.Task`
+    schema: str  # "module:class" of a `data.schema.Schema`, whose module needs no TensorFlow
+    metrics: tuple[str, ...]  # those that can choose the best model, the headline one first
+    lower_is_better: tuple[str, ...] = ()  # of those metrics
+    heads: tuple[str, ...] = POOLED_HEADS  # the default first
+    options: type = NoOptions  # a frozen dataclass of `setting` fields, each of which is a flag
+    check: Callable[[Any, str], None] | None = None  # raises if options and head do not agree
+    predicts: bool = True  # False if it only prepares a model for further training
+    package: str | None = None  # the distribution that brings it, which the registry fills in
+
+    @property
+    def option_names(self) -> list[str]:
+        return [field.name for field in fields(self.options)]
+
+    def own_options(self, given: Any = None) -> Any:
+        """Its `options`, picked from a command's options for all tasks; or else its defaults."""
+        names = [name for name in self.option_names if hasattr(given, name)]
+        return self.options(**{name: getattr(given, name) for name in names})
+
+    def task_class(self) -> Any:
+        return pkgutil.resolve_name(self.task)
+
+    def schema_class(self) -> Any:
+        return pkgutil.resolve_name(self.schema)

@@ -1,0 +1,52 @@
+"""`--task tag`: a tag for each word, as for entities, parts of speech and semantic roles."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from trainer.errors import UsageError
+from trainer.settings import setting
+from trainer.tasks.spec import TaskSpec
+
+_READERS = ("audit", "evaluate", "predict")
+
+
+@dataclass(frozen=True)
+class Options:
+    feature_column: tuple[str, ...] = setting(
+        (),
+        "a column that a tagger reads beside the words; may be repeated",
+        metavar="COLUMN",
+        commands=_READERS,
+    )
+    predicate_column: str | None = setting(
+        None,
+        "the column of the predicates whose semantic roles are tagged",
+        metavar="COLUMN",
+        commands=_READERS,
+    )
+    lstm_depth: int = setting(
+        2, "stacked LSTMs in bilstm-crf, of alternating directions", at_least=2
+    )
+    crf_device: str = setting(
+        "auto",
+        "where a CRF computes: auto is with the rest of the model",
+        choices=("auto", "cpu"),
+        may_change_on_resume=True,
+        commands=("evaluate", "predict"),
+    )
+
+
+def _check(options: Options, head: str) -> None:
+    if options.lstm_depth != Options.lstm_depth and head != "bilstm-crf":
+        raise UsageError("--lstm-depth is for --head bilstm-crf. Add that, or remove it.")
+
+
+SPEC = TaskSpec(
+    task="trainer.tasks.tag.task:Tag",
+    schema="trainer.tasks.tag.schema:Sentences",
+    metrics=("f1", "accuracy"),
+    heads=("crf", "softmax", "bilstm-crf"),
+    options=Options,
+    check=_check,
+)

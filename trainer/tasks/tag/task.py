@@ -1,0 +1,206 @@
+"""One tag for each word, in one or more columns: entities, parts of speech, semantic roles."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from trainer.data.corpus import Split
+from trainer.data.rows import Row
+from trainer.errors import UsageError
+from trainer.machine.quiet import tf
+from trainer.nn.architecture import TransformersClasses
+from trainer.nn.encoder import Encoder
+from trainer.tasks.base import Examples, Setup, Task, label_ids
+from trainer.tasks.card import Card
+from trainer.tasks.counts import Counts
+from trainer.tasks.mistakes import Mistake
+from trainer.tasks.tag import heads
+from trainer.tasks.tag.signature import TaggedWords
+from trainer.tasks.tag.split import TaggedSplit
+from trainer.tasks.tag.tagging import Span, Tagging
+from trainer.text.tokens import by_row
+
+_MOST_SPANS_SHOWN = 8
+
+
+class Tag(Task):
+    """A row's output is [words, columns, 2]: the place of each tag, and its probability."""
+
+    UNIT = "span"
+
+    @cached_property
+    def tagging(self) -> Tagging:
+        return Tagging.from_json(self.card.details["tagging"])
+
+    def configure(self, setup: Setup) -> Card:
+        if self.tagging.roles and setup.config.type_vocab_size < 2:
+            raise UsageError(
+                f"predicates are marked by a second token type, and --model {setup.model} "
+                "has only one. Choose another model."
+            )
+        if self.card.head == "bilstm-crf":
+            return self.card.with_details(lstm_depth=self.options.lstm_depth)
+        return self.card
+
+    def examples(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> Examples:
+        tags = _tagged(split).tag_ids(rows)
+        return Examples(split.take(rows), {"tags": tags}, tags.size)
+
+    def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        return self._head(encoder).loss(targets["tags"])
+
+    def infer(self, encoder: Encoder) -> tf.Tensor:
+        tags, probabilities = self._head(encoder).best()
+        return tf.stack([tf.cast(tags, tf.float32), probabilities], axis=2)
+
+    def packed(self, outputs: np.ndarray) -> np.ndarray:
+        return np.concatenate(list(outputs))
+
+    def unpacked(self, packed: np.ndarray, split: Split) -> np.ndarray:
+        return by_row(packed, _tagged(split).word_counts)
+
+    def records(self, outputs: np.ndarray) -> list[dict[str, Any]]:
+        """Each row's tags and their probabilities."""
+
+        def scores(output: np.ndarray) -> list[list[float]]:
+            return output[:, :, 1].T.astype(float).round(6).tolist()
+
+        return [
+            {"tags": self._named(self._tags(output)), "scores": self._named(scores(output))}
+            for output in outputs
+        ]
+
+    def predictions(self, outputs: np.ndarray, rows: Sequence[Row]) -> list[dict[str, Any]]:
+        found = []
+        for output, record, row in zip(outputs, self.records(outputs), rows, strict=True):
+            words, _, _, predicate, raw = row.extra
+            given = {"tokens": list(words), "offsets": raw and raw.offsets, "predicate": predicate}
+            given = {key: value for key, value in given.items() if value is not None}
+            found.append(given | record | {"spans": list(self._spans(output, row))})
+        return found
+
+    def metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
+        columns, places = self.tagging.columns, {name: at for at, name in enumerate(split.labels)}
+        by_label = np.zeros((3, len(places)), np.int64)
+        by_column = np.zeros((3, len(columns)), np.int64)
+        for output, row in zip(outputs, rows, strict=True):
+            for kind, spans in enumerate(self._compared(output, split, row)):
+                for span in spans:
+                    by_label[kind, places[self.tagging.label(span)]] += 1
+                    by_column[kind, span.column] += 1
+        right = self.packed(outputs)[:, :, 0] == _tagged(split).tag_ids(rows)
+        per_column = Counts(*by_column).per_label([column.name for column in columns])
+        for column, accuracy in zip(columns, right.mean(axis=0).tolist(), strict=True):
+            per_column[column.name] |= {"accuracy": accuracy}
+        (overall,) = Counts(*by_label.sum(axis=1, keepdims=True)).per_label([""]).values()
+        return {
+            "examples": len(rows),
+            "words": len(right),
+            **{name: overall[name] for name in ("f1", "precision", "recall")},
+            "accuracy": float(right.mean()),
+            "per_column": per_column,
+            "per_label": Counts(*by_label).per_label(split.labels),
+        }
+
+    def row_statistics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
+        pairs = zip(outputs, rows, strict=True)
+        return np.array([list(map(len, self._compared(out, split, row))) for out, row in pairs])
+
+    def headline(self, totals: np.ndarray) -> np.ndarray:
+        return Counts.from_totals(totals).micro_f1()
+
+    def mistakes(self, outputs: np.ndarray, split: Split, most: int) -> list[Mistake]:
+        """The sentences whose wrong tags have the highest summed probability."""
+        tagged = _tagged(split)
+        truths = by_row(tagged.tag_ids(np.arange(len(split))), tagged.word_counts)
+        pairs = zip(outputs, truths, strict=True)
+        weights = np.array([out[:, :, 1][out[:, :, 0] != truth].sum() for out, truth in pairs])
+
+        def shown(spans: set[Span], row: int) -> tuple[str, ...]:
+            words = tagged.words(row)
+            return tuple(
+                f"{self.tagging.label(span)} ({' '.join(words[span.start : span.end]):.60})"
+                for span in sorted(spans, key=lambda span: (span.start, span))[:_MOST_SPANS_SHOWN]
+            )
+
+        found: list[Mistake] = []
+        for row in np.argsort(-weights, kind="stable").tolist():
+            if len(found) == most or not weights[row]:
+                break
+            right, ours, truth = self._compared(outputs[row], split, row)
+            if ours != truth:
+                found.append(Mistake(row, shown(truth - right, row), shown(ours - right, row)))
+        return found
+
+    @property
+    def signature(self) -> TaggedWords:
+        return TaggedWords(self.tagging)
+
+    def export_details(self) -> dict[str, Any]:
+        return {"tagging": self.card.details["tagging"]}
+
+    def transformers_config(self, classes: TransformersClasses) -> dict[str, Any]:
+        if not self._is_token_classifier:
+            return super().transformers_config(classes)
+        tags = self.tagging.columns[0].values
+        return {"architectures": [classes.token_classifier]} | label_ids(tags)
+
+    @property
+    def head_description(self) -> str:
+        unusual = self.card.head == "softmax" and not self._is_token_classifier
+        return super().head_description + " with several columns or with features" * unusual
+
+    @property
+    def _lstm_depth(self) -> int:
+        return self.card.details.get("lstm_depth", 0)
+
+    @property
+    def _is_token_classifier(self) -> bool:
+        """Whether it computes just what transformers' token classifier does."""
+        plain = len(self.tagging.columns) == 1 and not self.tagging.features
+        return plain and self.card.head == "softmax"
+
+    def _head(self, encoder: Encoder) -> heads.Softmax | heads.Chain:
+        card, tagging = self.card, self.tagging
+        x = heads.word_vectors(encoder, tagging, self._lstm_depth)
+        if card.head == "softmax":
+            name = "classifier" if self._is_token_classifier else "tagger.emissions"
+            return heads.Softmax(encoder, x, tagging, name)
+        device = "/cpu:0" if self.options.crf_device == "cpu" else None
+        return heads.Chain(encoder, x, tagging, device)
+
+    def _tags(self, output: np.ndarray) -> list[list[str]]:
+        pairs = zip(self.tagging.columns, output[:, :, 0].T.astype(int).tolist(), strict=True)
+        return [[column.values[place] for place in places] for column, places in pairs]
+
+    def _named(self, by_column: list[Any]) -> Any:
+        """The values of the only column, or a map from each column's name to its values."""
+        names = [column.name for column in self.tagging.columns]
+        return by_column[0] if len(names) == 1 else dict(zip(names, by_column, strict=True))
+
+    def _compared(self, output: np.ndarray, split: Split, row: int) -> list[set[Span]]:
+        """The spans that are right, the predicted and the true: the order of `Counts`."""
+        ours = set(self.tagging.spans(self._tags(output)))
+        truth = set(self.tagging.spans(_tagged(split).tags(row)))
+        return [ours & truth, ours, truth]
+
+    def _spans(self, output: np.ndarray, row: Row) -> Iterator[dict[str, Any]]:
+        words, raw, columns = row.extra.words, row.extra.raw, self.tagging.columns
+        for column, kind, start, end in self.tagging.spans(self._tags(output)):
+            if columns[column].tags_every_word:
+                continue
+            span: dict[str, Any] = {"column": columns[column].name} if len(columns) > 1 else {}
+            span |= {"label": kind, "words": [start, end], "text": " ".join(words[start:end])}
+            if raw:
+                first, last = raw.offsets[start][0], raw.offsets[end - 1][1]
+                span |= {"text": raw.text[first:last], "start": first, "end": last}
+            yield span | {"score": round(float(output[start:end, column, 1].min()), 6)}
+
+
+def _tagged(split: Split) -> TaggedSplit:
+    assert isinstance(split, TaggedSplit)
+    return split
