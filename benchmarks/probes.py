@@ -51,7 +51,7 @@ def infer(order: dict[str, Any]) -> dict[str, float]:
         predictor = Predictor(model, [output], ranks, chosen, machine)
         predictor.run_local(output, tokenizer.encode(["warm up " * 64] * 16))
         began = time.perf_counter()
-        with streaming.input_rows(settings, ranks) as source:
+        with streaming.input_rows(settings, ranks, tokenizer) as source:
             chunks = map(tokenizer.encode_rows, source.chunks(predictor.compile_seconds))
             outputs = [predictor.run_local(output, tokens) for tokens in chunks]
         np.save(order["log"], np.concatenate(outputs))

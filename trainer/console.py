@@ -17,6 +17,7 @@ def _to_stderr(line: str) -> None:
 
 
 _writers: list[Callable[[str], None]] = [_to_stderr]
+_collectors: list[list[str]] = []
 
 
 def say(message: str, *, any_rank: bool = False) -> None:
@@ -26,7 +27,19 @@ def say(message: str, *, any_rank: bool = False) -> None:
 
 
 def warn(message: str, *, any_rank: bool = False) -> None:
+    for warnings in _collectors:
+        warnings.append(message)
     say(f"warning: {message}", any_rank=any_rank)
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """A list that gets each warning given meanwhile. They are still printed."""
+    _collectors.append([])
+    try:
+        yield _collectors[-1]
+    finally:
+        _collectors.pop()
 
 
 def result(text: str) -> None:

@@ -67,26 +67,27 @@ def run(argv: Sequence[str]) -> None:
     if chosen.data.train is None:
         raise UsageError("--train is required: the rows to check")
     registry.check_options(chosen.task, chosen.task_options)
-    found = _audit(chosen, model_is_given="model" in given)
+    with console.collected_warnings() as said:
+        found = _audit(chosen, model_is_given="model" in given, task_is_given="task" in given)
     if launcher.rank() > 0:
         return
-    text = json.dumps(found.to_json(), indent=2) if chosen.json else _text(found)
+    text = json.dumps(found.to_json(said), indent=2) if chosen.json else _text(found)
     encoding = sys.stdout.encoding  # An ASCII locale cannot show every label.
     console.result(text.encode(encoding, "backslashreplace").decode(encoding))
     for warning in found.warnings():
         console.warn(warning)
-    if not found.warnings():
+    if not (said or found.warnings()):
         console.say("No warnings.")
 
 
-def _audit(chosen: Settings, model_is_given: bool) -> Audit:
-    from trainer import storage
-    from trainer.data import audit, corpus
+def _audit(chosen: Settings, model_is_given: bool, task_is_given: bool) -> Audit:
+    from trainer.cli import preflight
+    from trainer.data import audit, corpus, sources
     from trainer.models import pretrained
     from trainer.text import wordpiece
 
     for path in filter(None, (chosen.data.train, chosen.data.dev, chosen.data.test)):
-        storage.expand(path)  # A wrong path fails before the model's files are fetched.
+        sources.names(path)  # A wrong path fails before the model's files are fetched.
     try:
         model = pretrained.describe(chosen.model, chosen.lowercase)
     except TrainerError:
@@ -101,6 +102,8 @@ def _audit(chosen: Settings, model_is_given: bool) -> Audit:
     vocabulary = model.vocabulary if model else wordpiece.from_pieces()
     spec = registry.find(chosen.task)
     schema = spec.schema_class().for_training(spec.own_options(chosen.task_options))
+    if chosen.data.train and not task_is_given:
+        preflight.suggest_task(chosen.data.train, chosen.read, schema)
     found = audit.audit(corpus.load(chosen.data, chosen.read, schema, vocabulary, chosen.seed))
     return found if model else dataclasses.replace(found, lengths={})
 

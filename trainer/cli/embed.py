@@ -21,6 +21,9 @@ def resolve(argv: Sequence[str]) -> EmbedSettings:
 
 def run(argv: Sequence[str]) -> None:
     settings = resolve(argv)
+    from trainer.cli import preflight
+
+    preflight.inference(settings)
     ranks, chosen = start(settings.machine)
     from trainer.serving.embed import embed
 

@@ -24,6 +24,9 @@ def resolve(argv: Sequence[str]) -> EvaluateSettings:
 
 def run(argv: Sequence[str]) -> None:
     settings = resolve(argv)
+    from trainer.cli import preflight
+
+    preflight.inference(settings, settings.task_options, labelled=True)
     ranks, chosen = start(settings.machine)
     from trainer.serving.evaluate import evaluate
 

@@ -18,6 +18,9 @@ def resolve(argv: Sequence[str]) -> PredictSettings:
 
 def run(argv: Sequence[str]) -> None:
     settings = resolve(argv)
+    from trainer.cli import preflight
+
+    preflight.inference(settings, settings.task_options)
     ranks, chosen = start(settings.machine)
     from trainer.serving.predict import predict
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from trainer import demo, settings
 from trainer.cli import flags, main
@@ -19,14 +20,24 @@ EXAMPLES = (
 
 def resolve(argv: Sequence[str]) -> TrainSettings:
     """The checked settings. `data.train` is None for the demo."""
+    return _build(_given(argv))
+
+
+def _given(argv: Sequence[str]) -> dict[str, Any]:
     parser = flags.Parser("train", TrainSettings, ABOUT, EXAMPLES)
     parser.epilog = f"{parser.epilog}\n\n{main.overview()}"  # Last, so that it stays on screen.
-    given = parser.given(argv)
+    return parser.given(argv)
+
+
+def _build(given: dict[str, Any]) -> TrainSettings:
     return settings.build(TrainSettings, given if given.get("train") else demo.settings(given))
 
 
 def run(argv: Sequence[str]) -> None:
-    chosen = resolve(argv)
+    chosen = _build(given := _given(argv))
+    from trainer.cli import preflight
+
+    preflight.training(chosen, task_is_given="task" in given)
     ranks, where = start(chosen.machine, demo=chosen.data.train is None)
     from trainer.training.run import train
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
@@ -13,9 +14,10 @@ import numpy as np
 from trainer.console import count
 from trainer.data import hashes
 from trainer.data.corpus import Corpus
-from trainer.data.labels import listed
+from trainer.data.labels import joined, listed
 from trainer.data.schema import AuditDetails
 from trainer.data.split import Split
+from trainer.text.tokenizer import Tokenizer
 from trainer.text.vocabulary import Vocabulary
 
 FEW_POSITIVES = 10
@@ -65,6 +67,7 @@ class Audit:
     unknown_labels: dict[str, list[str]]  # those that the model will lack
     similar_labels: list[list[str]]
     joined_labels: list[str]  # those that look like several labels in one
+    unknown_for_case: float  # the share of train rows with an [UNK] that lower case would mend
     numeric_labels: bool  # the labels look like measurements, not classes
     max_length: int
     lengths: dict[str, Lengths]
@@ -105,13 +108,14 @@ class Audit:
         rows = ([title, *(row.get(name, "") for name in self.examples)] for title, row in lines)
         return [["", *self.examples], *rows]
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self, said: Iterable[str] = ()) -> dict[str, Any]:
+        """`said` are the warnings that reading the files gave."""
         leaked = {name: leak.exact for name, leak in self.leaks.items()}
         first = {"examples": self.examples, "leaked": leaked, "label_counts": self.label_counts}
         fields = asdict(self)
         del fields["unit"]
         details = {"tags": {}} | fields.pop("details")["fields"]  # Scripts expect that key.
-        return first | fields | details | {"warnings": self.warnings()}
+        return first | fields | details | {"warnings": [*said, *self.warnings()]}
 
     def _of_leaks(self) -> Iterator[str]:
         for name, leak in self.leaks.items():
@@ -153,10 +157,12 @@ class Audit:
                 "labels that differ only in case, width, spaces or a last full stop count as "
                 f"different labels: {listed(spellings, 5)}."
             )
-        if joined := listed(map(repr, self.joined_labels), 3):
+        if several := listed(map(repr, self.joined_labels), 3):
+            every = (label for counts in self.positives.values() for label in counts)
+            mark = joined(every)[self.joined_labels[0]]
             yield (
-                f"labels that look like several in one: {joined}. "
-                "If they are, use --task multilabel, with --label-separator if need be."
+                f"labels that look like several in one: {several}. If they are, use --task "
+                f"multilabel --label-separator {'space' if mark.isspace() else shlex.quote(mark)}"
             )
         if self.numeric_labels:
             yield f"the {len(train):,} labels look like measurements. Did you mean --task regress?"
@@ -185,6 +191,11 @@ class Audit:
         for name, lengths in self.lengths.items():
             if lengths.empty:
                 yield f"{name} has {count(lengths.empty, 'row')} with an empty text."
+        if self.lengths and self.unknown_for_case >= MUCH_UNKNOWN:
+            yield (
+                f"{self.unknown_for_case:.0%} of the train rows have words that are [UNK] only "
+                "because of their capitals. Add --lowercase."
+            )
         shares = {name: lengths.unknown_share for name, lengths in self.lengths.items()}
         if shares and max(shares.values()) >= MUCH_UNKNOWN:
             name = max(shares, key=lambda name: shares[name])
@@ -214,7 +225,8 @@ def audit(corpus: Corpus) -> Audit:
         positives=positives,
         unknown_labels={name: list(split.extra_labels) for name, split in scored.items()},
         similar_labels=_similar(spellings),
-        joined_labels=[] if corpus.settings.labels else _joined(spellings),
+        joined_labels=[] if corpus.settings.labels else list(joined(spellings)),
+        unknown_for_case=_unknown_for_case(corpus.train, corpus.vocabulary),
         numeric_labels=_are_measurements(corpus.labels),
         max_length=corpus.settings.max_length,
         lengths={name: _lengths(split, corpus.vocabulary) for name, split in splits.items()},
@@ -278,10 +290,17 @@ def _similar(labels: Iterable[str]) -> list[list[str]]:
     return [spellings for spellings in alike.values() if len(spellings) > 1]
 
 
-def _joined(labels: Iterable[str]) -> list[str]:
-    known = dict.fromkeys(labels)
-    parts = {label: re.split(r"[\s,;|/+&，；、]+", label) for label in known}
-    return [label for label, cut in parts.items() if len(cut) > 1 and all(p in known for p in cut)]
+def _unknown_for_case(split: Split, vocabulary: Vocabulary) -> float:
+    """The share of some rows that have a word which the model knows only in lower case."""
+    if vocabulary.lowercase:
+        return 0.0
+    texts = [split.text(row)[:2000] for row in range(0, len(split), len(split) // 1000 + 1)]
+    unknown = []
+    for written in (texts, [text.lower() for text in texts]):
+        ids, sizes = Tokenizer(vocabulary, 512).pieces(written)
+        owners = np.repeat(np.arange(len(texts)), sizes)[ids == vocabulary.unknown_id]
+        unknown.append(np.bincount(owners, minlength=len(texts)))
+    return float((unknown[1] < unknown[0]).mean())
 
 
 def _are_measurements(labels: tuple[str, ...]) -> bool:

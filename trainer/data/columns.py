@@ -6,8 +6,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from trainer.data import labels, names
-from trainer.data.readers.records import Key, Table
+from trainer.data import labels, names, printed
+from trainer.data.readers.records import Key, Table, cell_of
+from trainer.data.remembered import Input
 from trainer.data.settings import ReadSettings
 from trainer.errors import UsageError
 from trainer.settings import suggestion
@@ -30,6 +31,7 @@ class Columns:
     indicators: dict[Key, str]  # instead of `label`: a 0/1 column for each label
     group: Key | None
     id: Key | None
+    unused: tuple[Key, ...] = ()  # other columns that hold text
 
     def describe(self, table: Table) -> str:
         if table.plain and not table.columns[0]:
@@ -43,24 +45,34 @@ class Columns:
         ]
         if self.indicators:
             parts.append(f"labels from the 0/1 columns {labels.listed(self.indicators.values())}")
-        return ", ".join(parts)
+        unused = labels.listed(title_of(table, key) for key in self.unused)
+        return ", ".join(parts) + (f"; not read: {unused}" if unused else "")
 
 
 def choose(
-    name: str, table: Table, read: ReadSettings, wanted: LabelColumn | None, known: Collection[str]
+    name: str,
+    table: Table,
+    read: ReadSettings,
+    wanted: LabelColumn | None,
+    known: Collection[str],
+    trained: Input | None = None,
 ) -> Columns:
     """Give each column its role; with no `wanted`, none is the labels'. `known` are label names."""
     if table.plain and wanted:
         raise UsageError(
-            f"{name} has one column, so no labels. If it has more, name what stands between them "
-            "with --delimiter."
+            f"{name} has one column, so no labels. Give each text a label, in a second column. If "
+            "it has one already, name what stands between the two with --delimiter."
         )
     unassigned = Unassigned(name, table)
     text = unassigned.flagged("--text-column", read.text_column) if read.text_column else None
     pair = unassigned.flagged("--pair-column", read.pair_column) if read.pair_column else None
     chosen = [unassigned.flagged("--label-column", word) for word in read.label_column]
     if text is None and pair is None:
-        text, pair = unassigned.usual_pair()
+        text, pair = unassigned.usual_pair(names.PAIRS)
+    if text is None and pair is None and (trained is None or trained.paired):
+        text, pair = unassigned.usual_pair(names.SEARCH_PAIRS)
+        if pair is not None:
+            table.notes.changed(f"{title_of(table, pair)} is now the second text of a pair")
     if text is None:
         text = unassigned.named(names.TEXT, "the text", "--text-column")
     if pair is None:
@@ -71,6 +83,8 @@ def choose(
         chosen = unassigned.named_labels(wanted, known)
     if text is None:
         text = unassigned.wordiest()
+    if _mostly([isinstance(cell, dict) for cell in table.sampled(text)]):
+        raise unassigned.unclear(f"has objects in {title_of(table, text)}", "--text-column")
     if wanted and not chosen:
         chosen = unassigned.likely_labels(wanted)
     if len(chosen) > 1 and wanted and wanted.numeric:
@@ -78,11 +92,44 @@ def choose(
     titles = {key: labels.tidy(table.columns[key]) or str(key) for key in chosen}
     if len(set(titles.values())) < len(titles):
         raise UsageError(f"{name} has two label columns of the same name. Rename one.")
-    if len(chosen) > 1 or (
-        chosen and titles[chosen[0]] in known and unassigned.is_binary(chosen[0])
-    ):
-        return Columns(text, pair, None, titles, group, identifier)
-    return Columns(text, pair, chosen[0] if chosen else None, {}, group, identifier)
+    indicators = len(chosen) > 1
+    if len(chosen) == 1 and titles[chosen[0]] in known and unassigned.is_binary(chosen[0]):
+        # Column 1 may hold the labels 0 and 1. It then does not say whether a row has the label 1.
+        indicators = bool(table.columns[chosen[0]]) and labels.binary(titles[chosen[0]]) is None
+        if not indicators:
+            table.notes.changed("a column of 0 and 1 is now read alike in every split")
+    label = chosen[0] if chosen and not indicators else None
+    unused = unassigned.with_text()
+    found = Columns(text, pair, label, titles if indicators else {}, group, identifier, unused)
+    _report(table, read, found, chosen, trained)
+    return found
+
+
+def as_flag(table: Table, key: Key) -> str:
+    """What a flag would call a column."""
+    return table.columns[key] or str(key)
+
+
+def _report(
+    table: Table, read: ReadSettings, found: Columns, labelled: list[Key], trained: Input | None
+) -> None:
+    """Note the choice for a model to remember, and warn where it may be the wrong one."""
+    text = as_flag(table, found.text)
+    table.notes.input |= {
+        "text": None if table.plain and not table.columns[0] else text,
+        "pair": None if found.pair is None else as_flag(table, found.pair),
+        "paired": found.pair is not None,
+        "labels": [as_flag(table, key) for key in labelled],
+        "width": None if all(table.columns.values()) else len(table.columns),
+        "unused": [table.columns[key] for key in found.unused if table.columns[key]],
+    }
+    if trained and names.plain(text) in map(names.plain, trained.unused):
+        table.notes.warn(f"{text!r} is read, but the model was trained on {trained.text!r}.")
+    elif found.unused and read.text_column is None:
+        unused = labels.listed(title_of(table, key) for key in found.unused)
+        table.notes.warn(
+            f"the text in {unused} is not read. Choose with --text-column and --pair-column."
+        )
 
 
 class Unassigned:
@@ -116,9 +163,9 @@ class Unassigned:
             )
         return self._take(found[0])
 
-    def usual_pair(self) -> tuple[Key | None, Key | None]:
+    def usual_pair(self, pairs: Sequence[tuple[str, str]]) -> tuple[Key | None, Key | None]:
         if not self._called(names.TEXT[0]):
-            for first, second in names.PAIRS:
+            for first, second in pairs:
                 if (text := self._called([first])) and (pair := self._called([second])):
                     return self._take(text[0]), self._take(pair[0])
         return None, None
@@ -177,7 +224,7 @@ class Unassigned:
         else:
             binary = [key for key in found if self._keys[key] and self.is_binary(key)]
             if len(binary) > 1 and all(
-                sum(labels.binary(_cell(record.values, key)) is True for key in binary) == 1
+                sum(labels.binary(cell_of(record.values, key)) is True for key in binary) == 1
                 for record in self._table.sample
             ):
                 return binary
@@ -188,6 +235,16 @@ class Unassigned:
         if not found:
             raise self.unclear("has no column that looks like labels", "--label-column")
         return found
+
+    def with_text(self) -> tuple[Key, ...]:
+        """The columns whose cells are phrases, or that are named as texts are."""
+        usual = {*names.TEXT[0], *names.TEXT[1], *names.MAYBE_TEXT}
+        found = []
+        for key, name in self._keys.items():
+            words = [names.words(cell) for cell in self._cells(key)]
+            if words and sum(words) >= len(words) * (1 if name in usual else 3):
+                found.append(key)
+        return tuple(found)
 
     def is_binary(self, key: Key) -> bool:
         cells = self._cells(key)
@@ -201,7 +258,7 @@ class Unassigned:
         return [key for key in filled if key in binary or (sparse and not filled[key])]
 
     def _cells(self, key: Key) -> list[Any]:
-        cells = (_cell(record.values, key) for record in self._table.sample)
+        cells = (cell_of(record.values, key) for record in self._table.sample)
         return [cell for cell in cells if not names.is_blank(cell)]
 
     def _called(self, usual: Sequence[str]) -> list[Key]:
@@ -220,14 +277,16 @@ class Unassigned:
     def _overview(self) -> str:
         first = self._table.sample[0].values
         shown = [
-            f"{number} {title:.40}" if title else f"{number} ({_cell(first, key)!s:.20}…)"
+            f"{number} {title:.40}" if title else f"{number} ({cell_of(first, key)!s:.20}…)"
             for number, (key, title) in enumerate(self._table.columns.items())
         ]
+        shown += [
+            f"{title}.{inner}"
+            for key, title in self._table.columns.items()
+            if title and isinstance(nested := printed.unpacked(cell_of(first, key)), dict)
+            for inner in nested
+        ]
         return f"Read as {self._table.form}, its columns are: {labels.listed(shown, 30)}."
-
-
-def _cell(values: Any, key: Key) -> Any:
-    return values.get(key) if isinstance(values, dict) else values[key]
 
 
 def title_of(table: Table, key: Key) -> str:

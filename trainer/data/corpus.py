@@ -9,6 +9,8 @@ import numpy as np
 from trainer import console
 from trainer.data import holdout, sources, token_cache
 from trainer.data import labels as label_names
+from trainer.data.readers.conll import ONE_DOCUMENT
+from trainer.data.remembered import PAIR_FLAGS, Input
 from trainer.data.schema import Schema
 from trainer.data.settings import DataSettings, ReadSettings
 from trainer.data.split import Split
@@ -16,6 +18,9 @@ from trainer.errors import UsageError
 from trainer.text.vocabulary import Vocabulary
 
 __all__ = ["Corpus", "Split", "load", "load_labelled"]
+
+_CHECK = "Check the data, or --label-column"
+_PREDICT = "`trainer predict` labels such rows"
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,13 @@ class Corpus:
         """Whether dev was split off the `--train` data."""
         return self.dev is not None and self.settings.dev is None
 
+    @property
+    def changes(self) -> list[str]:
+        """Each way in which version 1 read or split the train and dev rows otherwise."""
+        parts = [self.train] if self.dev is None else [self.train, self.dev]
+        found = dict.fromkeys(cause for part in parts for cause in part.stored.findings.changes)
+        return [cause for cause in found if cause != ONE_DOCUMENT or self.dev_is_held_out]
+
 
 def load(
     data: DataSettings, read: ReadSettings, schema: Schema, vocabulary: Vocabulary, seed: int
@@ -50,15 +62,22 @@ def load(
         data = replace(data, window_overlap=schema.default_overlap(data.max_length))
     paths = {"train": train_path, "dev": data.dev, "test": data.test}
     files = {name: sources.find(path) for name, path in paths.items() if path is not None}
-    schema, fingerprints = _given_labels(data.labels, read, schema)
+    schema, fingerprints = with_given_labels(data.labels, read, schema)
     splits: dict[str, Split] = {}
     for name, found in files.items():
         stored = token_cache.load(
             found, read, schema, vocabulary, data.max_length, data.window_overlap
         )
-        if name == "train":
-            schema = schema.fitted(stored, train_path)
         fingerprints[name] = stored.fingerprint
+        if name == "train" and len(stored):
+            known = {"numbered": data.labels is not None} | stored.findings.input
+            schema = replace(schema.fitted(stored, train_path), trained_on=Input.from_json(known))
+        elif not schema.has_labels(stored):
+            if name != "test":
+                fix = "Remove --dev, to hold out rows of --train" if name == "dev" else _CHECK
+                raise UsageError(f"no row of {paths[name]} has a label. {fix}.")
+            console.warn(f"no row of {data.test} has a label, so it is not scored. {_PREDICT}.")
+            continue
         splits[name] = schema.split(stored)
         _check_pairs_alike(splits["train"], splits[name])
     if data.dev is None and data.dev_fraction:
@@ -78,7 +97,11 @@ def load_labelled(
     """Rows to score a finished model on. Labels that it lacks follow its own in `Split.labels`."""
     files = sources.find(path)
     stored = token_cache.load(files, read, schema, vocabulary, max_length, window_overlap)
+    if not schema.has_labels(stored):
+        raise UsageError(f"no row of {path} has a label, so there is nothing to score. {_PREDICT}.")
     split = schema.split(stored)
+    for paired in np.unique(split.paired):
+        (schema.trained_on or Input()).check_pairs(path, bool(paired), PAIR_FLAGS)
     if split.extra_labels:
         extra = label_names.listed(split.extra_labels)
         console.warn(f"{path} has labels that the model lacks, which count as missed: {extra}.")
@@ -89,7 +112,7 @@ def load_labelled(
     return split
 
 
-def _given_labels(
+def with_given_labels(
     path: str | None, read: ReadSettings, schema: Schema
 ) -> tuple[Schema, dict[str, str]]:
     if path is None:

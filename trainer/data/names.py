@@ -30,6 +30,12 @@ PAIRS = (
     ("question", "sentence"),
     ("句子1", "句子2"),
 )
+# Version 1 read one column of these, and so its models still do.
+SEARCH_PAIRS = (
+    *(("query", second) for second in ("passage", "document", "doc")),
+    *(("question", second) for second in ("passage", "context")),
+    ("claim", "evidence"),
+)
 PAIR = "textpair"
 CLASSES = (
     *("tag", "tags", "class", "classes", "category", "categories", "sentiment", "topic", "topics"),
@@ -44,6 +50,18 @@ TAGS = (
 )
 ID = ("id", "idx", "guid", "uid", "index", "编号")
 GROUP = ("group", "groupid", "docid", "documentid")
+TOTALS = (
+    "total",
+    "totals",
+    "grandtotal",
+    "sum",
+    "average",
+    "mean",
+    "summe",
+    "合计",
+    "总计",
+    "平均",
+)
 KNOWN = frozenset().union(
     *TEXT, *PAIRS, MAYBE_TEXT, CLASSES, NUMBERS, ID, GROUP, (PAIR, "label", "labels")
 )

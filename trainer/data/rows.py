@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from trainer import console
-from trainer.data import labels, readers
-from trainer.data.labels import BadRow
-from trainer.data.readers.records import Record, Table, place
+from trainer.data import labels, names, readers
+from trainer.data.columns import Unassigned
+from trainer.data.labels import BadRow, Unlabelled
+from trainer.data.readers.records import Notes, Record, Table, place
+from trainer.data.remembered import Input
 from trainer.data.settings import ReadSettings
 from trainer.data.sources import Source
 from trainer.errors import UsageError
-from trainer.text.cleaning import clean
+from trainer.text.cleaning import clean, printable
 
 _SHOWN = 10
 _KEPT = 1000  # bad rows; without --skip-bad-rows, reading stops there
+_FEWEST_OF_A_CLASS = 3  # bad rows; a rarer label is taken for a slip
 
 
 class Row(NamedTuple):
@@ -42,8 +47,14 @@ class RowMaker(Protocol):
     def make(self, record: Record) -> list[Row]:
         """Raises `BadRow` for a record that cannot be used."""
 
+    def labels_of_bad(self, record: Record) -> Sequence[str]:
+        """The labels that a bad row would have had, as far as they can be told."""
+
     def describe(self) -> str:
         """Which columns it reads, and how, in words."""
+
+    def finish(self) -> None:
+        """Called after the last record, to add to its table's notes."""
 
 
 class RowSchema(Protocol):
@@ -53,6 +64,9 @@ class RowSchema(Protocol):
 
     @property
     def labelled(self) -> bool: ...
+
+    @property
+    def trained_on(self) -> Input | None: ...
 
     def row_maker(
         self, file: int, name: str, table: Table, read: ReadSettings, keep_empty: bool
@@ -68,10 +82,18 @@ class Findings:
     declared: list[str] = field(default_factory=list)  # labels that have a 0/1 column
     bad_count: int = 0
     bad: list[tuple[int, int, int, str]] = field(default_factory=list)  # file, line, item, cause
+    unlabelled: dict[str, int] = field(default_factory=dict)  # rows left out, by what marks them
+    warnings: list[tuple[int, str]] = field(default_factory=list)  # file, message
+    changes: list[str] = field(default_factory=list)  # how version 1 read the files otherwise
+    input: dict[str, Any] = field(default_factory=dict)  # of the first file: `remembered.Input`
+
+    @property
+    def left_out(self) -> int:
+        return self.bad_count + sum(self.unlabelled.values())
 
     def bad_rows(self, paths: Sequence[str]) -> list[str]:
         return [
-            f"{place(paths[file], self.units[file], line, item)}: {cause}"
+            f"{place(paths[file], self.units[file], line, item)}: {printable(cause)}"
             for file, line, item, cause in self.bad
         ]
 
@@ -84,7 +106,13 @@ class Findings:
             alike = [path for path, own in zip(paths, self.layouts, strict=False) if own == layout]
             console.say(f"{labels.listed(alike, 2)}: {layout}")
 
-    def say_skipped(self, paths: Sequence[str]) -> None:
+    def say_warnings(self, paths: Sequence[str]) -> None:
+        for message in dict.fromkeys(message for _, message in self.warnings):
+            alike = [paths[file] for file, own in self.warnings if own == message]
+            console.warn(f"{labels.listed(alike, 2)}: {message}")
+        for sign, rows in self.unlabelled.items():
+            left_out = console.count(rows, "unlabelled row")
+            console.warn(f"{labels.listed(paths, 2)}: left out {left_out} ({sign}).")
         if self.bad_count:
             console.warn(
                 f"skipped {console.count(self.bad_count, 'bad row')}:{self.listing(paths)}"
@@ -99,20 +127,86 @@ def read_rows(
     keep_empty: bool = False,
 ) -> Iterator[Row]:
     """The rows of the files, in order. With `keep_empty`, null texts and blank lines count."""
-    if not schema.labelled:
-        read = dataclasses.replace(read, label_column=())
+    kept, lost = Counter[str | None](), Counter[str]()  # rows by label; under None, all rows
+    for file, source in enumerate(sources):
+        with opened(file, source, read, schema, keep_empty) as (table, maker):
+            for row in _file_rows(file, table, maker, read, findings, keep_empty, lost):
+                kept.update((None, *row.labels))
+                if read.skip_bad_rows or not findings.bad_count:
+                    yield row
+    if not findings.bad_count:
+        return
+    classes = [name for name, rows in lost.items() if rows >= _FEWEST_OF_A_CLASS and not kept[name]]
+    complete = read.skip_bad_rows or findings.bad_count < _KEPT
+    if classes and kept and complete:
+        advice = (
+            f"Correct the data. Skipping these would drop every row of {labels.listed(classes)}; "
+            "if that is meant, take those rows out of the file."
+        )
+    elif read.skip_bad_rows:
+        return
+    elif kept:
+        advice = "Correct the data, or go on without such rows by --skip-bad-rows."
+    else:
+        advice = "No row could be read. Correct the data, or check --task and the column flags."
+    raise UsageError(
+        f"{'at least ' * (not complete)}{console.count(findings.bad_count, 'bad row')}:"
+        f"{findings.listing([source.name for source in sources])}\n{advice}"
+    )
+
+
+@contextmanager
+def opened(
+    file: int, source: Source, read: ReadSettings, schema: RowSchema, keep_empty: bool = False
+) -> Iterator[tuple[Table, RowMaker | None]]:
+    """A file's table, and the maker of its rows if it has any. Columns are as in training."""
     if read.conll and not schema.BY_WORD:
         raise UsageError("--conll is for --task tag and its models. Remove it.")
-    for file, source in enumerate(sources):
-        with readers.open_table(source, read, schema.labelled, schema.BY_WORD) as table:
-            yield from _file_rows(file, source.name, table, read, schema, findings, keep_empty)
-    if findings.bad_count and not read.skip_bad_rows:
-        how_many = console.count(findings.bad_count, "bad row")
-        raise UsageError(
-            f"{'at least ' * (findings.bad_count >= _KEPT)}{how_many}:"
-            f"{findings.listing([source.name for source in sources])}\n"
-            "Correct the data, or go on without such rows by --skip-bad-rows."
-        )
+    trained = schema.trained_on or Input()
+    if not schema.labelled:
+        read = dataclasses.replace(read, label_column=())
+        trained = dataclasses.replace(trained, labels=())
+    with _table(source, read, schema, trained) as table:
+        if not table.sample:
+            yield table, None
+            return
+        as_trained = trained.as_flags(read, table)
+        maker = schema.row_maker(file, source.name, table, as_trained, keep_empty)
+        if as_trained != read:
+            with suppress(UsageError):
+                unaided = dataclasses.replace(table, notes=Notes())
+                schema.row_maker(file, source.name, unaided, read, keep_empty)
+                roles = ("text", "pair", "labels")
+                if any(unaided.notes.input.get(r) != table.notes.input.get(r) for r in roles):
+                    table.notes.changed("dev's columns are now those of train")
+        yield table, maker
+
+
+def check_flags(source: Source, read: ReadSettings, schema: RowSchema) -> None:
+    """Raise if a file lacks a column that a flag names."""
+    with readers.open_table(source, read, schema.labelled, schema.BY_WORD) as table:
+        for flag, column in read.columns if table.sample else ():
+            Unassigned(source.name, table).flagged(flag, column)
+
+
+@contextmanager
+def _table(
+    source: Source, read: ReadSettings, schema: RowSchema, trained: Input
+) -> Iterator[Table]:
+    """Unusual names from training help to find a header or a path, if this file has them."""
+    hinted = trained.as_flags(read)
+    added = (column for _, column in set(hinted.columns) - set(read.columns))
+    if unusual := {*map(names.plain, added)} - names.KNOWN:
+        with ExitStack() as stack:
+            table = None
+            with suppress(UsageError):
+                opening = readers.open_table(source, hinted, schema.labelled, schema.BY_WORD)
+                table = stack.enter_context(opening)
+            if table and unusual & set(map(names.plain, table.columns.values())):
+                yield table
+                return
+    with readers.open_table(source, read, schema.labelled, schema.BY_WORD) as table:
+        yield table
 
 
 def given_texts(texts: Sequence[str], pairs: Sequence[str | None]) -> Iterator[Row]:
@@ -135,32 +229,44 @@ def batches(rows: Iterator[Row], most_rows: int, most_characters: int) -> Iterat
 
 def _file_rows(
     file: int,
-    name: str,
     table: Table,
+    maker: RowMaker | None,
     read: ReadSettings,
-    schema: RowSchema,
     findings: Findings,
     keep_empty: bool,
+    lost: Counter[str],
 ) -> Iterator[Row]:
+    """The sound rows. `lost` counts the labels of the others."""
     findings.units.append(table.unit)
-    findings.layouts.append("no rows")
-    maker = schema.row_maker(file, name, table, read, keep_empty) if table.sample else None
-    if maker:
-        findings.declared += maker.declared_labels
-        findings.layouts[-1] = f"{table.form}; {maker.describe()}"
-    for record in table.records:
+    findings.layouts.append(f"{table.form}; {maker.describe()}" if maker else "no rows")
+    findings.declared += maker.declared_labels if maker else ()
+    for record in _with_empty_rows(table) if keep_empty else table.records:
         try:
             if record.problem or maker is None:
                 raise BadRow(record.problem or "too many bad rows come before it")
             rows = maker.make(record)
+        except Unlabelled as sign:
+            findings.unlabelled[str(sign)] = findings.unlabelled.get(str(sign), 0) + 1
         except BadRow as error:
             findings.bad_count += 1
+            lost.update(maker.labels_of_bad(record) if maker else ())
             if len(findings.bad) < _KEPT:
                 findings.bad.append((file, error.line or record.line, record.item, str(error)))
             if findings.bad_count >= _KEPT and not read.skip_bad_rows:
                 return
-            continue
-        if read.skip_bad_rows or not findings.bad_count:
+        else:
             yield from (row for row in rows if row.text or keep_empty or not table.plain)
     if maker:  # By now it also knows how the labels were written.
+        maker.finish()
         findings.layouts[-1] = f"{table.form}; {maker.describe()}"
+    findings.warnings += [(file, message) for message in table.notes.warnings]
+    findings.changes += [cause for cause in table.notes.changes if cause not in findings.changes]
+    findings.input = findings.input or table.notes.input
+
+
+def _with_empty_rows(table: Table) -> Iterator[Record]:
+    """With a table's empty rows in their places, so that predictions line up with it."""
+    for record in table.records:
+        for line in range(record.line - record.empty_above, record.line):
+            yield Record(line, [""] * len(table.columns))
+        yield record

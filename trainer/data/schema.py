@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 from trainer.data import columns
 from trainer.data.readers.records import Table
+from trainer.data.remembered import Input
 from trainer.data.rows import Row, RowMaker, given_texts
 from trainer.data.settings import ReadSettings
+from trainer.data.sources import Source
 from trainer.data.split import Split
 from trainer.data.text_rows import TextRowMaker
 from trainer.data.token_cache import CacheWriter, Stored
@@ -43,6 +45,7 @@ class Schema:
     WRITER: ClassVar[type[CacheWriter]] = CacheWriter  # which fills them
 
     labelled: bool = False  # False also for any task's rows that are read to predict on
+    trained_on: Input | None = None  # None while the training rows themselves are read
 
     # Where a schema comes from
 
@@ -64,6 +67,10 @@ class Schema:
         """A schema that accepts only the labels in the `--labels` file."""
         raise NotImplementedError
 
+    def unlabelled(self) -> Self:
+        """A schema for rows to predict on."""
+        return replace(self, labelled=False)
+
     def fitted(self, train: Stored, path: str) -> Self:
         """A schema that reads dev and test as the training rows were read."""
         return self
@@ -78,10 +85,14 @@ class Schema:
         self, file: int, name: str, table: Table, read: ReadSettings, keep_empty: bool
     ) -> RowMaker:
         """Choose the columns of one file."""
-        return TextRowMaker(file, table, columns.choose(name, table, read, None, ()), keep_empty)
+        chosen = columns.choose(name, table, read, None, (), self.trained_on)
+        return TextRowMaker(file, table, chosen, keep_empty)
 
     def given_rows(self, texts: Sequence[Any], pairs: Sequence[str | None]) -> list[Row]:
         """Rows from the arguments of `Model.predict`."""
+        for paired in {pair is not None for pair in pairs} if self.trained_on else ():
+            assert self.trained_on is not None
+            self.trained_on.check_pairs("this call", paired, "Give the second texts as pairs=[…].")
         return list(given_texts(texts, pairs))
 
     def default_overlap(self, max_length: int) -> int | None:
@@ -95,6 +106,14 @@ class Schema:
 
     def split(self, stored: Stored) -> Split:
         return Split(stored, ())
+
+    def has_labels(self, stored: Stored) -> bool:
+        """Whether there is anything to score these rows by."""
+        return len(stored) > 0
+
+    def task_hint(self, source: Source, read: ReadSettings) -> str | None:
+        """A warning that names another task, if this file looks made for that one."""
+        return None
 
     def audit(self, splits: Mapping[str, Split]) -> AuditDetails:
         return AuditDetails()

@@ -14,7 +14,9 @@ class ReadSettings:
     TITLE = "Columns"
 
     text_column: str | None = setting(
-        None, "the text's column: a name, or a number from 0", metavar="COLUMN"
+        None,
+        "the text's column: a name, a path such as data.text, or a number from 0",
+        metavar="COLUMN",
     )
     pair_column: str | None = setting(None, "the column of a second text", metavar="COLUMN")
     label_column: tuple[str, ...] = setting(
@@ -42,6 +44,18 @@ class ReadSettings:
         None, "the files' encoding, where the guess is wrong (cp1250, big5, …)", metavar="NAME"
     )
     skip_bad_rows: bool = setting(False, "list rows that cannot be read, and go on without them")
+
+    @property
+    def columns(self) -> list[tuple[str, str]]:
+        """Each column flag that is given, with its value."""
+        given = [
+            ("--text-column", self.text_column),
+            ("--pair-column", self.pair_column),
+            *(("--label-column", column) for column in self.label_column),
+            ("--group-column", self.group_column),
+            ("--id-column", self.id_column),
+        ]
+        return [(flag, column) for flag, column in given if column]
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import shutil
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -25,6 +25,7 @@ _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
     rb"BZh[1-9]1AY&SY": bz2.open,
     rb"\xfd7zXZ\x00": lzma.open,
 }
+_BESIDE_CLASSES = re.compile(r"/(readme[^/]*|licen[cs]e[^/]*|urls_\w+\.txt|\w+\.feat)$", re.I)
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Source:
     name: str  # as the user knows it
     local: Path
     spool: IO[bytes] | None = None  # keeps the copy of a pipe alive
+    members: tuple[Source, ...] = ()  # the texts, if this is a folder with a folder for each class
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
@@ -46,6 +48,9 @@ class Source:
                     yield unpacked
 
     def sha256(self) -> str:
+        if self.members:
+            parts = [(member.name.split("/")[-2], member.sha256()) for member in self.members]
+            return hashlib.sha256(ascii(parts).encode()).hexdigest()
         with self._explained(), self.local.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -63,7 +68,28 @@ class Source:
 
 def find(path: str) -> list[Source]:
     """A file, the files of a folder, or those that match a pattern; on a disk or in S3."""
+    if members := tuple(map(_source, _in_class_folders(path))):
+        return [Source(path, members[0].local, members=members)]
     return [_source(name) for name in storage.expand(path)]
+
+
+def names(path: str) -> list[str]:
+    """The files that `find` would read, without fetching them."""
+    return _in_class_folders(path) or storage.expand(path)
+
+
+def _in_class_folders(path: str) -> list[str]:
+    """The text files in the folder's folders, if it has several and no data files of its own."""
+    with suppress(storage.NotFound):
+        if not all(_BESIDE_CLASSES.search(name) for name in storage.expand(path)):
+            return []
+    try:
+        found = storage.expand(storage.join(path, "*/*"))
+    except storage.NotFound:
+        return []
+    folders = {name.split("/")[-2] for name in found}
+    texts = all(Path(name).suffix.lower() in (".txt", "") for name in found)
+    return found if texts and len(folders) > 1 and "train" not in folders else []
 
 
 def fingerprint(sources: Sequence[Source]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -32,6 +33,19 @@ class Split:
 
     def __len__(self) -> int:
         return self._length
+
+    @property
+    def left_out(self) -> int:
+        """The bad and the unlabelled rows of its files. A part of the files lacks none."""
+        return self.stored.findings.left_out if isinstance(self._rows, slice) else 0
+
+    def digest(self) -> str:
+        """A hash of the rows as they were read: their order, texts and targets."""
+        digest = hashlib.sha256(self.text_hashes.tobytes())
+        for start in range(0, len(self), 100_000):
+            rows = np.arange(start, min(start + 100_000, len(self)))
+            digest.update(self.signatures(rows).tobytes())
+        return digest.hexdigest()
 
     def subset(self, rows: np.ndarray) -> Split:
         return type(self)(self.stored, self._model_labels, self._stored_rows(rows))

@@ -36,7 +36,7 @@ class TextRowMaker:
         try:
             text = self._text(values[chosen.text])
             pair = None if chosen.pair is None else self._text(values[chosen.pair])
-            labels, extra = self.targets(values)
+            labels, extra = self.targets(record)
         except KeyError as error:
             raise BadRow(f"it has no {error.args[0]!r}") from None
         group, identifier = group_of(self.file, record, chosen.group), optional(values, chosen.id)
@@ -44,8 +44,14 @@ class TextRowMaker:
             Row(text, pair, identifier, labels, extra, group, self.file, record.line, record.item)
         ]
 
-    def targets(self, values: Any) -> tuple[tuple[str, ...], Any]:
-        """A row's `labels` and `extra`, from its record's values."""
+    def finish(self) -> None:
+        pass
+
+    def labels_of_bad(self, record: Record) -> Sequence[str]:
+        return ()
+
+    def targets(self, record: Record) -> tuple[tuple[str, ...], Any]:
+        """A row's `labels` and `extra`."""
         return (), None
 
     def _text(self, cell: Any) -> str:

@@ -133,14 +133,14 @@ def load(
     found, metadata = arrays.cached(key[:32], {**types, **schema.ARRAYS}, fill)
     labels, findings = tuple(dict.fromkeys(metadata["labels"])), Findings(**metadata["findings"])
     stored = Stored(found, labels, paths, findings, fingerprint, metadata["details"])
-    if not len(stored):
+    if not len(stored) and not findings.unlabelled:
         skipped = stored.findings.listing(paths)
         advice = f"All were skipped:{skipped}" if skipped else "Check how the file was saved."
         raise UsageError(f"{sources.describe(files)} has no rows. {advice}")
     stored.findings.say_layouts(paths)
-    if not found["text_bounds"][-1]:
+    if len(stored) and not found["text_bounds"][-1]:
         raise UsageError(f"every text of {sources.describe(files)} is empty. Check --text-column.")
-    stored.findings.say_skipped(paths)
+    stored.findings.say_warnings(paths)
     return stored
 
 

@@ -51,6 +51,8 @@ def overview(splits: Mapping[str, Scores]) -> Cells:
 def caveats(name: str, scores: Scores) -> Iterator[str]:
     """Each reason why the scores of the rows called `name` may be overestimates."""
     total, seen = scores["examples"], scores.get("seen_examples")
+    if left_out := scores.get("left_out"):
+        yield f"The {name} scores lack {count(left_out, 'row')}, left out as bad or unlabelled."
     if seen == total:
         yield f"The model was trained on every {name} row: this says nothing about new texts."
     elif seen:

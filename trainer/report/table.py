@@ -5,6 +5,8 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Container, Sequence
 
+from trainer.text.cleaning import printable
+
 
 def table(rows: Sequence[Sequence[str]], left: Container[int] = (0,)) -> str:
     """Columns are set to the right, but for those in `left`. A row may be short, or empty."""
@@ -17,11 +19,6 @@ def table(rows: Sequence[Sequence[str]], left: Container[int] = (0,)) -> str:
         return cell + gap if at in left else gap + cell
 
     return "\n".join("  ".join(map(padded, columns, row)).rstrip() for row in cells)
-
-
-def printable(text: str) -> str:
-    """Escape control characters, so that a user's text cannot move the cursor."""
-    return "".join(c if c.isprintable() or c == "\u3000" else ascii(c)[1:-1] for c in text)
 
 
 def _width(text: str) -> int:

@@ -20,7 +20,7 @@ def embed(settings: EmbedSettings, ranks: Ranks, device: Device) -> None:
     tokenizer = ranks.together(lambda: model.embedding_tokenizer(settings.max_length))
     width = model.pretrained.config.hidden_size
     with (
-        streaming.input_rows(settings, ranks) as source,
+        streaming.input_rows(settings, ranks, tokenizer) as source,
         streaming.output_file(settings.output, settings.data, ranks) as file,
     ):
         predictor = Predictor(

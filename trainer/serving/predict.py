@@ -18,8 +18,9 @@ def predict(settings: PredictSettings, ranks: Ranks, device: Device) -> None:
     ranks.together(
         lambda: registry.check_options(model.card.task, settings.task_options, allow_harmless=True)
     )
+    schema = model.card.schema(settings.task_options)
     with (
-        streaming.input_rows(settings, ranks, model.card.schema(settings.task_options)) as source,
+        streaming.input_rows(settings, ranks, model.tokenizer(), schema) as source,
         streaming.output_file(settings.output, settings.data, ranks) as file,
     ):
         predictor = Predictor(

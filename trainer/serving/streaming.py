@@ -12,13 +12,14 @@ from dataclasses import dataclass
 from typing import IO, BinaryIO
 
 from trainer import console, storage
-from trainer.data import stream
+from trainer.data import sources, stream
 from trainer.data.schema import Schema
 from trainer.distributed.ranks import Ranks
 from trainer.errors import TrainerError, UsageError
 from trainer.progress import progress
 from trainer.serving.forward import chunk_size
 from trainer.serving.settings import InferenceSettings
+from trainer.text.tokenizer import Tokenizer
 
 _IN_MEMORY = 64 << 20  # bytes of parsed rows; more go to a temporary file
 
@@ -45,14 +46,15 @@ class InputRows:
 
 @contextmanager
 def input_rows(
-    settings: InferenceSettings, ranks: Ranks, schema: Schema | None = None
+    settings: InferenceSettings, ranks: Ranks, tokenizer: Tokenizer, schema: Schema | None = None
 ) -> Iterator[InputRows]:
     """Parse all rows first, which finds a bad one before the slow work and gives the time left."""
 
     def parse() -> int:
-        count = 0
+        count = truncated = 0
         for rows in stream.chunks(settings.data, settings.read, chunk_size(ranks), schema):
             count += len(rows)
+            truncated += tokenizer.count_truncated(rows)
             try:
                 pickle.dump(rows, spool)
                 spool.flush()
@@ -63,6 +65,10 @@ def input_rows(
                     f"cannot keep the rows of {settings.data} in {tempfile.gettempdir()} "
                     f"({error.strerror}). Free some space there, or set TMPDIR to another folder."
                 ) from None
+        if truncated:
+            console.warn(
+                f"{truncated:,} of {count:,} rows are too long, and the model misses their end."
+            )
         return count
 
     with tempfile.SpooledTemporaryFile(_IN_MEMORY) as spool:
@@ -74,7 +80,7 @@ def output_file(path: str, data: str, ranks: Ranks) -> Iterator[BinaryIO | None]
     """A file for rank 0, which appears only when it is whole. The other ranks get None."""
 
     def open_file() -> BinaryIO:
-        if os.path.realpath(path) in map(os.path.realpath, storage.expand(data)):
+        if os.path.realpath(path) in map(os.path.realpath, sources.names(data)):
             raise UsageError(f"--output {path} is the file being read. Choose another name.")
         if storage.is_remote(path):
             storage.check_writable(path.rpartition("/")[0])

@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from trainer.data.remembered import Input
 from trainer.data.schema import Schema
 from trainer.errors import UsageError
 from trainer.tasks import registry
 from trainer.tasks.spec import TaskSpec
 
-_COMMON = ("task", "head", "labels", "max_length", "window_overlap", "label_names")
+_COMMON = ("task", "head", "labels", "max_length", "window_overlap", "label_names", "input")
 _PACKAGE = "task_package"
 _UNUSED = {"rules": "", "tagging": None, "lstm_depth": 0}  # as version 1 wrote them
 
@@ -24,6 +25,9 @@ class Card:
     max_length: int
     window_overlap: int | None = None
     label_names: tuple[str, ...] = ()  # what reports call each label, where labels are codes
+    input: Mapping[str, Any] = field(
+        default_factory=dict
+    )  # a `remembered.Input`; empty in version 1
     details: Mapping[str, Any] = field(default_factory=dict)  # JSON values that only its task reads
     tuned: Mapping[str, Any] = field(default_factory=dict)  # on dev, for one set of weights
 
@@ -34,7 +38,10 @@ class Card:
     def schema(self, options: Any = None) -> Schema:
         """The schema of the rows that the model reads. `options` are a command's task options."""
         spec = self.spec
-        return spec.schema_class().for_model(self.labels, self.details, spec.own_options(options))
+        schema: Schema = spec.schema_class().for_model(
+            self.labels, self.details, spec.own_options(options)
+        )
+        return replace(schema, trained_on=Input.from_json(self.input))
 
     def with_details(self, **details: Any) -> Card:
         return replace(self, details={**self.details, **details})

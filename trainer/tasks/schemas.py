@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from trainer.data import columns, labels, names
+from trainer.data import columns, labels, names, numbers, readers
 from trainer.data.columns import LabelColumn
-from trainer.data.labels import BadRow, Labelling, LabelParser
-from trainer.data.readers.records import Table
-from trainer.data.rows import Row, RowMaker
-from trainer.data.schema import Schema
+from trainer.data.label_parser import NO_LABEL, LabelParser
+from trainer.data.labels import BadRow, Labelling, Unlabelled
+from trainer.data.readers.records import Key, Record, Table, cell_of
+from trainer.data.rows import Findings, Row, RowMaker, read_rows
+from trainer.data.schema import AuditDetails, Schema
 from trainer.data.settings import ReadSettings
+from trainer.data.sources import Source
 from trainer.data.split import Split
 from trainer.data.text_rows import TextRowMaker
 from trainer.data.token_cache import CacheWriter, Stored
 from trainer.errors import UsageError
 
 __all__ = ["BadRow", "LabelSet", "Number", "OneLabel", "Texts"]
+
+_ENOUGH_ROWS = 20_000  # to tell that data is for another task
 
 
 @dataclass(frozen=True)
@@ -30,14 +36,54 @@ class Texts(Schema):
 
 
 @dataclass
-class _LabelRowMaker(TextRowMaker):
-    parser: LabelParser
+class _TargetRowMaker(TextRowMaker):
+    hidden: bool  # whether the whole file is unlabelled
 
-    def targets(self, values: Any) -> tuple[tuple[str, ...], Any]:
+    def check_labelled(self, record: Record) -> None:
+        if record.unlabelled or self.hidden:
+            self.table.notes.changed("rows that nobody labelled are now left out")
+            raise Unlabelled(record.unlabelled or "the whole column is blank, - or -1")
+
+
+def _labels_are_hidden(table: Table, key: Key | None, known: Sequence[str]) -> bool:
+    """Whether a column has only placeholders, as the test split of a public benchmark does."""
+    marks = {"", *NO_LABEL} - set(known)
+
+    def is_mark(cell: Any) -> bool:
+        return (
+            cell != cell
+            or (not isinstance(cell, list | dict) and str(cell).strip().removesuffix(".0") in marks)
+            or cell is None
+        )
+
+    if key is None or len(table.sample) < 2:
+        return False
+    return all(map(is_mark, table.sampled(key))) and all(map(is_mark, table.cells(key)))
+
+
+@dataclass
+class _LabelRowMaker(_TargetRowMaker):
+    parser: LabelParser
+    single: bool
+
+    def targets(self, record: Record) -> tuple[tuple[str, ...], Any]:
+        if record.rejected and not self.single:
+            self.table.notes.changed("a rejected row no longer has its label")
+            return (), None
+        self.check_labelled(record)
         if indicators := self.columns.indicators.items():
-            on = (name for key, name in indicators if labels.is_on(name, values[key]))
+            on = (name for key, name in indicators if labels.is_on(name, record.values[key]))
             return self.parser.checked(on), None
-        return self.parser.names(values[self.columns.label]), None
+        return self.parser.names(record.values[self.columns.label]), None
+
+    def labels_of_bad(self, record: Record) -> Sequence[str]:
+        key, text = self.columns.label, self.columns.text
+        if key is not None and record.values is not None:
+            return self.parser.of_bad_row(cell_of(record.values, key))
+        extra = len(record.cells) - len(self.table.columns)  # from delimiters in the text
+        if extra > 0 and isinstance(key, int) and isinstance(text, int):
+            return self.parser.of_bad_row(record.cells[key + extra * (key > text)])
+        return ()
 
     def describe(self) -> str:
         return super().describe() + self.parser.remark
@@ -77,9 +123,36 @@ class LabelSet(Schema):
     ) -> RowMaker:
         if not self.labelled:
             return super().row_maker(file, name, table, read, keep_empty)
-        chosen = columns.choose(name, table, read, self.COLUMN, self.labelling.known)
-        parser = LabelParser(self.labelling, read.label_separator)
-        return _LabelRowMaker(file, table, chosen, keep_empty, parser)
+        known, trained = self.labelling.known, self.trained_on
+        chosen = columns.choose(name, table, read, self.COLUMN, known, trained)
+        parser = LabelParser(self.labelling, table, chosen.label, read.label_separator, trained)
+        table.notes.input["separator"] = read.label_separator
+        hidden = trained is not None and _labels_are_hidden(table, chosen.label, known)
+        return _LabelRowMaker(
+            file, table, chosen, keep_empty, hidden, parser, self.labelling.single
+        )
+
+    def has_labels(self, stored: Stored) -> bool:
+        return len(stored.arrays["label"]) > 0
+
+    def task_hint(self, source: Source, read: ReadSettings) -> str | None:
+        with readers.open_table(source, read, labelled=True, by_word=True) as table:
+            lengths = [len(record.lines) for record in table.sample]
+            titles = set(map(names.plain, table.columns.values()))
+        if (len(lengths) > 1 and sum(lengths) > 2 * len(lengths)) or {"tokens", "tags"} <= titles:
+            return f"{source.name} seems to have a tag for each word. If so, use --task tag."
+        rows = itertools.islice(read_rows([source], read, self, Findings()), _ENOUGH_ROWS)
+        seen: set[str] = set()
+        for row in rows:
+            if len(row.labels) != 1:
+                return None
+            seen.update(row.labels)
+        if len(seen) < 2 or labels.joined(seen):
+            return None
+        return (
+            f"the rows of {source.name} have exactly one label each, which --task classify learns "
+            "better. The default, --task multilabel, may predict none or several."
+        )
 
     def split(self, stored: Stored) -> Split:
         return Split(stored, self.labelling.known)
@@ -110,11 +183,30 @@ class OneLabel(LabelSet):
 
 
 @dataclass
-class _NumberRowMaker(TextRowMaker):
+class _NumberRowMaker(_TargetRowMaker):
+    column: numbers.NumberColumn
     parse: Callable[[Any], float]
+    total: float = 0.0  # of the rows so far
+    rows: int = 0
 
-    def targets(self, values: Any) -> tuple[tuple[str, ...], Any]:
-        return (), self.parse(values[self.columns.label])
+    def targets(self, record: Record) -> tuple[tuple[str, ...], Any]:
+        self.check_labelled(record)
+        value = self.parse(self.column.ungrouped(record.values[self.columns.label]))
+        if self.rows > 1 and isinstance(record.values, list):
+            self._check_not_total(record, value)
+        self.total, self.rows = self.total + value, self.rows + 1
+        return (), value
+
+    def _check_not_total(self, record: Record, value: float) -> None:
+        """Leave out a spreadsheet's sum or mean of the rows above. Warn of what may be one."""
+        cells = (record.values[self.columns.text], record.values[0])
+        if not any(len(str(c)) < 15 and names.plain(c).strip(":：") in names.TOTALS for c in cells):
+            return
+        where = f"{self.table.unit} {record.line}"
+        if any(math.isclose(value, x, rel_tol=0.005) for x in (self.total, self.total / self.rows)):
+            self.table.notes.changed("a row of totals is now left out")
+            raise Unlabelled(f"{where} is the total or the mean of the rows above it")
+        self.table.notes.warn(f"{where} looks like a total. If it is one, remove it.")
 
 
 class _NumberWriter(CacheWriter):
@@ -145,15 +237,32 @@ class Number(Schema):
 
     def parse(self, cell: Any) -> float:
         """The number in a label's cell. Raises `BadRow`, which is reported with file and line."""
-        return labels.number(cell)
+        return numbers.number(cell)
 
     def row_maker(
         self, file: int, name: str, table: Table, read: ReadSettings, keep_empty: bool
     ) -> RowMaker:
         if not self.labelled:
             return super().row_maker(file, name, table, read, keep_empty)
-        chosen = columns.choose(name, table, read, self.COLUMN, ())
-        return _NumberRowMaker(file, table, chosen, keep_empty, self.parse)
+        trained = self.trained_on
+        chosen = columns.choose(name, table, read, self.COLUMN, (), trained)
+        assert chosen.label is not None
+        column = numbers.NumberColumn(
+            table, chosen.label, trained.decimal_mark if trained else None
+        )
+        hidden = trained is not None and _labels_are_hidden(table, chosen.label, ())
+        return _NumberRowMaker(file, table, chosen, keep_empty, hidden, column, self.parse)
+
+    def audit(self, splits: Mapping[str, Split]) -> AuditDetails:
+        ranges = {}
+        for name, split in splits.items():
+            found = np.percentile(split.targets(np.arange(len(split))), [0, 50, 100]).tolist()
+            ranges[name] = dict(zip(("smallest", "median", "largest"), found, strict=True))
+        figures = {
+            f"{title} target": {name: f"{found[title]:,.7g}" for name, found in ranges.items()}
+            for title in ranges["train"]
+        }
+        return AuditDetails({"targets": ranges}, figures)
 
     def split(self, stored: Stored) -> Split:
         return _NumberSplit(stored, ())

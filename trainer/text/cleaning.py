@@ -12,3 +12,8 @@ def clean(text: str) -> str:
     """Trim the text and compose its accents (NFC). Half an emoji becomes U+FFFD."""
     text = text.strip()
     return text if text.isascii() else unicodedata.normalize("NFC", SURROGATE.sub("\ufffd", text))
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that a user's text cannot move the cursor."""
+    return "".join(c if c.isprintable() or c == "\u3000" else ascii(c)[1:-1] for c in text)

@@ -68,6 +68,13 @@ class Tokenizer:
     def encode_rows(self, rows: Sequence[TextRow]) -> Tokens:
         return self.encode([row.text for row in rows], [row.pair for row in rows])
 
+    def count_truncated(self, rows: Sequence[TextRow]) -> int:
+        """How many of the rows lose some of their text."""
+        room = self.max_length - len(self.vocabulary.pair)  # A token takes at least a byte.
+        long = [row for row in rows if len(f"{row.text} {row.pair}".encode()) > room]
+        measured = self.measure([row.text for row in long], [row.pair for row in long])
+        return int(measured.truncated.sum())
+
     def measure(self, texts: Sequence[str], pairs: Sequence[str | None] | None = None) -> Measured:
         """`encode`, and how much of each row was too long."""
         paired, every_text = _with_pairs(texts, pairs)

@@ -58,6 +58,9 @@ class WordTokenizer(Tokenizer):
         """Each row has its `sentence`."""
         return self.measure_sentences([row.extra for row in rows if row.extra]).tokens
 
+    def count_truncated(self, rows: Sequence[Any]) -> int:
+        return 0
+
     def measure_sentences(self, sentences: Sequence[Sentence]) -> Measured:
         counts = np.array([len(sentence.words) for sentence in sentences], np.int64)
         ids, sizes = self._pieces_of([word for each in sentences for word in each.words])

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Iterator
 from typing import Any
 
-from trainer import console, demo, storage
+from trainer import console, storage
 from trainer.console import count, say
 from trainer.data.audit import Audit
+from trainer.data.settings import ReadSettings
 from trainer.report import page, scores
 from trainer.serving.seen_texts import SeenTexts
+from trainer.settings import flag
 from trainer.training.job import Job
 
 _FEWEST_ROWS_FOR_A_GPU = 8
@@ -76,7 +79,9 @@ def _results(job: Job, output: str, summary: dict[str, Any]) -> None:
         say(f"\n{scores.text(splits, _MOST_LABELS)}\n")
     say(f"Model: {storage.join(output, 'model')}, from step {summary['best_step']}")
     say(f"Report: {storage.join(output, page.FILE)}")
-    model, data = shlex.quote(output), shlex.quote(demo.FILES["dev"]) if job.is_demo else "FILE"
+    model, given = shlex.quote(output), job.settings.data
+    scored = given.test if summary["test"] else given.dev
+    data = shlex.join([scored, *_file_flags(job.settings.read)]) if scored else "FILE"
     commands = [
         f"trainer evaluate --model {model} --data {data}",
         f"trainer predict --model {model} --data {data} --output predictions.jsonl",
@@ -86,6 +91,17 @@ def _results(job: Job, output: str, summary: dict[str, Any]) -> None:
     if job.is_demo:
         commands.append("horovodrun -np 4 python -m trainer --train YOUR_FILE")
     say("\n  ".join(["Next:", *commands]))
+
+
+def _file_flags(read: ReadSettings) -> Iterator[str]:
+    """The given flags that say how a file is saved. The model remembers its columns itself."""
+    for name in ("delimiter", "header", "quotes", "conll", "sheet", "encoding"):
+        if isinstance(value := getattr(read, name), bool):
+            yield flag(name if value else f"no_{name}")
+        elif value is not None:
+            yield from (flag(name), value)
+    if read.skip_bad_rows:
+        yield "--skip-bad-rows"
 
 
 def _check_batch(job: Job) -> None:

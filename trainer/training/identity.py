@@ -37,6 +37,7 @@ def describe(job: Job, pretrained: Weights) -> dict[str, Any]:
         "fingerprints": job.corpus.fingerprints
         | {k: _sha256(json.dumps(v)) for k, v in job.task.fingerprints().items() if v}
         | {"model": _sha256(model)},
+        "rows": {name: split.digest() for name, split in job.corpus.splits.items()},
         "steps": job.steps,
         "labels": list(job.corpus.labels),
         "versions": versions,

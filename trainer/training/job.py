@@ -12,6 +12,7 @@ from trainer import demo
 from trainer.data import corpus as corpora
 from trainer.data.batches import BatchPlan
 from trainer.data.corpus import Corpus
+from trainer.data.remembered import Input
 from trainer.distributed.ranks import Ranks
 from trainer.errors import UsageError
 from trainer.machine.device import Device
@@ -142,6 +143,7 @@ def _card(settings: TrainSettings, corpus: Corpus, config: Architecture) -> Card
         corpus.labels,
         data.max_length,
         data.window_overlap,
+        input=dataclasses.asdict(corpus.schema.trained_on or Input()),
         details=details,
     )
     setup = Setup(corpus, settings.read, settings.model.model, config, saved.tuned_card)

@@ -18,7 +18,7 @@ from trainer.models import hub, weights
 from trainer.report import page
 from trainer.serving import saved, scoring
 from trainer.serving.seen_texts import SeenTexts
-from trainer.training import announce, heartbeat, identity, signals, version_1
+from trainer.training import announce, heartbeat, identity, rereading, signals, version_1
 from trainer.training.checkpoints import Checkpoints
 from trainer.training.compiling import compile_all
 from trainer.training.feeds import Feeder
@@ -97,7 +97,9 @@ def _open(job: Job) -> _Opened:
     if job.settings.machine.precision == "auto":  # A run keeps the precision that it began with.
         begun = None if run.overwrite else folder.stored_setting("precision")
         config["settings"]["precision"] = begun or job.tuning.precision
-    summary = folder.open(config, run.overwrite)
+    summary = folder.open(
+        config, run.overwrite, lambda old: rereading.check(job, folder, old, config)
+    )
     return _Opened(folder, config, pretrained, audit(job.corpus), seen_texts, summary)
 
 

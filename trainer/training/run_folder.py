@@ -6,6 +6,7 @@ import json
 import re
 import secrets
 import socket
+from collections.abc import Callable
 from typing import Any
 
 from trainer import console, formats, storage
@@ -49,13 +50,24 @@ class RunFolder:
             {"job": secrets.token_hex(8), "host": socket.gethostname()}
         ).encode()
 
-    def open(self, config: dict[str, Any], overwrite: bool) -> dict[str, Any] | None:
-        """Take the folder for this run; or, if it is finished, return its summary."""
+    def open(
+        self,
+        config: dict[str, Any],
+        overwrite: bool,
+        check_resumable: Callable[[dict[str, Any]], None] | None = None,
+    ) -> dict[str, Any] | None:
+        """Take the folder for this run; or, if it is finished, return its summary.
+
+        `check_resumable` gets the config of an unfinished run that is here, and may raise.
+        """
         names = self.names()
         stored = self._stored_config(names, overwrite)
         if stored and not overwrite:
+            summary = self._summary(names)
+            if check_resumable and not summary:
+                check_resumable(stored)
             self._check_same_run(stored, config)
-            if summary := self._summary(names):
+            if summary:
                 return summary
         storage.check_writable(self.path)
         storage.write_bytes(self.locate(OWNER), self._owner)

@@ -5,8 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from trainer.data.readers import conll, delimited, json_values, parquet, xlsx
-from trainer.data.readers.records import Table
+from trainer.data.readers import (
+    conll,
+    delimited,
+    exports,
+    json_values,
+    labelled_texts,
+    parquet,
+    word_rows,
+    xlsx,
+)
+from trainer.data.readers.records import Record, Table
 from trainer.data.readers.text import TextFile
 from trainer.data.settings import ReadSettings
 from trainer.data.sources import Source
@@ -28,6 +37,23 @@ def open_table(
 
     Only with `by_word` may a file be taken for CoNLL columns.
     """
+
+    def reread() -> Iterator[Record]:
+        with open_table(source, read, labelled, by_word) as again:
+            yield from again.records
+
+    with _as_saved(source, read, labelled, by_word) as table:
+        table = exports.with_paths(exports.flattened(table), [path for _, path in read.columns])
+        table = word_rows.grouped(table) if by_word else table
+        table.reread = reread
+        yield table
+
+
+@contextmanager
+def _as_saved(source: Source, read: ReadSettings, labelled: bool, by_word: bool) -> Iterator[Table]:
+    if source.members:
+        yield labelled_texts.folders(source, read.encoding)
+        return
     with source.open() as file:
         start = file.read(8)
         file.seek(0)
@@ -42,6 +68,8 @@ def open_table(
             text = TextFile(source.name, file, read.encoding)
             if read.delimiter is None and not read.conll and json_values.is_json(text.head):
                 table = json_values.read(text)
+            elif read.delimiter is None and labelled_texts.is_fasttext(text.head):
+                table = labelled_texts.fasttext(text)
             else:
                 words = conll.read(text, read, labelled) if by_word else None
                 table = words or delimited.read(text, read, labelled)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import dataclasses
 import itertools
 import re
 import statistics
@@ -11,15 +12,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from trainer.data import names
-from trainer.data.readers import delimited
-from trainer.data.readers.records import SAMPLE, Key, Record, Table, peek
+from trainer.data.readers import delimited, word_rows
+from trainer.data.readers.records import SAMPLE, Key, Notes, Record, Table, peek
 from trainer.data.readers.text import TextFile
 from trainer.data.settings import ReadSettings
 
 UNIVERSAL = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _DOCUMENT = "-DOCSTART-"
 _NO_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's ranges and empty nodes
-_COMMENT = re.compile(r"#(\s+\S|begin document|end document)[^\t]*")
+_COMMENT = re.compile(r"#(\s+\S|begin document|end document)[^\t]*|# id .*")
+ONE_DOCUMENT = "a file that is one document is now split by sentence"
 _FACT = re.compile(r"#\s*([\w. ]+?)\s*=\s(.*)")
 _PLACES = {"\t": "tabs", " ": "spaces", ",": "commas", ";": "semicolons"}
 _WORD_NAMES = frozenset((*names.WORDS, *names.TEXT[0]))
@@ -39,6 +41,8 @@ class _Dialect:
         """The cells of a line. A line between sentences has none."""
         if self.delimiter == " " and not self.quotes:
             cells = re.split("[ \t]+", line.strip(" \t"))
+            if line.startswith(" ") and cells[0] and len(cells) == self.width - 1:
+                return [" ", *cells]  # The word is a space, as in text tagged by character.
         elif self.quotes:
             plain = line.replace("\r", " ")
             cells = next(csv.reader([plain], delimiter=self.delimiter, skipinitialspace=True), [])
@@ -54,7 +58,8 @@ class _Dialect:
             return line.startswith("#")
         if not _COMMENT.fullmatch(line.rstrip()):
             return False
-        return bool(_FACT.match(line)) or len(self.cells(line)) != self.width
+        named = line.startswith("# id ") or _FACT.match(line)
+        return bool(named) or len(self.cells(line)) != self.width
 
 
 def read(text: TextFile, read: ReadSettings, labelled: bool) -> Table | None:
@@ -67,7 +72,17 @@ def read(text: TextFile, read: ReadSettings, labelled: bool) -> Table | None:
     if not filled or not (_fits(rows, dialect, labelled) if read.conll is None else read.conll):
         return None
     header = _is_header(filled[0]) if read.header is None else read.header
-    first, records = peek(_sentences(text.lines(), dialect, header))
+    if (
+        header
+        and all(rows[: SAMPLE // 2][:-1])
+        and word_rows.sentence_column(filled[0]) is not None
+    ):
+        return delimited.read(text, dataclasses.replace(read, header=True), labelled)
+    notes = Notes()
+    grouped = not _is_one_document(text, start)
+    if not grouped:
+        notes.changed(ONE_DOCUMENT)
+    first, records = peek(_sentences(text.lines(), dialect, header, grouped, notes))
     sample = [record for record in first if not record.problem]
     widths = Counter(len(record.values) for record in sample for _ in record.lines)
     width = max(widths, key=widths.__getitem__, default=0)
@@ -80,11 +95,18 @@ def read(text: TextFile, read: ReadSettings, labelled: bool) -> Table | None:
     if width > 1 and dialect.delimiter != "\t":
         form += f" split at {_PLACES.get(dialect.delimiter, repr(dialect.delimiter))}"
     columns: dict[Key, str] = dict(enumerate((titles + [""] * width)[:width]))
-    return Table(form + " with a header" * header, columns, sample, records, by_word=True)
+    form += " with a header" * header
+    return Table(form, columns, sample, records, by_word=True, notes=notes)
 
 
 def is_universal(table: Table) -> bool:
     return tuple(table.columns.values())[: len(UNIVERSAL)] == UNIVERSAL
+
+
+def _is_one_document(text: TextFile, start: list[str]) -> bool:
+    """Whether the only -DOCSTART- is the first line. Label Studio writes that above any rows."""
+    later = itertools.islice(text.lines(), 1, None)
+    return start[0].startswith(_DOCUMENT) and not any(t.startswith(_DOCUMENT) for _, t in later)
 
 
 def _dialect(start: list[str], read: ReadSettings) -> tuple[_Dialect, list[list[str]]]:
@@ -139,7 +161,7 @@ def _declared(start: list[str]) -> list[str]:
 
 
 def _sentences(
-    lines: Iterable[tuple[int, str]], dialect: _Dialect, header: bool
+    lines: Iterable[tuple[int, str]], dialect: _Dialect, header: bool, grouped: bool, notes: Notes
 ) -> Iterator[Record]:
     words: list[_Line] = []
     document = name = None
@@ -149,8 +171,12 @@ def _sentences(
                 document = number
             elif (fact := _FACT.match(line)) and fact[1] == "sent_id":
                 name = fact[2].strip()
+            elif line.startswith("# id ") and len(dialect.cells(line)) == dialect.width:
+                notes.changed("lines that start with `# id` are now comments")
             continue
         cells = dialect.cells(line)
+        if cells[:1] == [" "]:
+            notes.changed("a space is now read as a word")
         if cells and header:
             header = False
         elif cells and not cells[0].startswith(_DOCUMENT):
@@ -160,7 +186,7 @@ def _sentences(
             if words:
                 yield _record(words, dialect)._replace(document=document, id=name)
                 words, name = [], None
-            document = number if cells else document
+            document = number if cells and grouped else document
 
 
 def _record(words: list[_Line], dialect: _Dialect) -> Record:

@@ -38,7 +38,10 @@ def read(text: TextFile, read: ReadSettings, labelled: bool) -> Table:
     else:
         delimiter = declared[1] if declared else _delimiter(text.name, lines(), read, labelled)
     if delimiter in ("", _ONE_COLUMN):
-        return _one_column(lines(), read, header=bool(delimiter or read.header))
+        header = bool(delimiter or read.header)
+        if header or read.delimiter is not None:
+            return _one_column(lines(), header, header if read.quotes is None else read.quotes)
+        return _plain_text(text.name, _start(lines()), lines(), read)
     quotes = read.quotes
     if quotes is None:
         quotes = delimiter != "\t" or not _has_quote(text) or _uses_quotes(lines())
@@ -54,8 +57,36 @@ def given(word: str) -> str:
     return delimiter
 
 
-def _one_column(lines: Lines, read: ReadSettings, header: bool) -> Table:
-    quotes = header if read.quotes is None else read.quotes
+def _plain_text(name: str, start: list[tuple[int, str]], lines: Lines, read: ReadSettings) -> Table:
+    """One text a line, unless the file is a one-column CSV, which may have a header."""
+    quoted = _is_one_quoted_column(start) if read.quotes is None else read.quotes
+    first, *rest = [line for _, line in start if line.strip()] or [""]
+    titled = names.words(first) <= 2 and not re.search(r"[.?!。？！]\s*$", first)
+    if read.header is None and read.quotes is None and quoted and titled:
+        raise UsageError(
+            f"{name} looks like a CSV file of one column. Add --header if {first!r:.40} is that "
+            "column's name, or else --no-header."
+        )
+    table = _one_column(lines, False, quoted)
+    if quoted and read.quotes is None:
+        table.form = "one quoted column"
+        table.notes.changed("the quotes of a one-column CSV file are no longer part of its texts")
+    if read.header is None and titled and len(rest) > 1 and min(map(names.words, rest)) > 2:
+        table.notes.warn(f"{first!r:.40} is read as a text. If it is a header, add --header.")
+    return table
+
+
+def _is_one_quoted_column(start: list[tuple[int, str]]) -> bool:
+    """Whether the lines are quoted just where a CSV writer must quote, and somewhere."""
+    rows, lines = list(_split(start, ",", True))[: SAMPLE // 2], dict(start)
+    if any(row.problem or len(row.values) > 1 for row in rows):
+        return False
+    filled = [row for row in rows if row.values]
+    quoted = [lines[row.line].startswith('"') for row in filled]
+    return any(quoted) and quoted == [bool(re.search('[,"\n]', row.values[0])) for row in filled]
+
+
+def _one_column(lines: Lines, header: bool, quotes: bool) -> Table:
     records = _split(lines, _ONE_COLUMN, quotes, keep_broken=True)
     name = ""
     if header:
@@ -182,8 +213,14 @@ def _uses_quotes(lines: Lines) -> bool:
 
 
 def _rows(lines: Lines, delimiter: str, quotes: bool) -> Iterator[Record]:
-    rows = _split(lines, delimiter, quotes)
-    return (row for row in rows if row.problem or "".join(row.values).strip())
+    """The rows that hold something. An empty row has delimiters, unlike a blank line."""
+    empty = 0
+    for row in _split(lines, delimiter, quotes):
+        if row.problem or "".join(row.values).strip():
+            yield row._replace(empty_above=empty) if empty else row
+            empty = 0
+        else:
+            empty += len(row.values) > 1
 
 
 def _split(

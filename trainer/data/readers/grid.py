@@ -124,16 +124,16 @@ def _fitted(
         elif len(cells) == width:
             yield row
         elif unit != "line" or (len(cells) >= needed and is_blank(cells[width:])):
-            yield Record(row.line, (cells + [""] * width)[:width])
+            yield row._replace(values=(cells + [""] * width)[:width])
         else:
             fix = "; a text with the delimiter in it needs quotes" if len(cells) > width else ""
             found = console.count(len(cells), "column")
-            yield Record(row.line, None, f"it has {found} and {expected} {width}{fix}")
+            problem = f"it has {found} and {expected} {width}{fix}"
+            yield row._replace(values=None, problem=problem, cells=tuple(cells))
 
 
 def _flagged(read: ReadSettings) -> set[str]:
-    given = (read.text_column, read.pair_column, read.group_column, read.id_column)
-    return {names.plain(name) for name in given + read.label_column if name and not name.isdigit()}
+    return {names.plain(name) for _, name in read.columns if not name.isdigit()}
 
 
 def _filled(row: Record) -> int:

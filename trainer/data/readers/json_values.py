@@ -79,7 +79,7 @@ def _records(value: Any, source: str, line: int, item: int, document: int) -> It
     elif isinstance(value, list):
         for index, member in enumerate(value, 1):
             yield _record(member, line, index, document)
-    elif members := _unwrapped(value):
+    elif members := _unwrapped(value) or _data_frame(value):
         for index, member in enumerate(members, 1):
             yield _record(member, line, index, None)
     else:
@@ -99,6 +99,24 @@ def _unwrapped(value: Any) -> list[Any] | None:
             members = value.get(key)
             if isinstance(members, list) and members and isinstance(members[0], dict):
                 return members
+    return None
+
+
+def _data_frame(value: Any) -> list[Any] | None:
+    """The records of pandas' `to_json`, whose `orient` is columns, index or split."""
+    if not isinstance(value, dict) or not value:
+        return None
+    if value.keys() - {"index"} == {"columns", "data"}:
+        titles, rows = value["columns"], value["data"]
+        if all(type(each) is list for each in (titles, rows)) and {*map(type, rows)} == {list}:
+            return [dict(zip(map(str, titles), row, strict=False)) for row in rows]
+    first, *others = parts = list(value.values())
+    if not all(isinstance(part, dict) and part.keys() == first.keys() for part in parts):
+        return None
+    if all(map(str.isdecimal, value)):
+        return parts
+    if others or all(map(str.isdecimal, first)):
+        return [{title: column[index] for title, column in value.items()} for index in first]
     return None
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 SAMPLE = 1000  # The form of a file and the role of its columns are judged from so many records.
@@ -22,6 +22,28 @@ class Record(NamedTuple):
     document: int | None = None  # the same for the records of one document
     lines: tuple[int, ...] = ()  # of each word, where a record is a sentence in CoNLL columns
     id: str | None = None  # what a comment above such a sentence calls it
+    unlabelled: str | None = None  # the sign that it was not annotated, if there is one
+    rejected: bool = False  # whether an annotator said that its label is wrong
+    empty_above: int = 0  # a table's empty rows just above it
+    cells: tuple[str, ...] = ()  # those of a row whose `problem` is their number
+
+
+@dataclass
+class Notes:
+    """What the reader of a file, and the maker of its rows, have to report. No path is in it."""
+
+    warnings: list[str] = field(default_factory=list)
+    changes: list[str] = field(default_factory=list)
+    input: dict[str, Any] = field(default_factory=dict)  # fields of `remembered.Input`
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
+
+    def changed(self, cause: str) -> None:
+        """Note that version 1 read this file otherwise, so that its runs do not resume on it."""
+        if cause not in self.changes:
+            self.changes.append(cause)
 
 
 @dataclass
@@ -33,6 +55,21 @@ class Table:
     unit: str = "line"  # what `Record.line` counts
     plain: bool = False  # one text a line, so a blank line is a record too
     by_word: bool = False  # one word a line, so each value is a list
+    label_names: dict[Key, tuple[str, ...]] = field(default_factory=dict)  # for a column's integers
+    notes: Notes = field(default_factory=Notes)
+    reread: Callable[[], Iterator[Record]] | None = None  # all records, without using up `records`
+
+    def sampled(self, key: Key) -> list[Any]:
+        return [cell_of(record.values, key) for record in self.sample]
+
+    def cells(self, key: Key) -> Iterator[Any]:
+        """A whole column, for what the sample cannot decide. It reads the file again."""
+        records = self.reread() if self.reread else self.sample
+        return (cell_of(record.values, key) for record in records if not record.problem)
+
+
+def cell_of(values: Any, key: Key) -> Any:
+    return values.get(key) if isinstance(values, dict) else values[key]
 
 
 def peek(records: Iterator[Record]) -> tuple[list[Record], Iterator[Record]]:

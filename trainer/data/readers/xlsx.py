@@ -58,9 +58,11 @@ def _chosen(name: str, sheets: list[Any], read: ReadSettings) -> Any:
 def _rows(name: str, sheet: Any) -> Iterator[Record]:
     with extras.explained(name, "xlsx"):
         sheet.reset_dimensions()  # Some writers declare a size that would cut rows off.
+        above = 0
         for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
             cells = ["" if cell is None else cell for cell in row]
             while cells and names.is_blank(cells[-1]):
                 cells.pop()
             if cells:
-                yield Record(number, cells)
+                yield Record(number, cells, empty_above=number - above - 1)
+                above = number

@@ -12,6 +12,7 @@ from trainer.data.readers.conll import UNIVERSAL, is_universal
 from trainer.data.readers.records import Key, Table
 from trainer.data.settings import ReadSettings
 from trainer.errors import UsageError
+from trainer.tasks.tag import character_spans, schemes
 from trainer.tasks.tag.tagging import Column, Tagging
 
 ROLES, TAGS = "roles", "tags"  # what a column is called that nothing else names
@@ -34,6 +35,7 @@ class WordColumns:
     predicate: Key | None  # in CoNLL, a column for each predicate follows it
     group: Key | None = None
     id: Key | None = None
+    spans: bool = False  # whether `tags` lists character spans of `text`
 
     def describe(self, table: Table) -> str:
         if table.plain and not table.columns[0]:
@@ -41,7 +43,7 @@ class WordColumns:
         roles: dict[str, list[Any]] = {
             "words": [self.words],
             "text": [self.text],
-            "tags": list(self.tags.values()),
+            "spans" if self.spans else "tags": list(self.tags.values()),
             "features": list(self.features.values()),
             "predicates": [self.predicate],
             "group": [self.group],
@@ -73,7 +75,15 @@ def choose(
     unassigned = columns.Unassigned(name, table)
     tags = _flagged(unassigned, table, "--label-column", read.label_column)
     features = _flagged(unassigned, table, "--feature-column", flags.features)
-    words, text = _words(name, table, unassigned, read, labelled)
+    spans = _span_column(table, unassigned, tags) if labelled else None
+    if spans is None:
+        words, text = _words(name, table, unassigned, read, labelled)
+    else:
+        words, text, tags = None, _raw_text(unassigned, read), {TAGS: spans}
+        table.notes.changed("character spans are now read")
+    if read.text_column:
+        width = None if all(table.columns.values()) else len(table.columns)
+        table.notes.input |= {"text": read.text_column, "width": width}
     predicate = _predicate(name, table, unassigned, read, flags, model)
     if model:
         if model.features and not features:
@@ -82,13 +92,54 @@ def choose(
     if labelled and not (table.by_word and predicate is not None):
         if model and not tags:
             tags = _as_trained(table, unassigned, model.columns)
-        tags = tags or {_usual_name(table, key := _usual_tags(name, table, unassigned, words)): key}
+        if not tags:
+            key = _usual_tags(name, table, unassigned, words)
+            if model is None and table.by_word and not table.columns[key]:
+                _check_not_nested(table, unassigned, key)
+            tags = {_usual_name(table, key): key}
         tags = _renamed(name, tags, model.columns, "--label-column") if model else tags
     if table.by_word:
         return WordColumns(words, text, tags, features, predicate)
     group = unassigned.optional("--group-column", read.group_column, names.GROUP)
     identifier = unassigned.optional("--id-column", read.id_column, names.ID)
-    return WordColumns(words, text, tags, features, predicate, group, identifier)
+    return WordColumns(words, text, tags, features, predicate, group, identifier, spans is not None)
+
+
+def _span_column(table: Table, unassigned: columns.Unassigned, tags: dict[str, Key]) -> Key | None:
+    """The column of character spans: the flagged one, or else one with a usual name."""
+    titles = {names.plain(title): key for key, title in table.columns.items() if key in unassigned}
+    if len(tags) > 1 or (
+        not tags and titles.keys() & names.WORDS and titles.keys() & {"tags", "nertags"}
+    ):
+        return None
+    usual = [titles[name] for name in character_spans.COLUMNS if name in titles]
+    found = (key for key in tags.values() or usual if character_spans.holds_spans(table, key))
+    return next(found, None)
+
+
+def _raw_text(unassigned: columns.Unassigned, read: ReadSettings) -> Key:
+    if read.text_column:
+        return unassigned.flagged("--text-column", read.text_column)
+    text = unassigned.named(names.TEXT, "the text", "--text-column")
+    if text is None:
+        raise unassigned.unclear("has spans, but no column named text", "--text-column")
+    return text
+
+
+def _check_not_nested(table: Table, unassigned: columns.Unassigned, last: Key) -> None:
+    """Ask which column is meant where the last holds inner spans, as GermEval's does."""
+
+    def types(key: Key) -> set[str]:
+        tags = {tag for record in table.sample for tag in record.values.get(key, ())}
+        return {tag[2:] for tag in tags} if schemes.detect(tags) or tags == {"O"} else set()
+
+    inner = types(last)
+    for key in table.columns:
+        outer = types(key) - {""} if key != last and key in unassigned else set()
+        if outer and (inner == {""} or outer & inner):
+            raise unassigned.unclear(
+                f"may have the tags in column {key} or {last}", "--label-column"
+            )
 
 
 def _flagged(

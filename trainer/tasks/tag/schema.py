@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
-from trainer.data.labels import BadRow, Labelling, LabelParser
+from trainer.data.labels import BadRow, Labelling, Unlabelled
 from trainer.data.readers.records import Record, Table, keyed
 from trainer.data.rows import Row, RowMaker
 from trainer.data.schema import AuditDetails, Schema
@@ -17,7 +17,7 @@ from trainer.data.split import Split
 from trainer.data.text_rows import group_of, optional
 from trainer.data.token_cache import Stored
 from trainer.errors import UsageError
-from trainer.tasks.tag import audit, cache, columns
+from trainer.tasks.tag import audit, cache, columns, schemes
 from trainer.tasks.tag.columns import ColumnFlags
 from trainer.tasks.tag.sentences import SentenceMaker
 from trainer.tasks.tag.split import TaggedSplit, settled
@@ -61,6 +61,7 @@ class Sentences(Schema):
             )
 
     def with_label_list(self, names: tuple[str, ...], path: str) -> Self:
+        names = tuple(map(schemes.prefixed, names)) if schemes.has_suffixes(names) else names
         return dataclasses.replace(self, labelling=Labelling(names, closed=True, numbered=True))
 
     def fitted(self, train: Stored, path: str) -> Self:
@@ -89,8 +90,7 @@ class Sentences(Schema):
         table = keyed("Python values", itertools.starmap(_record, enumerate(texts)))
         if not table.sample:
             return []
-        unlabelled = dataclasses.replace(self, labelled=False)
-        maker, rows = _SentenceRowMaker(unlabelled, 0, "texts", table, ReadSettings()), []
+        maker, rows = _SentenceRowMaker(self.unlabelled(), 0, "texts", table, ReadSettings()), []
         for record in table.records:
             try:
                 rows += maker.make(record)
@@ -124,15 +124,23 @@ class _SentenceRowMaker:
         model, labelled = schema.tagging, schema.labelled
         self._file, self._table = file, table
         self._columns = columns.choose(name, table, read, schema.flags, labelled, model)
-        self._parser = LabelParser(schema.labelling, read.label_separator)
-        self._sentences = SentenceMaker(
-            table, self._columns, self._parser if labelled else None, model
-        )
+        self._labelling = schema.labelling if labelled else None
+        self._sentences = SentenceMaker(table, self._columns, self._labelling, model)
 
     def describe(self) -> str:
-        return self._columns.describe(self._table) + self._parser.remark
+        remarks = (parser.remark for parser in self._sentences.parsers.values())
+        return self._columns.describe(self._table) + "".join(remarks)
+
+    def finish(self) -> None:
+        self._table.notes.warnings += self._sentences.spans.warnings(self._table.unit)
+
+    def labels_of_bad(self, record: Record) -> Sequence[str]:
+        return ()
 
     def make(self, record: Record) -> list[Row]:
+        if self._labelling and record.unlabelled:
+            self._table.notes.changed("rows that nobody labelled are now left out")
+            raise Unlabelled(record.unlabelled)
         named = group_of(self._file, record, self._columns.group)
         identifier = record.id or optional(record.values, self._columns.id)
         where, rows = (self._file, record.line, record.item), []

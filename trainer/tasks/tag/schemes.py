@@ -16,6 +16,7 @@ from trainer.nn.crf.chains import Allowed
 SCHEMES = ("BIO", "IOB1", "BIOES", "BMES", "BILOU")
 _LETTERS = {"BIO": set("BIO"), "BIOES": set("BIOES"), "BMES": set("BMESO"), "BILOU": set("BILOU")}
 _TAG = re.compile(r"O|([BIMELSU])(?:[-_](.+))?", re.DOTALL)
+_SUFFIXED = re.compile(r"(.+)[-_]([BIMELSU])")
 _SYNONYMS = {"M": "I", "L": "E", "U": "S"}
 _UNTYPED = "_"
 
@@ -51,6 +52,19 @@ def detect(tags: Iterable[str], sentences: Iterable[Sequence[str]] = ()) -> str 
         return scheme
     openers = Counter(each[span.start][0] for each in sentences for span in spans(each))
     return "IOB1" if openers["I"] > openers["B"] or "B" not in letters else "BIO"
+
+
+def has_suffixes(tags: Iterable[str]) -> bool:
+    """Whether the tags are written back to front, as `PER-B` and `PER-I` are."""
+    tags = set(tags) - {"O"}
+    found = [_SUFFIXED.fullmatch(tag) for tag in tags]
+    return all(found) and any(tag[-1] == "B" for tag in tags) and not detect(tags)
+
+
+def prefixed(tag: str) -> str:
+    """`B-PER` for `PER-B`."""
+    found = _SUFFIXED.fullmatch(tag)
+    return f"{found[2]}-{found[1]}" if found else tag
 
 
 def allowed(tags: Sequence[str], scheme: str | None) -> Allowed:

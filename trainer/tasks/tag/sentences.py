@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import regex
 
 from trainer.console import count
-from trainer.data import labels
-from trainer.data.labels import BadRow, Labelling, LabelParser
+from trainer.data import printed
+from trainer.data.label_parser import LabelParser
+from trainer.data.labels import BadRow, Labelling
 from trainer.data.readers.conll import UNIVERSAL, is_universal
-from trainer.data.readers.records import Key, Record, Table
+from trainer.data.readers.records import Key, Record, Table, cell_of
 from trainer.data.readers.text import UNDECODABLE
+from trainer.tasks.tag import schemes
+from trainer.tasks.tag.character_spans import SpanTagger
 from trainer.tasks.tag.columns import ROLES, WordColumns
 from trainer.tasks.tag.tagging import Raw, Sentence, Tagging
 
@@ -24,15 +27,23 @@ _CHARACTER = regex.compile(r"(?=\S)\X")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NO_PREDICATE = ("_", "-", "")
 _BRACKETS = re.compile(r"(?:\(([^()*]+))?\*(\))?")
+_CellReader = Callable[[Any], str | None]
 
 
 class SentenceMaker:
     def __init__(
-        self, table: Table, columns: WordColumns, tags: LabelParser | None, model: Tagging | None
+        self, table: Table, columns: WordColumns, labelling: Labelling | None, model: Tagging | None
     ) -> None:
-        """Makes the sentences of one file. Without a parser for `tags`, no tags are read."""
-        self.table, self.columns, self._tags = table, columns, tags
-        self._features = LabelParser(Labelling(), None)
+        """Makes the sentences of one file. Without a `labelling`, no tags are read."""
+        self.table, self.columns, self._labelled = table, columns, labelling is not None
+        self.spans = SpanTagger()
+        self.parsers = {
+            name: LabelParser(labelling or Labelling(), table, key)
+            for name, key in columns.tags.items()
+        }
+        self._tags = {name: self._tag_reader(name, model) for name in columns.tags}
+        self._roles = LabelParser(labelling or Labelling(), table).whole
+        self._features = dict.fromkeys(columns.features, LabelParser(Labelling(), table).whole)
         self._by_character = model is not None and model.by_character
 
     def make(self, record: Record) -> list[Sentence]:
@@ -43,8 +54,10 @@ class SentenceMaker:
             self._check_width(len(values), propositions)
         try:
             sentence = self._words(record)
+            if chosen.spans:
+                record = self._with_tags(record, sentence)
             sentence = sentence._replace(
-                tags=_columns(record, sentence, chosen.tags, self._tags) if self._tags else {},
+                tags=_columns(record, sentence, chosen.tags, self._tags),
                 features=_columns(record, sentence, chosen.features, self._features),
             )
             if propositions:
@@ -54,6 +67,31 @@ class SentenceMaker:
         except KeyError as error:
             raise BadRow(f"it has no {error.args[0]!r}") from None
         return [sentence]
+
+    def _tag_reader(self, name: str, model: Tagging | None) -> _CellReader:
+        """Reads `PER-B` as `B-PER` where the whole column is so written, unless the model is."""
+        whole = self.parsers[name].whole
+        cells = map(printed.unpacked, self.table.sampled(self.columns.tags[name]))
+        lists = (cell.split() if isinstance(cell, str) else cell for cell in cells)
+        tags = (str(tag) for each in lists if isinstance(each, list) for tag in each)
+        trained = (
+            (tag for each in model.columns if each.name == name for tag in each.values)
+            if model
+            else ()
+        )
+        if not schemes.has_suffixes(tags) or schemes.has_suffixes(trained):
+            return whole
+        self.table.notes.changed("tags such as PER-B now mark spans, as B-PER does")
+        return lambda cell: whole(schemes.prefixed(str(cell).strip()))
+
+    def _with_tags(self, record: Record, sentence: Sentence) -> Record:
+        """The record with a list of tags in place of its character spans."""
+        if not (sentence.raw and sentence.words):
+            raise BadRow("it has no text for its spans")
+        (key,) = self.columns.tags.values()
+        values = record.values.copy()
+        values[key] = self.spans.tags(sentence.raw, cell_of(values, key), record.line)
+        return record._replace(values=values)
 
     def _check_width(self, width: int, propositions: bool) -> None:
         """Refuse a wrong number of columns. Proposition columns may vary in number."""
@@ -82,7 +120,7 @@ class SentenceMaker:
             if UNDECODABLE in str(word):
                 cause = "a word has bytes that are not in the file's encoding (see --encoding)"
                 raise _bad_word(record, at, cause)
-        if self._tags and all(word == "" for word in found):
+        if self._labelled and all(word == "" for word in found):
             raise BadRow("it has no words")
         return _checked(Sentence(tuple(_clean(str(word)) for word in found), {}, {}))
 
@@ -90,7 +128,7 @@ class SentenceMaker:
         marks = int(self.columns.predicate or 0)
         cells = record.values.get(marks, ())
         predicates = [at for at, cell in enumerate(cells) if cell not in _NO_PREDICATE]
-        if self._tags is None:
+        if not self._labelled:
             return [sentence._replace(predicate=at) for at in predicates]
         roles = [cells for key, cells in record.values.items() if key > marks]
         filler = not predicates and all(set(cells) <= {"_", "*"} for cells in roles)
@@ -99,7 +137,7 @@ class SentenceMaker:
                 f"column {marks} marks {count(len(predicates), 'predicate')}, and is followed by "
                 f"{count(len(roles), 'column')} of roles (see --predicate-column)"
             )
-        tags = (_parsed(record, sentence, ROLES, _as_bio(record, c), self._tags) for c in roles)
+        tags = (_parsed(record, sentence, ROLES, _as_bio(record, c), self._roles) for c in roles)
         pairs = zip(predicates, tags, strict=False)
         return [sentence._replace(predicate=at, tags={ROLES: column}) for at, column in pairs]
 
@@ -132,24 +170,26 @@ def _clean(text: str) -> str:
 def _items(cell: Any, what: str) -> Sequence[Any]:
     """A list; or one cell of a table, with a printed list in it or with spaces between items."""
     if isinstance(cell, str):
-        printed = labels.literal_list(cell.strip()) if cell.lstrip().startswith("[") else None
-        return cell.split() if printed is None else printed
+        members = printed.parse(cell.strip())
+        if members is None and re.match(r"""\s*\[['"]\S*['"],? """, cell):
+            raise BadRow(f"{what} look like a list, but it is damaged: {cell!r:.40}")
+        return members if isinstance(members, list) else cell.split()
     if not isinstance(cell, list | tuple):
         raise BadRow(f"{what} are {cell!r:.40}, not a list")
     return cell
 
 
 def _columns(
-    record: Record, sentence: Sentence, keys: Mapping[str, Key], parser: LabelParser
+    record: Record, sentence: Sentence, keys: Mapping[str, Key], readers: Mapping[str, _CellReader]
 ) -> dict[str, list[str]]:
     return {
-        name: _parsed(record, sentence, name, record.values[key], parser)
+        name: _parsed(record, sentence, name, record.values[key], readers[name])
         for name, key in keys.items()
     }
 
 
 def _parsed(
-    record: Record, sentence: Sentence, name: str, cell: Any, parser: LabelParser
+    record: Record, sentence: Sentence, name: str, cell: Any, read: _CellReader
 ) -> list[str]:
     cells = _items(cell, f"its {name!r}")
     if len(cells) != len(sentence.words):
@@ -159,7 +199,7 @@ def _parsed(
         )
     found: list[str] = []
     try:
-        for tag in map(parser.whole, cells):
+        for tag in map(read, cells):
             if tag is None:
                 raise BadRow("a word has an empty cell; write O, or _, where it has no tag")
             found.append(tag)

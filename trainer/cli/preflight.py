@@ -1,0 +1,83 @@
+"""Find a wrong path or column at once, before the seconds that TensorFlow and a model take."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from trainer import console, launcher, storage
+from trainer.data import corpus, rows, sources
+from trainer.data.remembered import Input
+from trainer.data.schema import Schema
+from trainer.data.settings import ReadSettings
+from trainer.errors import FlagError, UsageError
+from trainer.models import hub
+from trainer.serving import saved
+from trainer.serving.settings import InferenceSettings
+from trainer.training.settings import TrainSettings
+
+
+def training(settings: TrainSettings, task_is_given: bool) -> None:
+    data, read, spec = settings.data, settings.read, settings.spec
+    if data.train is None:
+        return
+    schema = spec.schema_class().for_training(spec.own_options(settings.task_options))
+    if not task_is_given and launcher.rank() == 0:
+        suggest_task(data.train, read, schema)
+    with _on_every_rank() as possible:
+        if not possible:
+            return
+        train, *others = map(_first_file, (data.train, data.dev, data.test, data.labels))
+        _local_model(settings.model.model)
+        if data.labels and not others[-1]:
+            return  # The label names decide which columns are read.
+        schema, _ = corpus.with_given_labels(data.labels, read, schema)
+        if train:
+            with rows.opened(0, train, read, schema):
+                pass
+        for other in filter(None, others[:-1]):
+            rows.check_flags(other, read, schema)
+
+
+def inference(settings: InferenceSettings, options: Any = None, *, labelled: bool = False) -> None:
+    """`options` are the task options of a command that uses the model's head."""
+    with _on_every_rank() as possible:
+        if not possible:
+            return
+        file, model = _first_file(settings.data), _local_model(settings.model)
+        card = saved.card_of(model) if model and options else None
+        if file and (card or options is None):
+            schema = card.schema(options) if card else Schema(trained_on=Input())
+            with rows.opened(0, file, settings.read, schema if labelled else schema.unlabelled()):
+                pass
+
+
+def suggest_task(path: str, read: ReadSettings, schema: Schema) -> None:
+    """Warn if the file looks made for another task. Its faults are reported when it is loaded."""
+    with suppress(UsageError):
+        if (file := _first_file(path)) and (hint := schema.task_hint(file, read)):
+            console.warn(hint)
+
+
+@contextmanager
+def _on_every_rank() -> Iterator[bool]:
+    """Whether all ranks see the same files, so that each can fail without meeting the others."""
+    size = launcher.launched_size() or 1
+    try:
+        yield size == 1 or (size == launcher.local_size() and not launcher.obstacle())
+    except UsageError as error:
+        raise (FlagError(str(error)) if size > 1 else error) from None
+
+
+def _first_file(path: str | None) -> sources.Source | None:
+    """Raises for a wrong path. None for what is slow to fetch or can be read only once."""
+    if path is None:
+        return None
+    first = sources.names(path)[0]
+    is_local = not storage.is_remote(path) and storage.fetch(first).is_file()
+    return sources.find(path)[0] if is_local else None
+
+
+def _local_model(name: str) -> hub.Location | None:
+    return None if hub.is_hub_name(name) or storage.is_remote(name) else hub.locate(name)

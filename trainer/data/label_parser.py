@@ -1,0 +1,258 @@
+"""From a column's cells to label names. How they are written is decided once for the column."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+from trainer.data import printed
+from trainer.data.labels import LONGEST_LABEL, BadRow, Labelling, Unlabelled, is_on, listed, tidy
+from trainer.data.readers.records import SAMPLE, Key, Table
+from trainer.data.readers.text import UNDECODABLE
+from trainer.data.remembered import Input
+from trainer.settings import suggestion
+from trainer.text.cleaning import SURROGATE
+
+NO_LABEL = ("-", "-1")  # what data sets write for a row that nobody labelled
+_SEPARATORS = {",": "[,，]", ";": "[;；]", "|": r"\|", "、": "、"}
+_SHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!)")
+_NUMBERS = re.compile(r"[-\d.\s,;|]*")
+_PLAIN_LIST = re.compile(r"\[\s*((('[^']*'|\d+)\s*)*|[^\]]*,.*|\"[^\"]*\"\s*)\]", re.DOTALL)
+_MOST_REMEMBERED = 20_000
+
+
+class LabelParser:
+    """Reads the labels in column `key` of a table. Without a `key`, it only checks names."""
+
+    def __init__(
+        self,
+        labelling: Labelling,
+        table: Table,
+        key: Key | None = None,
+        separator: str | None = None,
+        trained: Input | None = None,
+    ) -> None:
+        self._labelling, self._known = labelling, frozenset(labelling.known)
+        self._table, self._key, self._notes = table, key, table.notes
+        self._separator, self._trained = separator, trained or Input()
+        self._numbered = labelling.numbered and not any(map(str.isdecimal, labelling.known))
+        self._separators_seen: set[str] = set()
+        self._remembered: dict[Any, tuple[str, ...]] = {}
+        self._sample = [] if key is None else list(map(printed.unpacked, table.sampled(key)))
+        self._file_names = self._names_in_file()
+        self.remark = ""  # to add to a description of the file's columns, once its cells are read
+
+    def names(self, cell: Any) -> tuple[str, ...]:
+        key = cell if isinstance(cell, str) else (repr(cell),)
+        found = self._remembered.get(key)
+        if found is None:
+            parts = self._parts(cell)
+            if len(parts) == 1 and parts[0] in NO_LABEL and self._means_unlabelled(parts[0]):
+                self._notes.changed(f"rows labelled {parts[0]} now count as unlabelled")
+                raise Unlabelled(f"the label {parts[0]}")
+            found = self.checked(parts)
+            if len(self._remembered) < _MOST_REMEMBERED:
+                self._remembered[key] = found
+        return found
+
+    def whole(self, cell: Any) -> str | None:
+        """The one label that a cell names, without splitting it; None for an empty cell."""
+        key = cell if isinstance(cell, str) else (repr(cell),)
+        found = self._remembered.get(key) or self.checked([tidy(cell)])
+        if not found:
+            return None
+        if len(self._remembered) < _MOST_REMEMBERED:
+            self._remembered[key] = found
+        return found[0]
+
+    def checked(self, parts: Iterable[str]) -> tuple[str, ...]:
+        found = tuple(dict.fromkeys(self._resolved(part) for part in parts if part))
+        if self._labelling.single and not found:
+            raise BadRow("it has no label; this task takes exactly one")
+        if self._labelling.single and len(found) > 1:
+            raise BadRow(
+                f"it has the labels {listed(found)}; this task takes exactly one "
+                "(see --task multilabel)"
+            )
+        return found
+
+    def of_bad_row(self, cell: Any) -> list[str]:
+        """The labels that a bad row would have had, even those that --labels lacks."""
+        try:
+            return [*self.names(cell)]
+        except BadRow:
+            plain = isinstance(cell, str | int) and re.fullmatch(r"[\w -]+", tidy(cell))
+            return [tidy(cell)] if plain else []
+
+    # Decisions about the whole column
+
+    def _names_in_file(self) -> tuple[str, ...]:
+        """What the file calls its integer labels, unless the model knows them otherwise."""
+        names = () if self._key is None else self._table.label_names.get(self._key, ())
+        if not self._known:
+            return names
+        if all(name.lstrip("-").isdecimal() for name in self._known):
+            return names if self._known <= set(names) else ()
+        return names if self._known.intersection(names) or not self._numbered else ()
+
+    @cached_property
+    def _holds_numbers(self) -> bool:
+        """Whether most cells hold only numbers. Among words, `3` is a name like any other."""
+        members = (m for cell in self._sample for m in (cell if type(cell) is list else [cell]))
+        numeric = [bool(_NUMBERS.fullmatch(str(m))) for m in members if m not in ("", None)]
+        return 2 * sum(numeric) >= len(numeric)
+
+    @cached_property
+    def _holds_two_bit_vectors(self) -> bool:
+        """Whether `[0, 1]` is a multi-hot vector here, and not the labels 0 and 1."""
+        bits = [tuple(re.findall(r"\d+", re.sub(r"\.0*", "", str(cell)))) for cell in self._sample]
+        kinds = set(bits) - {()}
+        return len(kinds) > 1 and kinds <= set(itertools.product("01", repeat=2))
+
+    def _means_unlabelled(self, mark: str) -> bool:
+        if mark in self._known or mark in self._file_names:
+            return False
+        if self._file_names or self._labelling.closed:
+            return True
+        others = self._known or self._other_labels
+        if mark == "-":
+            return any(re.search(r"\w", other) for other in others)  # Beside `+` it is a class.
+        if any(not _NUMBERS.fullmatch(other.lstrip("+")) for other in others):
+            return True
+        if not self._known and not ({"1", "+1"} & others and others <= {"0", "1", "+1"}):
+            self._notes.warn("-1 is read as a class. If it marks unlabelled rows, remove those.")
+        return False
+
+    @cached_property
+    def _other_labels(self) -> frozenset[str]:
+        """Some labels beside `NO_LABEL`. A sorted file may have none in its sample."""
+
+        def others() -> Iterator[str]:
+            for cell in () if self._key is None else self._table.cells(self._key):
+                value = printed.unpacked(cell)
+                for member in value if isinstance(value, list) else [value]:
+                    if isinstance(member, str | int) and tidy(member) not in ("", *NO_LABEL):
+                        yield tidy(member)
+
+        return frozenset(itertools.islice(others(), 100 * SAMPLE))
+
+    # One cell
+
+    def _parts(self, cell: Any) -> list[str]:
+        if not isinstance(cell, list | dict):
+            cell = self._split(tidy(cell))
+        if isinstance(cell, dict):
+            if not isinstance(cell.get("choices"), list):  # as Label Studio writes several
+                return [tidy(name) for name, value in cell.items() if is_on(name, value)]
+            cell = cell["choices"]
+        parts = [tidy(part) for part in cell]
+        if len(parts) < 2 or not set(parts) <= {"0", "1"}:
+            return parts
+        if len(parts) == 2 and self._holds_two_bit_vectors:
+            self._notes.changed("pairs of 0 and 1 are now multi-hot vectors")
+        elif len(set(parts)) == len(parts):
+            return parts
+        elif len(parts) == 2:
+            raise BadRow("its labels look like a multi-hot vector, but other rows' do not")
+        if len(parts) != len(self._labelling.known):
+            raise BadRow(
+                f"its labels look like a multi-hot vector of {len(parts)} entries; list the "
+                "labels by name, or give --labels with a name for each entry"
+            )
+        return [name for name, bit in zip(self._labelling.known, parts, strict=True) if bit == "1"]
+
+    def _split(self, text: str) -> list[Any] | dict[Any, Any]:
+        single, separator = self._labelling.single, self._separator or self._trained.separator
+        if text in self._known or separator == "none":
+            return [text]
+        if (value := printed.parse(text)) is not None:
+            if not _PLAIN_LIST.fullmatch(text):
+                self._notes.changed("lists and objects printed into a cell are now parsed")
+            return value
+        if printed.looks_printed(text):
+            self._notes.changed("a damaged list in a cell is now a bad row")
+            raise BadRow(f"its labels {text!r:.40} look like a list or an object, but are damaged")
+        if not single and re.fullmatch(r"\[[^\[]*\]|\{[^{]*\}", text):
+            if text.startswith("{"):
+                self._notes.changed("braces around labels are now dropped")
+            text = text[1:-1]
+        if self._separator is not None:
+            return _cut(text, self._separator)
+        if single and not self._labelling.closed:
+            return [text]
+        for mark in (*filter(None, [separator]), *_SEPARATORS, "space") if self._known else ():
+            parts = _cut(text, mark, wide=True)
+            if all(part in self._known or self._is_place(part) for part in parts):
+                return parts
+        return [text] if single else self._split_unknown(text)
+
+    def _split_unknown(self, text: str) -> list[str]:
+        """Split a cell that names new labels: as in training, or else at the column's one mark."""
+        found = [mark for mark, pattern in _SEPARATORS.items() if re.search(pattern, text)]
+        if (trained := self._trained.separator) is not None:
+            if set(found) - {trained}:
+                self._notes.changed("labels are now split at the same mark in every split")
+            return _cut(text, trained, wide=True)
+        if re.fullmatch(r"\d+( +\d+)+", text):
+            if self._holds_numbers:
+                return text.split()
+            self._notes.changed("digits among named labels are no longer split at spaces")
+        if len(marks := self._separators_seen.union(found)) > 1:
+            raise BadRow(
+                f"the labels hold both {' and '.join(map(repr, sorted(marks)))}; say which stands "
+                "between labels with --label-separator"
+            )
+        self._separators_seen = marks
+        if not found:
+            return [text]
+        self._notes.input["separator"] = found[0]
+        return _cut(text, found[0], wide=True)
+
+    def _is_place(self, name: str) -> bool:
+        """Whether a name is a number that stands for a label."""
+        if not (name.isdecimal() and len(name) < 10 and (self._numbered or self._file_names)):
+            return False
+        if not self._holds_numbers:
+            self._notes.changed("a number among named labels no longer stands for a label")
+        return self._holds_numbers
+
+    def _resolved(self, name: str) -> str:
+        known = self._labelling.known
+        if self._file_names and self._is_place(name) and int(name) < len(self._file_names):
+            if self._file_names != known:
+                self._notes.changed("integer labels now get the names that the file has for them")
+            self.remark = f"; the file names its numbers (0 is {self._file_names[0]!r})"
+            name = self._file_names[int(name)]
+        if name in self._known:
+            return name
+        if self._numbered and self._is_place(name) and int(name) < len(known):
+            self.remark = f"; numbers stand for labels (0 is {known[0]!r})"
+            if self._trained.numbered is False:
+                self._notes.warn(
+                    "its labels are numbers, but the model was trained on names. They are taken "
+                    f"to count from 0 in this order: {listed(known)}. If not, write the names."
+                )
+            return known[int(name)]
+        if UNDECODABLE in name:
+            raise BadRow("a label has bytes that are not in the file's encoding (see --encoding)")
+        if _SHEET_ERROR.fullmatch(name) or SURROGATE.search(name):
+            raise BadRow(f"{name!r} is an error value, not a label")
+        if len(name) > LONGEST_LABEL:
+            raise BadRow(f"a label is over the limit of {LONGEST_LABEL:,} characters")
+        if not self._labelling.closed:
+            return name
+        if self._is_place(name):
+            raise BadRow(f"there is no label {name}: --labels numbers them 0 to {len(known) - 1}")
+        alike = [other for other in known if other.casefold() == name.casefold()]
+        hint = f" Did you mean {alike[0]}?" if alike else suggestion(name, known)
+        raise BadRow(f"the label {name!r} is not in --labels.{hint}")
+
+
+def _cut(text: str, separator: str, wide: bool = False) -> list[str]:
+    """Split at a value of --label-separator; with `wide`, at its full-width form too."""
+    pattern = r"\s+" if separator == "space" else re.escape(separator)
+    pattern = _SEPARATORS.get(separator, pattern) if wide else pattern
+    return [tidy(part) for part in re.split(pattern, text) if part.strip()]

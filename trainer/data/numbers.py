@@ -1,0 +1,84 @@
+"""Numbers in a column, whichever of `.` and `,` marks their decimals."""
+
+from __future__ import annotations
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+from trainer.data.labels import BadRow
+from trainer.data.readers.records import Key, Table
+
+_LARGEST_FLOAT32 = 3.4e38
+_AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([., '’])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")
+_DECIMAL = re.compile(r"[-+]?\d*([.,])\d+(?:[eE][-+]?\d+)?")
+_OTHER = {".": ",", ",": "."}
+
+
+def number(cell: Any) -> float:
+    text = _text(cell) if isinstance(cell, str | int | float | Decimal) else ""
+    try:
+        value = float(text.replace(",", ".").replace("_", " "))
+    except ValueError:
+        value = math.nan
+    if not abs(value) < _LARGEST_FLOAT32:
+        raise BadRow(f"the label {cell!r:.40} is not a finite number")
+    return value
+
+
+class NumberColumn:
+    """Decides once for a column whether `1.200` and `1,200` have thousands or decimals."""
+
+    def __init__(self, table: Table, key: Key, trained_mark: str | None) -> None:
+        self._table, self._key, self._trained_mark = table, key, trained_mark
+        self._sampled = _marks(table.sampled(key))
+        if len(self._sampled) == 1:
+            table.notes.input["decimal_mark"] = min(self._sampled)
+
+    def ungrouped(self, cell: Any) -> Any:
+        """The cell without the marks between its thousands."""
+        grouped = _GROUPED.fullmatch(text := _text(cell)) if isinstance(cell, str) else None
+        if grouped is None:
+            return cell
+        thousands = not _AMBIGUOUS.fullmatch(text) or grouped[1] != self._decimal_mark(text)
+        if thousands or grouped[1] == ",":
+            self._table.notes.changed("the column now decides what marks thousands and decimals")
+        return text.replace(grouped[1], "") if thousands else text
+
+    def _decimal_mark(self, text: str) -> str:
+        if len(self._all_marks) == 1:
+            return min(self._all_marks)
+        if self._all_marks or ("," in text and not self._trained_mark):
+            raise BadRow(
+                f"the mark in {text} may be for thousands or decimals, and the other rows do not "
+                "tell; write it without one, or with a fourth decimal"
+            )
+        if not self._trained_mark and "semicolons" in self._table.form:
+            self._table.notes.warn("its dots are read as decimal points, so 1.200 is 1.2.")
+        return self._trained_mark or "."
+
+    @cached_property
+    def _all_marks(self) -> set[str]:
+        return self._sampled or _marks(self._table.cells(self._key))
+
+
+def _marks(cells: Iterable[Any]) -> set[str]:
+    """The decimal marks of the cells that leave no doubt."""
+    found = set()
+    for text in (_text(cell) for cell in cells if isinstance(cell, str)):
+        if _AMBIGUOUS.fullmatch(text):
+            continue
+        if grouped := _GROUPED.fullmatch(text):
+            found.add(grouped[2] or _OTHER.get(grouped[1], ""))
+        elif decimal := _DECIMAL.fullmatch(text):
+            found.add(decimal[1])
+    return found - {""}
+
+
+def _text(cell: Any) -> str:
+    return unicodedata.normalize("NFKC", str(cell)).strip().replace("\u2212", "-")

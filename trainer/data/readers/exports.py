@@ -1,0 +1,126 @@
+"""Records as annotation tools nest them, reshaped into columns that a flag can name."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from trainer.data import names, printed
+from trainer.data.readers.records import Key, Record, Table, keyed
+
+_PRODIGY = {"_input_hash", "_task_hash", "_view_id"}
+_ANSWERS = ("accept", "reject", "ignore")
+
+
+def flattened(table: Table) -> Table:
+    """Label Studio's tasks and Prodigy's answers as plain rows. Other tables stay as they are."""
+    if not table.sample or not isinstance(first := table.sample[0].values, dict):
+        return table
+    if isinstance(first.get("data"), dict) and isinstance(first.get("annotations"), list):
+        return _label_studio(table)
+    if _PRODIGY & first.keys() and first.get("answer") in _ANSWERS:
+        return _prodigy(table)
+    return table
+
+
+def with_paths(table: Table, flagged: Sequence[str]) -> Table:
+    """Add a column for each flag that is a path into a nested value, such as `data.text`."""
+    for path in flagged:
+        head, *steps = path.split(".")
+        key = next((key for key, title in table.columns.items() if title == head), None)
+        if steps and key is not None and path not in table.columns.values():
+            table = _with_path(table, path, key, steps)
+    return table
+
+
+def _with_path(table: Table, path: str, key: Key, steps: list[str]) -> Table:
+    if all(_at(cell, steps) is None for cell in table.sampled(key)):
+        return table
+
+    def add(record: Record) -> Record:
+        if isinstance(values := record.values, dict):
+            return record._replace(values=values | {path: _at(values.get(key), steps)})
+        return record._replace(values=[*values, _at(values[key], steps)])
+
+    new = path if isinstance(key, str) else len(table.columns)
+    return dataclasses.replace(_mapped(table, add), columns=table.columns | {new: path})
+
+
+def _at(value: Any, steps: Sequence[str]) -> Any:
+    """A number picks from a list. A name is looked up in an object, or in each of a list."""
+    if not steps:
+        return value
+    value = printed.unpacked(value)
+    if isinstance(value, dict):
+        return _at(value.get(steps[0]), steps[1:])
+    if not isinstance(value, list):
+        return None
+    if steps[0].isdecimal():
+        return _at(value[int(steps[0])], steps[1:]) if int(steps[0]) < len(value) else None
+    found = (_at(member, steps) for member in value)
+    return [x for each in found for x in (each if type(each) is list else [each]) if x is not None]
+
+
+def _mapped(table: Table, change: Callable[[Record], Record]) -> Table:
+    records = (record if record.problem else change(record) for record in table.records)
+    return dataclasses.replace(table, sample=list(map(change, table.sample)), records=records)
+
+
+def _label_studio(table: Table) -> Table:
+    """The keys of `data`, and a column for each control of the form; `label`, if there is one."""
+    controls = {name for record in table.sample for each in _answers(record) for name in each}
+
+    def flatten(record: Record) -> Record:
+        data, answers = record.values.get("data"), _answers(record)
+        if not isinstance(data, dict):
+            return record._replace(values=None, problem="it has no 'data'")
+        if any(each != answers[-1] for each in answers):
+            table.notes.warn("annotators disagree on some tasks, where the last one counts.")
+        values = {"id": record.values.get("id"), **data, "data": data}
+        values["annotations"] = record.values.get("annotations")
+        answer = {name: list[Any]() for name in sorted(controls)} | (answers[-1] if answers else {})
+        for name, found in answer.items():
+            values[name] = found[0] if len(found) == 1 and type(found[0]) is not dict else found
+            if len(controls) == 1:
+                values["label"] = values[name]
+        return record._replace(values=values, unlabelled=None if answers else "no annotation")
+
+    flat = keyed(f"Label Studio's {table.form}", _mapped(table, flatten).records, table.unit)
+    return dataclasses.replace(flat, notes=table.notes)
+
+
+def _answers(record: Record) -> list[dict[str, Any]]:
+    """For each annotation that counts, what it gives each control: choices, numbers or spans."""
+    given = [
+        each for each in _objects(record.values, "annotations") if not each.get("was_cancelled")
+    ]
+    answers: list[dict[str, Any]] = []
+    for annotation in [each for each in given if each.get("ground_truth")] or given:
+        answers.append({})
+        for result in _objects(annotation, "result"):
+            if isinstance(value := result.get("value"), dict):
+                found = value if "start" in value else value.get(str(result.get("type")))
+                members = found if isinstance(found, list) else [found]
+                answers[-1].setdefault(str(result.get("from_name")), []).extend(members)
+    return answers
+
+
+def _objects(owner: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    members = owner.get(key)
+    return [m for m in members if isinstance(m, dict)] if isinstance(members, list) else []
+
+
+def _prodigy(table: Table) -> Table:
+    """Only an accepted row has its labels. Those of a choice are under `accept`."""
+    chosen = "accept" in table.columns and not {*map(names.plain, table.columns)} & {"label"}
+
+    def judge(record: Record) -> Record:
+        values, answer = record.values, record.values.get("answer")
+        values = values | {"label": values.get("accept")} if chosen else values
+        unlabelled = f"the answer {answer!r}" if answer in _ANSWERS[1:] else None
+        return record._replace(values=values, unlabelled=unlabelled, rejected=answer == "reject")
+
+    columns = table.columns | ({"label": "label"} if chosen else {})
+    form = f"Prodigy's {table.form}"
+    return dataclasses.replace(_mapped(table, judge), form=form, columns=columns)

@@ -1,0 +1,43 @@
+"""Labelled texts that are no table: fastText's lines, and a folder for each class."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from trainer.data.readers.records import Record, Table, keyed
+from trainer.data.readers.text import TextFile
+from trainer.data.sources import Source
+
+_LABEL = re.compile(r"(?<!\S)__label__(\S+?)(?: ?,)?(?:\s+|$)")
+_NO_CLASS = ("unsup", "unlabeled", "unlabelled")
+
+
+def is_fasttext(head: str) -> bool:
+    lines = [line for line in head.split("\n", 20)[:20] if line.strip()]
+    return bool(lines) and all(map(_LABEL.search, lines[:1])) and not head.startswith(("{", "["))
+
+
+def fasttext(text: TextFile) -> Table:
+    records = (
+        Record(number, {"text": _LABEL.sub("", line), "labels": _LABEL.findall(line)})
+        for number, line in text.lines()
+        if line.strip()
+    )
+    table = keyed("fastText", records)
+    table.notes.changed("__label__ now marks a label, as in fastText")
+    return table
+
+
+def folders(source: Source, encoding: str | None) -> Table:
+    """Each file is one text, whose label is the name of its folder and whose id is its path."""
+
+    def records() -> Iterator[Record]:
+        for number, member in enumerate(source.members, 1):
+            label, name = member.name.split("/")[-2:]
+            with member.open() as file:
+                text = "".join(TextFile(member.name, file, encoding).blocks())
+            values = {"id": f"{label}/{name}", "text": text, "label": [label]}
+            yield Record(number, values, unlabelled=f"in {label}/" if label in _NO_CLASS else None)
+
+    return keyed("a folder for each class", records(), unit="file")

@@ -1,0 +1,70 @@
+"""What a model remembers of its training file, so that later files are read in the same way."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from trainer import console
+from trainer.data import names
+from trainer.data.readers.records import Table
+from trainer.data.settings import ReadSettings
+from trainer.errors import UsageError
+
+PAIR_FLAGS = "Name its two columns with --text-column and --pair-column."
+
+
+@dataclass(frozen=True)
+class Input:
+    """Columns are written as a flag would name them. All is unknown for a version-1 model."""
+
+    text: str | None = None
+    pair: str | None = None
+    paired: bool | None = None
+    labels: tuple[str, ...] = ()
+    width: int | None = None  # of a table without a header, whose columns are known by number
+    unused: tuple[str, ...] = ()  # other columns that held text
+    separator: str | None = None  # between the labels of a cell, as --label-separator takes it
+    numbered: bool | None = None  # whether the user chose the labels' order, by --labels
+    decimal_mark: str | None = None
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> Input:
+        lists = {name: tuple(document.get(name, ())) for name in ("labels", "unused")}
+        return cls(**{**document, **lists})
+
+    def as_flags(self, read: ReadSettings, table: Table | None = None) -> ReadSettings:
+        """`read`, with the training's columns where it names none and `table` has them."""
+
+        def usable(*columns: str | None) -> bool:
+            given = {read.text_column, read.pair_column, *read.label_column}
+            return all(c and c not in given and self._is_in(c, table) for c in columns)
+
+        flags: dict[str, Any] = {}
+        if read.text_column is None and usable(self.text):
+            flags["text_column"] = self.text
+        if read.pair_column is None and (flags or read.text_column) and usable(self.pair):
+            flags["pair_column"] = self.pair
+        if not read.label_column and usable(*self.labels):
+            flags["label_column"] = self.labels
+        return dataclasses.replace(read, **flags)
+
+    def check_pairs(self, name: str, paired: bool, fix: str) -> None:
+        """Refuse single texts for a model of pairs, and warn of the reverse."""
+        if self.paired and not paired:
+            raise UsageError(
+                f"the model was trained on pairs of texts ({self.text!r} and {self.pair!r}), "
+                f"but {name} has single texts. {fix}"
+            )
+        if paired and self.paired is False:
+            console.warn(f"the model was trained on single texts, but {name} has pairs.")
+
+    def _is_in(self, column: str, table: Table | None) -> bool:
+        if table is None:
+            return not column.isdecimal()
+        titles = list(table.columns.values())
+        if column.isdecimal() and self.width:
+            return len(titles) == self.width and not titles[int(column)]
+        return [names.plain(title) for title in titles].count(names.plain(column)) == 1
