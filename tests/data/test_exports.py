@@ -74,7 +74,7 @@ def test_named_integers_and_hidden_labels(tmp_path, capsys):
     assert (counts(found.train), found.test) == ({"bad": 1, "good": 2}, None)
     assert "so it is not scored" in capsys.readouterr().err
     assert rows_of(train, ONE.for_model(("0", "1"), {}, None))[0].labels == ("0",)
-    with pytest.raises(UsageError, match="no row of .*test has a label. Remove --dev"):
+    with pytest.raises(UsageError, match=r"no row of .*test has a label\. Remove --dev"):
         load(train, ONE, dev=test)
 
 
@@ -348,7 +348,7 @@ def test_sentence_numbers_in_json_lines(read):
 
 
 def test_nested_tags_are_not_taken_unasked():
-    with pytest.raises(UsageError, match="column 2 or 3. Choose with --label-column"):
+    with pytest.raises(UsageError, match=r"column 2 or 3\. Choose with --label-column"):
         whole("two-tag-columns.tsv", TAG)
     assert whole("two-tag-columns.tsv", TAG, label_column=("2",)).label_counts.sum() == 120
 

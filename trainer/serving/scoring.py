@@ -38,7 +38,7 @@ def score(task: Task, outputs: np.ndarray, split: Split, seen_texts: SeenTexts |
     chose = seen_texts.rows_by_choice(split) if seen_texts else None
     scores = of(np.arange(len(split))) | {
         "chose": chose,
-        "left_out": split.left_out,
+        **({"left_out": split.left_out} if split.left_out else {}),
         "seen_examples": None if seen is None else int(seen.sum()),
         "unseen": _unseen(of, seen),
     }
