@@ -52,7 +52,9 @@ def test_three_workers_then_one_two_and_three(
         changes.append((what, before, os.getloadavg()[0]))
         eventually(lambda: step() >= first + steps, "some steps", seconds=600)
 
-    train_on(3, "start", steps=CHECKPOINT_EVERY + 20)
+    train_on(3, "start", steps=CHECKPOINT_EVERY)
+    stored = f"{bucket}/run/checkpoints/step-{CHECKPOINT_EVERY:08}/manifest.json"
+    eventually(lambda: storage.exists(stored), "the upload, which runs beside training")
 
     before = step()
     for index in (0, 1):  # Rank 0's worker is one of them.
