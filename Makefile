@@ -2,13 +2,14 @@
 BASE_PYTHON ?= python3
 WORKERS ?= 2
 VENV := .venv
+GPU_TOOLS := .gpu-tools
 PYTHON := $(VENV)/bin/python
 INSTALL := $(PYTHON) -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
 EXTRAS := xlsx,parquet$(if $(shell nvidia-smi --list-gpus 2>/dev/null | grep '^GPU'),$(shell echo ,gpu))
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
 .PHONY: help install demo dev dev-packages test-tools test lint wheel-check bench soak gpu-graph
-.PHONY: picture lock rehearse-elastic rehearse-slurm
+.PHONY: gpu-check gpu-bundle gpu-test picture lock rehearse-elastic rehearse-slurm
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
@@ -59,6 +60,18 @@ rehearse-slurm: dev ## Train under srun and sbatch, on a Slurm of its own; needs
 gpu-graph: dev ## Check that every op of a step has a GPU kernel
 	$(PYTHON) -m pytest -s tests/slow/test_gpu_graph.py
 
+gpu-check: dev $(GPU_TOOLS)/installed ## Compile the step for an H100, an A100 and a T4; needs no GPU
+	$(PYTHON) -m benchmarks.gpu.check $(GPU_TOOLS)/bin/python
+	$(PYTHON) -m benchmarks.gpu.bundle build/gpu-replay-small.pyz --small
+	$(GPU_TOOLS)/bin/python build/gpu-replay-small.pyz --cpu --passes 1 --rounds 1 \
+	  --peers eager --peer-python $(PYTHON)
+
+gpu-bundle: install ## Write build/gpu-replay.pyz, which replays the step on a GPU with JAX
+	$(PYTHON) -m benchmarks.gpu.bundle build/gpu-replay.pyz
+
+gpu-test: dev ## On a machine with GPUs: every task, head and precision against the CPU
+	TRAINER_TEST_GPUS="$${CUDA_VISIBLE_DEVICES-all}" $(PYTHON) -m pytest tests/gpu/test_cases.py $(ARGS)
+
 picture: install ## Draw docs/run.svg from a run of the demo
 	$(PYTHON) scripts/demo_picture.py
 
@@ -76,6 +89,11 @@ $(VENV)/installed: setup.py requirements.lock | $(PYTHON)
 
 $(VENV)/installed-dev: $(VENV)/installed
 	$(INSTALL) --editable '.[$(EXTRAS),dev]'
+	@touch $@
+
+$(GPU_TOOLS)/installed: benchmarks/gpu/requirements.txt
+	$(BASE_PYTHON) -m venv --clear $(GPU_TOOLS)
+	$(GPU_TOOLS)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
 	@touch $@
 
 include docker/image.mk

@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -79,6 +80,14 @@ def summary(run):
 
 def weights(run):
     return safetensors.numpy.load_file(run / "model" / "model.safetensors")
+
+
+def rewind(run, step):
+    """Make a finished run look as if it had been killed after the checkpoint of `step`."""
+    (run / "summary.json").unlink()
+    for checkpoint in (run / "checkpoints").iterdir():
+        if int(checkpoint.name.removeprefix("step-")) > step:
+            shutil.rmtree(checkpoint)
 
 
 class Launched:

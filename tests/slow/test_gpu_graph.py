@@ -7,6 +7,7 @@ flags and other tensors of a few numbers, none of which may have to be fetched f
 import pytest
 from tensorflow.python.framework import kernels
 
+from benchmarks.gpu.step import needed_for
 from tests import runs
 from tests.tagging import made_up
 from trainer import settings
@@ -52,15 +53,6 @@ def on_host(op, tensors, arguments):
 
 def is_small(tensor):
     return tensor.dtype == tf.resource or tensor.shape.num_elements() in range(9)
-
-
-def needed_for(fetches):
-    found, waiting = set(), [getattr(each, "op", each) for each in fetches]
-    while waiting:
-        if (op := waiting.pop()) not in found:
-            found.add(op)
-            waiting += [*(tensor.op for tensor in op.inputs), *op.control_inputs]
-    return found
 
 
 def problems(ops):
@@ -136,6 +128,8 @@ def test_a_step_stays_on_the_gpu(small_inputs, tmp_path, task, head, precision):
     step = needed_for([graph.optimiser.update, graph.summed_status, *graph.times])
     if found := sorted(set(problems(step | needed_for([sums.first, sums.later])))):
         pytest.fail("\n".join(found), pytrace=False)
+    assert "BiasAddGrad" not in {op.type for op in step}, "it tunes itself for each new shape"
+    assert not any("SparseSoftmax" in op.type for op in step), "--deterministic refuses it"
     launches = [op.name for op in step if op.type not in GIVEN | FREE]
     in_layer = sum("layer_0/" in name for name in launches)
     print(f"\n{task}, {head}, {precision}: {len(launches)} ops, {in_layer} in a layer's two passes")

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import os
+from pathlib import Path
 
 from trainer import console, launcher
 from trainer.distributed.ranks import Ranks, join
+from trainer.doctor import tensorflow_build
 from trainer.errors import TrainerError, UsageError
 from trainer.machine import hardware
 from trainer.machine.device import Device
@@ -131,7 +133,17 @@ def _pin_gpu(ranks: Ranks, threads: int, lenient: bool) -> Device | None:
         gpus.pin_as_guest(use=False)
         return None
     mine, visible = found[ranks.local_rank], gpus.pin(ranks.local_rank)
-    return Device("gpu", mine.name, threads, visible, mine.native, None, mine.compiles_kernels)
+    return Device(
+        "gpu", mine.name, threads, visible, mine.native, None, _is_too_new(mine.capability)
+    )
+
+
+def _is_too_new(capability: tuple[int, int]) -> bool:
+    """TensorFlow's kernels run only on cards of the generations that they were built for."""
+    from trainer.machine.quiet import tf
+
+    built = tensorflow_build.read(Path(tf.__file__).parent).capabilities
+    return bool(built) and capability[0] > max(built)[0]
 
 
 def _check_all_on_cpu(on_gpu: list[bool], lenient: bool) -> None:

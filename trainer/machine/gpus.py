@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from typing import NamedTuple
 
 from trainer.machine.device import PRECISIONS
@@ -23,13 +22,6 @@ class Gpu(NamedTuple):
     @property
     def native(self) -> tuple[str, ...]:
         return tuple(each for each in PRECISIONS if self.capability >= _FIRST_WITH[each])
-
-    @property
-    def compiles_kernels(self) -> bool:
-        """Machine code runs only within its major version, so a newer card compiles PTX first."""
-        built = tf.sysconfig.get_build_info().get("cuda_compute_capabilities", ())
-        majors = [int(re.sub(r"\D", "", target)[:-1]) for target in built]
-        return bool(majors) and self.capability[0] > max(majors)
 
 
 def listed() -> list[Gpu]:

@@ -46,7 +46,11 @@ class Blocks:
     tuning: Tuning
     attention: Attention
     masks: NoDropout
-    ids: TokenIds
+    type_vocab_size: int
+
+    @property
+    def ids(self) -> TokenIds:
+        return self.inputs(token_ids, self.type_vocab_size)
 
     def weight(self, weight: Weight) -> tf.Tensor:
         return self.parameters.get(weight)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from trainer.machine.quiet import tf
 from trainer.nn.architecture import Architecture
 from trainer.nn.attention import Attention
-from trainer.nn.blocks import Blocks, token_ids
+from trainer.nn.blocks import Blocks
 from trainer.nn.dropout import NoDropout
 from trainer.nn.inputs import Inputs
 from trainer.nn.parameters import WeightSource
@@ -31,8 +31,7 @@ class Encoder(Blocks):
         masks = masks or NoDropout(tuning.buckets)
         heads = config.num_attention_heads
         attention = attention_kind(heads, config.head_size, tuning.buckets, inputs, masks)
-        ids = inputs(token_ids, config.type_vocab_size)
-        super().__init__(parameters, inputs, tuning, attention, masks, ids)
+        super().__init__(parameters, inputs, tuning, attention, masks, config.type_vocab_size)
         self.config = config
         self._states = {} if output is None else {config.num_hidden_layers: output}
         self._words: tf.Tensor | None = None

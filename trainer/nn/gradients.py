@@ -11,6 +11,7 @@ from typing import Any
 from trainer.machine.quiet import tf
 
 _GRADIENT = "TrainerGradient"
+KEPT = "kept_for_backward"  # a collection of the graph
 
 
 def custom_gradient(function: Callable[..., Any]) -> Callable[..., tf.Tensor]:
@@ -24,6 +25,12 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., tf.Tensor]:
         return marked
 
     return call
+
+
+def keep(*tensors: tf.Tensor) -> None:
+    """Tell a compiled backward pass to read these from memory, and not to recompute them."""
+    for tensor in tensors:
+        tensor.graph.add_to_collection(KEPT, tensor)
 
 
 @tf.RegisterGradient(_GRADIENT)

@@ -10,7 +10,7 @@ import math
 from typing import Any, NamedTuple
 
 from trainer.machine.quiet import tf
-from trainer.nn.gradients import custom_gradient
+from trainer.nn.gradients import custom_gradient, keep
 
 
 class Mask(NamedTuple):
@@ -80,6 +80,7 @@ def layer_norm(
         centred = total - _row_means(total)
         scale = tf.math.rsqrt(_row_means(tf.square(centred)) + epsilon)
         normal = centred * scale
+        keep(normal, scale, gain)
 
         def backward(dy: tf.Tensor) -> Any:
             pull = dy * gain

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -42,7 +42,7 @@ class Forward:
     ) -> None:
         self._tuning, self._renumber = tuning, renumber
         self._shape = InferenceShape(tuning.token_cap, tuning.row_cap)
-        self.compiled_shapes: set[Shape] = set()
+        self._compiled: set[Shape] = set()
         self._model: CompiledModel | PlainModel
         with tf.name_scope("forward"):
             if tuning.xla:
@@ -87,19 +87,9 @@ class Forward:
             advance(rows[-1] + 1)
         return np.concatenate(parts)
 
-    def plan(self, ranks: Ranks, splits: Iterable[Split], take: Take) -> MicroBatch | None:
-        """Find the one shape that will serve all of `splits`, and return a micro-batch of it."""
-        batch = None
-        for split in splits:
-            for rows in _chunks(split, ranks):
-                tokens = take(split, _shard(rows, ranks))
-                rows, shape = self._shape.cut(tokens)[0]
-                batch = MicroBatch(tokens.take(rows), shape=shape)
-        return batch
-
-    def compile(self, session: Session, splits: Iterable[Split], take: Take) -> None:
-        """Compile now, so that evaluating these splits never has to."""
-        if batch := self.plan(session.ranks, splits, take):
+    def compile(self, session: Session, splits: Sequence[Split], take: Take) -> None:
+        """Compile now, for one shape, so that evaluating these splits never has to."""
+        if batch := plan(self._shape, session.ranks, splits, take):
             self._run(session, batch.tokens, batch.shape)
 
     def feed(self, tokens: Tokens, shape: Shape | None) -> Feed:
@@ -118,13 +108,27 @@ class Forward:
         return [(rows, None) for rows in batches.micro_batches(tokens.row_lengths, *caps)]
 
     def _run(self, session: Session, tokens: Tokens, shape: Shape | None) -> np.ndarray:
-        is_new = shape is not None and shape not in self.compiled_shapes
+        is_new = shape is not None and shape not in self._compiled
         with session.compiling() if is_new else contextlib.nullcontext():
             feed = self.feed(tokens, shape)
             found = session.run("a forward pass", self.outputs, feed, len(tokens.ids))
         if shape is not None:
-            self.compiled_shapes.add(shape)
+            self._compiled.add(shape)
         return by_row(found, tokens.words.counts) if tokens.words else found[: len(tokens)]
+
+
+def plan(
+    shape: InferenceShape, ranks: Ranks, splits: Sequence[Split], take: Take
+) -> MicroBatch | None:
+    """Grow `shape` until it serves all of `splits`, and return one of their micro-batches."""
+    batch, before = None, None
+    while before != shape.shape:
+        before = shape.shape
+        for split in splits:
+            for rows in _chunks(split, ranks):
+                tokens = take(split, _shard(rows, ranks))
+                batch = MicroBatch(tokens.take(shape.cut(tokens)[0][0]), shape=shape.shape)
+    return batch
 
 
 def chunk_size(ranks: Ranks) -> int:

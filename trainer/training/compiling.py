@@ -7,22 +7,24 @@ import numpy as np
 from trainer import console
 from trainer.distributed.session import Session
 from trainer.machine.quiet import tf
-from trainer.training.feeds import Feeder
+from trainer.training import feeds
+from trainer.training.batching import Batching
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job
 
 
-def compile_all(job: Job, graph: TrainingGraph, feeder: Feeder, session: Session) -> None:
+def compile_all(job: Job, graph: TrainingGraph, batching: Batching, session: Session) -> None:
     """Runs no collective and changes no weight, so each rank may take the time that it needs."""
-    assert feeder.shapes is not None
-    shapes, example = feeder.shapes.shapes, feeder.shortest_row()
+    assert batching.shapes is not None
+    shapes, example = batching.shapes.shapes, batching.shortest_row()
     console.say(f"Compiling the step for {console.count(len(shapes), 'input shape')}...")
     with graph.graph.as_default():
         passes = tf.group(list(graph.gradients.values()))
-    word_rows = feeder.word_rows(example)
+    word_rows = batching.word_rows(example)
     with session.compiling():
         for shape in reversed(shapes):  # The largest first, as it may not fit in memory.
-            feed = feeder.feed(session, example.micro_batch(np.arange(1), shape), word_rows, 0)
+            batch = example.micro_batch(np.arange(1), shape)
+            feed = feeds.send(graph, session, batch, word_rows, step=0)
             session.run("XLA", passes, feed | {graph.loss_weight: 0.0}, shape.tokens)
         _compile_update(graph, session, word_rows)
     evaluated = [split for name, split in job.corpus.splits.items() if name != "train"]

@@ -13,6 +13,7 @@ from trainer.errors import TrainerError
 from trainer.progress import Show, progress
 from trainer.serving import scoring
 from trainer.training import feeds, heartbeat, profile
+from trainer.training.batching import Batching
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job
 from trainer.training.meter import Meter
@@ -25,7 +26,7 @@ from trainer.training.stepper import Outcome, Stepper
 class Loop:
     job: Job
     graph: TrainingGraph
-    feeder: feeds.Feeder
+    batching: Batching
     session: Session
     recorder: Recorder
     state: State
@@ -35,7 +36,7 @@ class Loop:
         job, state, recorder, meter = self.job, self.state, self.recorder, self.meter
         run, stepper = job.settings.run, Stepper(job, self.graph, self.session)
         steps = range(state.step + 1, job.steps + 1)
-        batches = feeds.ahead(partial(self.feeder.batch, self.session), steps)
+        batches = feeds.ahead(partial(feeds.batch, self.batching, self.graph, self.session), steps)
 
         with progress("step", job.steps, state.step) as show:
             for batch in meter.arriving(batches):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from trainer.machine.quiet import tf
@@ -97,11 +98,13 @@ class AdamW:
             updates.append(update)
         self.update = tf.group(updates)
 
-    @staticmethod
-    def _norm(schedule: tf.Tensor, *gradients: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _norm(self, schedule: tf.Tensor, *gradients: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Each gradient's sum of squares, and the global norm."""
-        squares = 2 * tf.stack([tf.nn.l2_loss(gradient) for gradient in gradients])
+        squares = self._squares(gradients)
         return squares, tf.sqrt(tf.reduce_sum(squares)) / schedule[3]
+
+    def _squares(self, gradients: Sequence[tf.Tensor]) -> tf.Tensor:
+        return 2 * tf.stack([tf.nn.l2_loss(gradient) for gradient in gradients])
 
     def _scalars(self, schedule: tf.Tensor, norm: tf.Tensor) -> _Scalars:
         rate, epsilon, decay, loss_scale = tf.unstack(schedule)
@@ -143,6 +146,12 @@ class CompiledAdamW(AdamW):
         given = state | {"norm": self.norm} | given
         self.update = Program("update", self._updated, _specs(given), len(state))(given).op
 
+    def _squares(self, gradients: Sequence[tf.Tensor]) -> tf.Tensor:
+        """Neighbours of one shape, as the layers' are, share their kernels."""
+        alike = (list(run) for _, run in itertools.groupby(gradients, lambda g: g.shape))
+        stacks = (tf.reshape(tf.stack(run), [len(run), -1]) for run in alike)
+        return tf.concat([tf.reduce_sum(tf.square(stack), axis=1) for stack in stacks], 0)
+
     def _updated(self, *arguments: tf.Tensor) -> list[tf.Tensor]:
         count = 3 * len(self.trained)
         norm, schedule, *gradients = arguments[count:]
@@ -160,14 +169,11 @@ class CompiledAdamW(AdamW):
 
 
 def _by_weight(parameter: Parameter, value: Callable[[Weight], tf.Tensor]) -> tf.Tensor:
-    """For each element of a flat variable, the scalar of its weight, chosen without a table."""
-    chosen = last = value(parameter.weights[0])
-    for weight in parameter.weights[1:]:
-        if value(weight) is not last:
-            last = value(weight)
-            later = tf.range(parameter.value.shape[0]) >= parameter.offset(weight)
-            chosen = tf.where(later, last, chosen)
-    return chosen
+    """For each element of a flat variable, the scalar of its weight. XLA never stores this."""
+    runs = [list(run) for _, run in itertools.groupby(parameter.weights, lambda w: id(value(w)))]
+    if len(runs) == 1:
+        return value(runs[0][0])
+    return tf.concat([tf.fill([sum(w.size for w in run)], value(run[0])) for run in runs], 0)
 
 
 def _specs(arguments: Mapping[str, tf.Tensor | tf.Variable]) -> dict[str, tf.TensorSpec]:

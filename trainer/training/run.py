@@ -19,9 +19,9 @@ from trainer.report import page
 from trainer.serving import saved, scoring
 from trainer.serving.seen_texts import SeenTexts
 from trainer.training import announce, heartbeat, identity, rereading, signals, version_1
+from trainer.training.batching import Batching
 from trainer.training.checkpoints import Checkpoints
 from trainer.training.compiling import compile_all
-from trainer.training.feeds import Feeder
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job, prepare
 from trainer.training.loop import Loop
@@ -66,14 +66,14 @@ def train(settings: TrainSettings, ranks: Ranks, device: Device) -> None:
     session = Session(graph.graph, device, ranks)
     variables = Variables(job, graph, session)
     recorder, state = _start(job, opened, variables)
-    feeder = ranks.together(lambda: Feeder(job, graph))
+    batching = ranks.together(lambda: Batching(job))
     if job.tuning.xla:
-        ranks.together(lambda: compile_all(job, graph, feeder, session))
+        ranks.together(lambda: compile_all(job, graph, batching, session))
         console.say(f"Compiled in {console.duration(session.compile_seconds)}.")
     meter = Meter(job, session.compile_seconds)
     # After the last step a signal changes nothing: storing the result is the quickest safe exit.
     with signals.stop_request() as signalled:
-        Loop(job, graph, feeder, session, recorder, state, meter).run(signalled)
+        Loop(job, graph, batching, session, recorder, state, meter).run(signalled)
         heartbeat.update(phase=heartbeat.FINISHING)
         summary = _summary(job, state, meter, ranks.gather(ranks.together(variables.digest)))
         outputs = _best_outputs(job, graph, session, variables, recorder, state)

@@ -8,28 +8,29 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trainer.machine.quiet import tf
-from trainer.nn import dropout
+from trainer.nn import dropout, gradients
 from trainer.nn.architecture import Architecture
 from trainer.nn.arrays import Array
 from trainer.nn.attention import MASKED, Attention
 from trainer.nn.batch import MicroBatch
 from trainer.nn.compiled.shapes import pack
-from trainer.nn.gradients import custom_gradient
 from trainer.nn.inputs import Inputs
 
 
 class Packs(NamedTuple):
     """All int32, which a GPU computes addresses with more quickly."""
 
-    tokens: Array  # [packs, width] the token in each cell; 0 in an empty one
+    tokens: Array  # [packs, width] the token in each cell; in an empty one, the last token
     sequences: Array  # [packs, width] its sequence; -1 in an empty one
     positions: Array  # [packs, width] its position in that sequence
-    cells: Array  # [tokens] the inverse of `tokens`; -1 for filler
+    cells: Array  # [tokens] the inverse of `tokens`; for filler, an empty cell
 
 
 def packs(batch: MicroBatch) -> Packs:
+    """If there is filler, the last token is filler, and some cell is empty."""
     assert batch.shape is not None
-    _, _, _, count, width = batch.shape
+    tokens, _, _, count, width = batch.shape
+    assert count * width >= tokens
     cells = pack(batch.lengths, width)[0][batch.token_sequences] + batch.positions
 
     def by_cell(values: np.ndarray, empty: int) -> np.ndarray:
@@ -37,21 +38,26 @@ def packs(batch: MicroBatch) -> Packs:
         grid[cells] = values
         return grid.reshape(count, width)
 
+    sequences = by_cell(batch.token_sequences, -1)
     return Packs(
-        by_cell(np.arange(len(cells)), 0),
-        by_cell(batch.token_sequences, -1),
+        by_cell(np.arange(len(cells)), tokens - 1),
+        sequences,
         by_cell(batch.positions, 0),
-        batch.per_token(cells.astype(np.int32), -1),
+        batch.per_token(cells.astype(np.int32), int(sequences.argmin())),
     )
 
 
 class PackedAttention(Attention):
-    """Empty cells attend only to each other, so nothing that they compute reaches a real token."""
+    """Empty cells attend only to each other, so nothing that they compute reaches a real token.
+
+    They and the filler tokens read each other, so the filler's gradient stays zero without a mask.
+    """
 
     def __call__(self, qkv: tf.Tensor, layer: int) -> tf.Tensor:
         heads, size, layout = self._heads, self._head_size, self._inputs(packs)
         count, width = tf.unstack(tf.shape(layout.tokens))
         together = tf.equal(layout.sequences[:, None, :, None], layout.sequences[:, None, None, :])
+        gradients.keep(together)
         mask = tf.where(together, 0.0, MASKED)
         (keep,) = self._dropout.attention(layer)
 
@@ -61,10 +67,9 @@ class PackedAttention(Attention):
 
         def unpacked(x: tf.Tensor) -> tf.Tensor:
             cells = tf.reshape(tf.transpose(x, [0, 2, 1, 3]), [-1, heads * size])
-            found = tf.gather(cells, tf.maximum(layout.cells, 0))
-            return tf.where(layout.cells[:, None] >= 0, found, tf.zeros([], x.dtype))
+            return tf.gather(cells, layout.cells)
 
-        @custom_gradient
+        @gradients.custom_gradient
         def attend(qkv: tf.Tensor) -> Any:
             context, back = self._attend([*map(packed, tf.split(qkv, 3, axis=1))], mask, keep)
             return unpacked(context), lambda dy: tf.concat([*map(unpacked, back(packed(dy)))], 1)
@@ -73,8 +78,11 @@ class PackedAttention(Attention):
 
     def _softmax(self, scores: tf.Tensor) -> tf.Tensor:
         """Spelled out, so that the backward pass can recompute it from the two reductions."""
-        powers = tf.exp(scores - tf.reduce_max(scores, axis=-1, keepdims=True))
-        return powers * (1 / tf.reduce_sum(powers, axis=-1, keepdims=True))
+        highest = tf.reduce_max(scores, axis=-1, keepdims=True)
+        powers = tf.exp(scores - highest)
+        scale = 1 / tf.reduce_sum(powers, axis=-1, keepdims=True)
+        gradients.keep(highest, scale)
+        return powers * scale
 
 
 class PackedDropout(dropout.Dropout):
@@ -96,9 +104,10 @@ class PackedDropout(dropout.Dropout):
     def attention(self, layer: int) -> Sequence[tf.Tensor | None]:
         if (table := self._tables.attention) is None:
             return [None]
-        rows = self._hashed(self._inputs(_query_keys, self._heads), layer)
+        rows = self._hashed(self._inputs(_query_keys, self._heads), layer) * table.shape[1]
         columns = self._inputs(packs).positions
-        cells = rows[:, :, :, None] * table.shape[1] + columns[:, None, None, :]
+        gradients.keep(rows, columns)
+        cells = rows[:, :, :, None] + columns[:, None, None, :]
         return [tf.gather(tf.reshape(table, [-1]), cells)]
 
     def _picks(self, site: int, unit: str) -> tf.Tensor:

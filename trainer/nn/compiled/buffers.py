@@ -22,8 +22,8 @@ _MOST_AXES = 4
 class Packed(NamedTuple):
     integers: Array  # int64
     floats: Array  # float32
-    # int32 [arrays, 5]: each array's offset and shape. XLA needs it at compile time, so it stays
-    # on the host, and each value of it is compiled once.
+    # int32 [arrays, 6]: each array's offset, size and shape. XLA needs it at compile time, so it
+    # stays on the host, and each value of it is compiled once.
     layout: Array
 
 
@@ -31,7 +31,7 @@ def placeholders() -> Packed:
     return Packed(
         tf.compat.v1.placeholder(tf.int64, [None], "integers"),
         tf.compat.v1.placeholder(tf.float32, [None], "floats"),
-        tf.compat.v1.placeholder(tf.int32, [None, 1 + _MOST_AXES], "layout"),
+        tf.compat.v1.placeholder(tf.int32, [None, 2 + _MOST_AXES], "layout"),
     )
 
 
@@ -57,11 +57,11 @@ class Buffers:
 
     def pack(self, batch: MicroBatch) -> Packed:
         arrays = tf.nest.flatten([batch.get(compute, *given) for compute, given in self._firsts])
-        layout = np.zeros((len(arrays), 1 + _MOST_AXES), np.int32)
+        layout = np.zeros((len(arrays), 2 + _MOST_AXES), np.int32)
         parts, ends = ([np.zeros(1, np.int64)], [np.zeros(1, np.float32)]), [1, 1]
         for row, array in zip(layout, arrays, strict=True):
             buffer = int(array.dtype.kind == "f")
-            row[: 1 + array.ndim] = ends[buffer], *array.shape
+            row[: 2 + array.ndim] = ends[buffer], array.size, *array.shape
             parts[buffer].append(array.ravel())
             ends[buffer] += array.size
         return Packed(np.concatenate(parts[0]), np.concatenate(parts[1], dtype=np.float32), layout)
@@ -83,7 +83,6 @@ class PackedInputs(Inputs):
 
     def _slice(self, number: int, sample: np.ndarray) -> tf.Tensor:
         buffer = self._packed.floats if sample.dtype.kind == "f" else self._packed.integers
-        offset, shape = self._packed.layout[number, :1], self._packed.layout[number, 1:]
-        shape = shape[: sample.ndim]
-        values = tf.slice(buffer, offset, tf.reduce_prod(shape, keepdims=True)[:1])
-        return tf.cast(tf.reshape(values, shape), sample.dtype)
+        row = tf.gather(self._packed.layout, number)
+        offset, size, shape, _ = tf.split(row, [1, 1, sample.ndim, _MOST_AXES - sample.ndim])
+        return tf.cast(tf.reshape(tf.slice(buffer, offset, size), shape), sample.dtype)

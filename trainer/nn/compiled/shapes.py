@@ -54,6 +54,11 @@ def _holding(shapes: Iterable[Shape]) -> Shape:
     return Shape(*map(max, zip(*shapes, strict=True)))
 
 
+def _with_room(shape: Shape) -> Shape:
+    """Attention needs a cell for every token, filler included."""
+    return shape._replace(packs=max(shape.packs, -(-shape.tokens // shape.width)))
+
+
 def _rounded(size: int, unit: int) -> int:
     return max(1, -(-size // unit)) * unit
 
@@ -96,7 +101,7 @@ class TrainingShapes:
     def _padded(self, shapes: Sequence[Shape]) -> Shape:
         tokens, sequences, selected, packs, _ = _holding(shapes)
         tokens, sequences, selected = (_rounded(size, 8) for size in (tokens, sequences, selected))
-        return Shape(tokens, sequences, selected, packs, self._width)
+        return _with_room(Shape(tokens, sequences, selected, packs, self._width))
 
 
 def _groups(ascending: list[Shape]) -> list[list[Shape]]:
@@ -131,5 +136,6 @@ class InferenceShape:
                 wanted.packs * 9 // 8 + 1,
                 width,
             )
-            self.shape = _holding([known._replace(packs=known.packs * known.width // width), roomy])
+            repacked = known._replace(packs=known.packs * known.width // width)
+            self.shape = _with_room(_holding([repacked, roomy]))
         return [(rows, self.shape) for rows in parts]

@@ -12,11 +12,11 @@ import numpy as np
 
 from trainer.machine.quiet import tf
 from trainer.nn.compiled.program import Program
+from trainer.nn.gradients import KEPT
 from trainer.nn.parameters import Parameter, Parameters, stacked_shape
 from trainer.nn.weight import Weight
 
 _MATMULS = {"MatMul", "BatchMatMulV2", "BatchMatMulV3"}
-_REDUCTIONS = {"Max", "Mean", "Sum"}
 _LOOPS = {"BlockLSTM", "Enter", "While", "StatelessWhile"}
 _NEW = "weights"  # the argument with the weights that no earlier stage has used
 
@@ -95,18 +95,20 @@ class Trace:
             found.setdefault(self._parameters.holding(weights[0]), []).append(read)
         return found
 
-    def saved(self, gradients: Sequence[tf.Tensor], forward: Collection[tf.Operation]) -> list:
+    def saved(
+        self, gradients: Sequence[tf.Tensor], forward: Collection[tf.Operation]
+    ) -> list[tf.Tensor]:
         """The tensors of the `forward` ops that are kept for the backward pass.
 
         These are the operands and results of matmuls, which have to be written to memory anyway,
-        and small reductions. The rest is elementwise, and is cheaper to recompute than to read.
+        and what a block asks to `keep`. The rest is cheaper to recompute than to write and read.
         """
-        matmuls = [op for op in forward if op.type in _MATMULS]
+        matmuls = {op for op in forward if op.type in _MATMULS}
+        biased = (op for op in forward if op.type == "BiasAdd" and op.inputs[0].op in matmuls)
         kept = {_origin(tensor) for op in matmuls for tensor in (*op.inputs, *op.outputs)}
-        for op in forward:
-            if op.type in _REDUCTIONS or (op.type == "BiasAdd" and op.inputs[0].op in matmuls):
-                kept.add(op.outputs[0])
+        kept |= {op.outputs[0] for op in biased}
         kept -= {*self._reads.values(), *self._placeholders.values()}
+        kept |= set(self.graph.get_collection(KEPT))
         _, reached = _upstream(gradients, kept.__contains__)
         return [tensor for tensor in reached if tensor in kept]
 

@@ -1,0 +1,157 @@
+"""Every task, head and precision, against the plain graph on the CPU in fp32.
+
+`make gpu-test` runs these cases on GPUs, both compiled and plain. `make test` runs them on the CPU.
+"""
+
+import functools
+import json
+import os
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from tensorflow.python.framework import config as tf_config
+
+from tests import runs, support
+from tests.tagging import made_up
+from trainer.machine import hardware
+from trainer.tasks import registry
+
+ASKED = os.environ.get("TRAINER_TEST_GPUS")  # "all", or as in CUDA_VISIBLE_DEVICES
+ON_GPU = ASKED is not None
+STEPS = ("--xla", "--no-xla") if ON_GPU else ("--xla",)
+HEADS = {
+    "multilabel": ("cls", "mean", "rcnn", "rcnn-att"),
+    "classify": ("cls",),
+    "regress": ("mean",),
+    "tag": ("crf", "softmax", "bilstm-crf"),
+    "mlm": ("mlm",),
+}
+HALVES = [(task, HEADS[task][0]) for task in (HEADS if ON_GPU else ["multilabel"])]
+
+
+@pytest.fixture(scope="module")
+def cards():
+    if not ON_GPU:
+        return []
+    found = map(str, range(len(hardware.nvidia_cards())))
+    visible = (
+        list(found) if ASKED == "all" else [x for x in ASKED.split(",") if x not in ("", "-1")]
+    )
+    if not (visible and hardware.nvidia_cards()):
+        pytest.exit("make gpu-test needs an NVIDIA GPU, and this machine shows none.", returncode=1)
+    return visible
+
+
+@pytest.fixture(scope="module")
+def train(small_inputs, tmp_path_factory, cards):
+    """`train(task, head, *flags)` is a short run on the device under test; by default a CPU's."""
+    folder = tmp_path_factory.mktemp("cases")
+    rows = [row | {"label": n % 3} for n, row in enumerate(runs.ROWS[:36])]
+    single = [{"text": row["text"], "label": row["label"]} for row in rows]
+    data = {"multilabel": runs.ROWS[:36], "tag": made_up.sentences(36, 0)}
+
+    @functools.cache
+    def run(task, head, *flags, on_cpu=False, ranks=None):
+        output = tmp_path_factory.mktemp("run")
+        # All rows are in each batch, so one shape is compiled. Dropout is on.
+        given = ["--task", task, "--head", head, "--model", small_inputs / "bert", *flags]
+        for name, part in (("train", slice(24)), ("dev", slice(24, None))):
+            path = runs.write_rows(folder / f"{task}-{name}.jsonl", data.get(task, single)[part])
+            given += [f"--{name}", path]
+        given += ["--max-steps", 6, "--eval-every", 6, "--log-every", 1, "--learning-rate", 3e-3]
+        given += ["--output", output, "--device", "gpu" if ON_GPU and not on_cpu else "cpu"]
+        if ranks or (ON_GPU and not on_cpu):
+            support.trainer(*given, ranks=ranks, env={"CUDA_VISIBLE_DEVICES": ",".join(cards)})
+        else:
+            try:
+                runs.here(*given)
+            finally:
+                tf_config.disable_op_determinism()
+        return output
+
+    return run
+
+
+def assert_alike(run, reference, tolerance):
+    assert runs.summary(run)["device"] == ("gpu" if ON_GPU else "cpu")
+    assert len(runs.losses(run)) == 6
+    np.testing.assert_allclose(runs.losses(run), runs.losses(reference), tolerance, tolerance)
+
+
+def in_fp32():
+    """A GPU multiplies fp32 matrices in TF32, unless --deterministic is given."""
+    return 5e-3 if ON_GPU else 1e-5
+
+
+def test_the_cases_cover_every_head():
+    tasks = registry.installed()
+    assert HEADS.keys() == tasks.keys()
+    every = {head for task in tasks.values() for head in task.heads}
+    assert {head for heads in HEADS.values() for head in heads} == every
+
+
+@pytest.mark.parametrize("step", STEPS)
+@pytest.mark.parametrize(("task", "head"), [(t, h) for t, heads in HEADS.items() for h in heads])
+def test_each_head(train, task, head, step):
+    run, reference = train(task, head, step), train(task, head, on_cpu=True)
+    assert runs.summary(run)["xla"] == (step == "--xla")
+    assert_alike(run, reference, in_fp32())
+    ours, theirs = (outputs_on_dev(each) for each in (run, reference))
+    np.testing.assert_allclose(ours, theirs, 20 * in_fp32(), 20 * in_fp32())
+
+
+def outputs_on_dev(run):
+    """What the best model gave in its evaluation, as the checkpoint keeps it."""
+    arrays = {}
+    for path in sorted(run.glob("checkpoints/*"))[-1].glob("*.safetensors"):
+        arrays |= safetensors.numpy.load_file(path)
+    (outputs,) = (array for name, array in arrays.items() if name.startswith("best_dev"))
+    return outputs[..., 1] if outputs.ndim == 3 else outputs  # Of tags, their probabilities.
+
+
+@pytest.mark.parametrize("step", STEPS)
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize(("task", "head"), HALVES)
+def test_half_precision(train, task, head, precision, step):
+    run, reference = (
+        train(task, head, step, "--precision", precision),
+        train(task, head, on_cpu=True),
+    )
+    assert json.loads((run / "config.json").read_text())["settings"]["precision"] == precision
+    # fp16 may skip its first steps while it finds a loss scale, and then lags behind.
+    applied = 1 if runs.summary(run)["skipped_steps"] else 6
+    ours, theirs = (runs.losses(each)[:applied] for each in (run, reference))
+    np.testing.assert_allclose(ours, theirs, 3e-2, 3e-2)
+    assert runs.summary(run)["skipped_steps"] < 6
+    assert ours != theirs
+
+
+@pytest.mark.parametrize(
+    ("task", "step"),
+    [
+        (task, step)
+        for task in HEADS
+        for step in ("--no-xla", "--xla")[: 1 + (ON_GPU or task == "mlm")]
+    ],
+)
+def test_deterministic(train, task, step):
+    flags = task, HEADS[task][0], step, "--deterministic"
+    run = train(*flags)
+    assert_alike(run, train(task, HEADS[task][0], on_cpu=True), 1e-4)
+    if ON_GPU or step == "--no-xla":
+        again = train(*flags, "--keep-checkpoints", 3)
+        assert runs.summary(again)["weights_sha256"] == runs.summary(run)["weights_sha256"]
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_two_ranks(train, cards, step):
+    if ON_GPU:
+        if len(cards) < 2:
+            pytest.skip("this needs two GPUs")
+        import horovod.tensorflow as hvd
+
+        assert hvd.nccl_built(), "run `trainer install-horovod --nccl`"
+    run = train("mlm", "mlm", step, ranks=2)
+    assert_alike(run, train("mlm", "mlm", on_cpu=True), in_fp32())
+    assert len(set(runs.summary(run)["weights_sha256"])) == 1

@@ -1,0 +1,58 @@
+"""Cuts a step's global batch into this rank's micro-batches. NumPy only."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from trainer.data import batches
+from trainer.nn.batch import MicroBatch, Shape, selected_count
+from trainer.nn.compiled.shapes import TrainingShapes
+from trainer.tasks.base import Examples
+from trainer.training.job import Job
+
+_SAMPLED_STEPS, _SAMPLED_ROWS = 256, 200_000  # at most, to plan the compiled shapes from
+
+
+class Batching:
+    """Every rank builds the whole global batch, so ranks need not talk about who takes what."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self.shapes = self._plan_shapes() if job.tuning.xla else None
+
+    def examples(self, step: int) -> Examples:
+        """The global batch."""
+        return self._job.examples(self._job.plan.rows(step), self._job.plan.epoch(step))
+
+    def shard(self, examples: Examples) -> np.ndarray:
+        """This rank's slots in the global batch."""
+        ranks = self._job.ranks
+        return batches.shards(examples.tokens.row_lengths, ranks.size)[ranks.rank]
+
+    def micro_batches(self, examples: Examples, slots: np.ndarray) -> list[MicroBatch]:
+        if self.shapes:
+            cut = self.shapes.cut(examples.tokens.take(slots))
+            return [examples.micro_batch(slots[rows], shape) for rows, shape in cut]
+        lengths, cap = examples.tokens.row_lengths[slots], self._job.tuning.token_cap
+        return [examples.micro_batch(slots[rows]) for rows in batches.micro_batches(lengths, cap)]
+
+    def word_rows(self, examples: Examples) -> np.ndarray:
+        """The rows of the word table that get a gradient."""
+        words = self._job.words
+        used = words.ids if self._job.task.USES_ALL_WORDS else np.unique(examples.tokens.ids)
+        return words.renumber[used]
+
+    def shortest_row(self) -> Examples:
+        """An example that fits every compiled shape."""
+        return self._job.examples(np.array([self._job.corpus.train.row_lengths.argmin()]), 0)
+
+    def _plan_shapes(self) -> TrainingShapes:
+        """From the first steps, also on a resume, so that a step always has the same shape."""
+        job, train, smallest = self._job, self._job.corpus.train, self.shortest_row().tokens
+        affordable = 1 + _SAMPLED_ROWS // job.settings.optimiser.batch_size
+        sampled = map(self.examples, range(1, 1 + min(job.steps, _SAMPLED_STEPS, affordable)))
+        shards = (examples.tokens.take(self.shard(examples)) for examples in sampled)
+        tokens, windows = int(train.row_lengths.max()), train.most_windows
+        selected = 0 if selected_count(smallest) is None else tokens
+        largest = Shape(tokens, windows, selected, windows, min(tokens, job.task.card.max_length))
+        return TrainingShapes(shards, smallest, largest, job.tuning.token_cap)
