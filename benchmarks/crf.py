@@ -14,7 +14,7 @@ import numpy as np
 import torch
 import torchcrf
 
-from trainer.distributed import ranks
+from trainer.distributed import rendezvous
 from trainer.distributed.session import Session
 from trainer.machine import hardware
 from trainer.machine.device import Device
@@ -48,7 +48,7 @@ def ours(scores: list[np.ndarray], tags: np.ndarray, threads: int) -> Side:
         loss = tf.reduce_sum(crf.loss(gold))
         gradients = tf.gradients(loss, given)
         path = crf.decode([schemes.allowed(list(map(str, range(TAGS))), None)] * heads)
-    session = Session(graph, Device("cpu", "", threads), ranks.join())
+    session = Session(graph, Device("cpu", "", threads), rendezvous.join())
 
     def run(fetches: Any) -> Any:
         feed = zip([*given, gold, *slots], [*scores, tags, *chains(lengths)], strict=True)

@@ -128,7 +128,11 @@ def for_speed(model: str, rows: int, count: int, data: Mapping[str, str]) -> dic
         ids = np.zeros(mask.shape, np.int64)
         ids[mask] = examples.tokens.ids
         labels = (examples.targets["signs"] < 0).astype(np.float32)
-        given = {"input_ids": ids, "attention_mask": mask.astype(np.int64), "labels": labels}
+        given: Arrays = {
+            "input_ids": ids,
+            "attention_mask": mask.astype(np.int64),
+            "labels": labels,
+        }
         peer |= {f"{number}_{key}": array for key, array in given.items()}
     run |= {"config": dataclasses.asdict(step.job.config), "mean_length": workload.mean_length}
     return {

@@ -172,8 +172,10 @@ def _evaluation(job: Job) -> MicroBatch:
 
 def _other_kernels(step: Step) -> int:
     """Of the ops between the programs. A segment sum clears its output first, so it takes two."""
-    others = (op.type for op in step.dispatched() if not op.type.endswith("PartitionedCall"))
-    return sum(1 + (kind == "UnsortedSegmentSum") for kind in others if kind not in _NO_KERNEL)
+    others = [op for op in step.dispatched() if not op.type.endswith("PartitionedCall")]
+    # TensorFlow computes int32 results, such as sizes and seeds, on the host.
+    kinds = (op.type for op in others if any(x.dtype != "int32" for x in op.outputs))
+    return sum(1 + (kind == "UnsortedSegmentSum") for kind in kinds if kind not in _NO_KERNEL)
 
 
 def _roofline(kernels: Iterable[Kernel], card: Card) -> float:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from trainer import console, demo, settings
-from trainer.distributed.ranks import join
+from trainer.distributed.rendezvous import join
 from trainer.machine.device import PRECISIONS, Device
 from trainer.machine.quiet import tf
 from trainer.nn.batch import MicroBatch

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests import runs, support
-from trainer.distributed import ranks, session
+from trainer.distributed import rendezvous, session
 from trainer.distributed.start import start
 from trainer.doctor import quick
 from trainer.errors import TrainerError, UsageError
@@ -36,8 +36,8 @@ def machine(monkeypatch):
 
     def arrange(gpus, local_ranks):
         monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: ["T4"] * gpus)
-        monkeypatch.setattr(ranks.join(), "local_size", local_ranks)
-        monkeypatch.setattr(ranks.join(), "local_rank", local_ranks - 1)
+        monkeypatch.setattr(rendezvous.join(), "local_size", local_ranks)
+        monkeypatch.setattr(rendezvous.join(), "local_rank", local_ranks - 1)
 
     return arrange
 
@@ -88,7 +88,7 @@ def test_running_out_of_memory_names_the_flag_and_a_value():
     with tf.Graph().as_default() as graph:
         shape = tf.compat.v1.placeholder(tf.int64, [2])
         huge = tf.fill(shape, 1.0)
-    opened = session.Session(graph, Device("cpu", "", 1), ranks.join())
+    opened = session.Session(graph, Device("cpu", "", 1), rendezvous.join())
     with pytest.raises(UsageError, match="--token-cap 2000 "):
         opened.run("a step", huge.op, {shape: [2**24, 2**24]}, tokens=4000)
 

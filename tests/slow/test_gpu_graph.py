@@ -11,7 +11,7 @@ from benchmarks.gpu.step import needed_for
 from tests import runs
 from tests.tagging import made_up
 from trainer import settings
-from trainer.distributed import ranks
+from trainer.distributed import rendezvous
 from trainer.machine.device import Device
 from trainer.machine.quiet import tf
 from trainer.tasks import registry
@@ -122,7 +122,7 @@ def test_a_step_stays_on_the_gpu(small_inputs, tmp_path, task, head, precision):
     values |= columns
     values |= {"loss": "focal"} if "loss" in TASKS[task].option_names else {}
     chosen = settings.build(TrainSettings, values | {k: str(v) for k, v in paths.items()})
-    graph = TrainingGraph(prepare(chosen, ranks.join(), Device("gpu", "made up", 1)))
+    graph = TrainingGraph(prepare(chosen, rendezvous.join(), Device("gpu", "made up", 1)))
     sums = graph.accumulator
 
     step = needed_for([graph.optimiser.update, graph.summed_status, *graph.times])

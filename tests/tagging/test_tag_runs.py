@@ -12,7 +12,7 @@ from tests import runs, support
 from tests.data.reading import save
 from tests.tagging import made_up
 from trainer.cli import train
-from trainer.distributed import ranks
+from trainer.distributed import rendezvous
 from trainer.machine.device import Device
 from trainer.machine.quiet import tf
 from trainer.tasks.tag import schemes
@@ -130,7 +130,7 @@ def test_a_head_is_kept_only_for_the_same_columns(taggers, tag_flags, tmp_path):
 @pytest.mark.parametrize("device", ["auto", "cpu"])
 def test_crf_device_places_the_crf_alone(tag_flags, device):
     settings = train.resolve([*map(str, tag_flags["crf"]), "--crf-device", device])
-    graph = TrainingGraph(prepare(settings, ranks.join(), Device("gpu", "made up", 1)))
+    graph = TrainingGraph(prepare(settings, rendezvous.join(), Device("gpu", "made up", 1)))
     step = tf.compat.v1.graph_util.extract_sub_graph(
         graph.graph.as_graph_def(), [graph.optimiser.update.name]
     )

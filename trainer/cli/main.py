@@ -75,9 +75,9 @@ def _is_the_program() -> bool:
 
 def _report(error: TrainerError) -> int:
     if (launcher.launched_size() or 1) > 1 and not isinstance(error, FlagError):
-        from trainer.distributed import ranks
+        from trainer.distributed import rendezvous
 
-        return ranks.fail(error)
+        return rendezvous.fail(error)
     console.say(f"error: {error}")
     if launcher.rank() > 0:
         time.sleep(1)  # The first rank to exit gets all killed, so let rank 0 print first.

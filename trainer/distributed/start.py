@@ -7,7 +7,8 @@ import os
 from pathlib import Path
 
 from trainer import console, launcher
-from trainer.distributed.ranks import Ranks, join
+from trainer.distributed.ranks import Ranks
+from trainer.distributed.rendezvous import join
 from trainer.doctor import tensorflow_build
 from trainer.errors import TrainerError, UsageError
 from trainer.machine import hardware

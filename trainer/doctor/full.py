@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from trainer import launcher
-from trainer.distributed.ranks import Ranks, join
+from trainer.distributed.ranks import Ranks
+from trainer.distributed.rendezvous import join
 from trainer.distributed.start import start
 from trainer.doctor import allreduce, cards, horovod_setup, host, job, libraries, quick, step
 from trainer.doctor.finding import failures, skipped

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from trainer.errors import UsageError
+from trainer.nn.config import Config
 from trainer.nn.weight import Weight
 
 if TYPE_CHECKING:
@@ -28,20 +29,9 @@ class TransformersClasses(NamedTuple):
     masked_lm: str
 
 
-class Architecture(ABC):
+class Architecture(Config, ABC):
     MODEL_TYPE: ClassVar[str]  # as in config.json
     CLASSES: ClassVar[TransformersClasses]
-    __dataclass_fields__: ClassVar[dict[str, Any]]
-
-    vocab_size: int
-    hidden_size: int
-    num_hidden_layers: int
-    num_attention_heads: int
-    max_position_embeddings: int
-    type_vocab_size: int
-    hidden_dropout_prob: float
-    attention_probs_dropout_prob: float
-    initializer_range: float
 
     # The config
 
@@ -52,32 +42,6 @@ class Architecture(ABC):
 
     def to_json(self) -> dict[str, Any]:
         return {"model_type": self.MODEL_TYPE, **dataclasses.asdict(self)}
-
-    @property
-    def head_size(self) -> int:
-        return self.hidden_size // self.num_attention_heads
-
-    def first_layers(self, count: int | None) -> Self:
-        if count is not None and count > self.num_hidden_layers:
-            raise UsageError(
-                f"--layers {count} is more than the model's {self.num_hidden_layers} layers"
-            )
-        return dataclasses.replace(self, num_hidden_layers=count or self.num_hidden_layers)
-
-    def with_dropout(self, rate: float | None) -> Self:
-        if rate is None:
-            return self
-        return dataclasses.replace(
-            self, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate
-        )
-
-    def check_length(self, max_length: int) -> None:
-        if max_length > self.max_position_embeddings:
-            raise UsageError(
-                f"--max-length {max_length} is beyond the model's {self.max_position_embeddings} "
-                f"positions. Use --max-length {self.max_position_embeddings} or less, with "
-                "--window-overlap to cover longer texts."
-            )
 
     # The weights. They are saved under the names that transformers gives them.
 

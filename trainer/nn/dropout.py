@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from trainer.machine.quiet import tf
-from trainer.nn.architecture import Architecture
 from trainer.nn.arrays import Array, padded_width
 from trainer.nn.attention import grids
 from trainer.nn.batch import MicroBatch
+from trainer.nn.config import Config
 from trainer.nn.hashing import mix
 from trainer.nn.inputs import Inputs
 from trainer.nn.ops import Mask
@@ -33,14 +33,14 @@ class Tables(NamedTuple):
     attention: tf.Tensor | None
 
 
-def draw_tables(config: Architecture, seed: tf.Tensor, max_length: int) -> Tables:
+def draw_tables(config: Config, seed: tf.Tensor, max_length: int) -> Tables:
     """Never compile this: XLA draws other numbers from the same seed."""
 
     def table(seed: tf.Tensor, width: int, rate: float) -> tf.Tensor | None:
         if not rate:
             return None
         kept = tf.raw_ops.StatelessRandomUniform(shape=[MASKS, width], seed=seed) >= rate
-        return tf.pad(tf.cast(kept, tf.float32) / (1 - rate), [[0, 1], [0, 0]])
+        return tf.pad(tf.where(kept, 1 / np.float32(1 - rate), 0.0), [[0, 1], [0, 0]])
 
     return Tables(
         table(seed, config.hidden_size, config.hidden_dropout_prob),
@@ -78,7 +78,7 @@ class NoDropout:
 class Dropout(NoDropout):
     """The masks of training. The host picks each token's row of the tables."""
 
-    def __init__(self, config: Architecture, tables: Tables, inputs: Inputs, buckets: int) -> None:
+    def __init__(self, config: Config, tables: Tables, inputs: Inputs, buckets: int) -> None:
         super().__init__(buckets)
         self._tables, self._inputs = tables, inputs
         self._heads, self._last_site = config.num_attention_heads, 2 * config.num_hidden_layers

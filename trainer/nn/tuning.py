@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from trainer.machine.device import Device
 from trainer.machine.settings import MachineSettings
-from trainer.nn.architecture import Architecture
+from trainer.nn.config import Config
 
 _CPU_ACTIVATIONS = 1024 * 768  # tokens times width, for each thread
 
@@ -31,7 +31,7 @@ def for_training(machine: MachineSettings, device: Device, xla: bool) -> Tuning:
 def for_inference(
     machine: MachineSettings,
     device: Device,
-    config: Architecture,
+    config: Config,
     rows: int | None = None,
     xla: bool = False,
 ) -> Tuning:

@@ -101,7 +101,8 @@ class AdamW:
     def _norm(self, schedule: tf.Tensor, *gradients: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Each gradient's sum of squares, and the global norm."""
         squares = self._squares(gradients)
-        return squares, tf.sqrt(tf.reduce_sum(squares)) / schedule[3]
+        # Without `abs`, XLA merges the two sums and reads every gradient a second time.
+        return squares, tf.sqrt(tf.reduce_sum(tf.abs(squares))) / schedule[3]
 
     def _squares(self, gradients: Sequence[tf.Tensor]) -> tf.Tensor:
         return 2 * tf.stack([tf.nn.l2_loss(gradient) for gradient in gradients])

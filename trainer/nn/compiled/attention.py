@@ -104,11 +104,14 @@ class PackedDropout(dropout.Dropout):
     def attention(self, layer: int) -> Sequence[tf.Tensor | None]:
         if (table := self._tables.attention) is None:
             return [None]
-        rows = self._hashed(self._inputs(_query_keys, self._heads), layer) * table.shape[1]
-        columns = self._inputs(packs).positions
-        gradients.keep(rows, columns)
-        cells = rows[:, :, :, None] + columns[:, None, None, :]
-        return [tf.gather(tf.reshape(table, [-1]), cells)]
+        rows = self._hashed(self._inputs(_query_keys, self._heads), layer)
+        positions = self._inputs(packs).positions
+        columns = tf.range(tf.shape(positions)[1])
+        # Each query's mask starts under the first key of its own sequence. What falls under other
+        # sequences is multiplied by zero, and XLA clamps an index that is out of range.
+        firsts = rows * table.shape[1] + (positions - columns)[:, None, :]
+        gradients.keep(firsts)
+        return [tf.gather(tf.reshape(table, [-1]), firsts[:, :, :, None] + columns)]
 
     def _picks(self, site: int, unit: str) -> tf.Tensor:
         return self._hashed(self._inputs(dropout.hidden_keys, unit), site)
