@@ -46,6 +46,7 @@ ifndef ARGS
 	$(PYTHON) -m benchmarks.crf
 	$(PYTHON) benchmarks/data_scale.py
 	$(PYTHON) benchmarks/scoring_cost.py
+	$(PYTHON) -m benchmarks.many_labels
 endif
 
 soak: dev ## Kill and resume runs 200 times, on disk and on S3

@@ -12,7 +12,17 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "trainer"
 # The modules of `trainer.tasks` that describe every task alike, and the names that it exports.
-INTERFACE = {"base", "card", "mistakes", "registry", "signature", "spec", "TaskSpec", "setting"}
+INTERFACE = {
+    "base",
+    "card",
+    "mistakes",
+    "row_blocks",
+    "registry",
+    "signature",
+    "spec",
+    "TaskSpec",
+    "setting",
+}
 _IDENTITY = {"task", "head"}
 _TASKS_OWN = {"task_options", "options"}
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import codecs
+import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from trainer import launcher
+from trainer.errors import TrainerError
 
 
 def _to_stderr(line: str) -> None:
@@ -44,7 +47,25 @@ def collected_warnings() -> Iterator[list[str]]:
 
 def result(text: str) -> None:
     """Print what a script will parse: on standard output, and under a launcher with no prefix."""
-    print(text, file=launcher.standard_output() or sys.stdout, flush=True)
+    stream = launcher.standard_output() or sys.stdout
+    encoding = stream.encoding or "utf-8"  # An ASCII locale cannot show every label.
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        with suppress(OSError):  # Or Python tries the same write again as it exits.
+            stream.close()
+        raise TrainerError(
+            f"cannot write to standard output ({error.strerror}). If it goes to a file, free some "
+            "space or choose another disk."
+        ) from None
+
+
+def json_result(document: object) -> None:
+    """As valid JSON in any locale: where that is not UTF-8, with escapes for all but ASCII."""
+    encoding = (launcher.standard_output() or sys.stdout).encoding or "utf-8"
+    result(json.dumps(document, indent=2, ensure_ascii=codecs.lookup(encoding).name != "utf-8"))
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from trainer.errors import UsageError
 VERSIONS = {
     "job file": 1,
     "run folder": 1,
-    "checkpoint": 1,
+    "checkpoint": 2,
     "model": 2,
     "export": 1,
     "status record": 1,

@@ -41,6 +41,7 @@ class Setting:
     below: float | None = None
     path: bool = False  # names something to read, which `submit` may have to upload
     may_change_on_resume: bool = False  # because it does not affect the result
+    earlier_default: Any = None  # if runs from before the setting existed did something else
     commands: tuple[str, ...] = ()  # those besides `train` that take this option of a task
 
     @property

@@ -59,7 +59,7 @@ def train(small_inputs, tmp_path_factory, cards):
         for name, part in (("train", slice(24)), ("dev", slice(24, None))):
             path = runs.write_rows(folder / f"{task}-{name}.jsonl", data.get(task, single)[part])
             given += [f"--{name}", path]
-        given += ["--max-steps", 6, "--eval-every", 6, "--log-every", 1, "--learning-rate", 3e-3]
+        given += ["--max-steps", 6, "--eval-every", 5, "--log-every", 1, "--learning-rate", 3e-3]
         given += ["--output", output, "--device", "gpu" if ON_GPU and not on_cpu else "cpu"]
         if ranks or (ON_GPU and not on_cpu):
             support.trainer(*given, ranks=ranks, env={"CUDA_VISIBLE_DEVICES": ",".join(cards)})
@@ -102,7 +102,7 @@ def test_each_head(train, task, head, step):
 
 
 def outputs_on_dev(run):
-    """What the best model gave in its evaluation, as the checkpoint keeps it."""
+    """What the best model so far gave in its evaluation, as the last checkpoint keeps it."""
     arrays = {}
     for path in sorted(run.glob("checkpoints/*"))[-1].glob("*.safetensors"):
         arrays |= safetensors.numpy.load_file(path)

@@ -55,7 +55,7 @@ def test_blurring_gains_on_new_rows(monkeypatch):
     on_new_rows = _noisy(100, 10_000)[2]
 
     def mean_score():
-        return np.mean([on_new_rows(thresholds.tune(*_noisy(n, 400)[:2])) for n in range(20)])
+        return np.mean([on_new_rows(thresholds.tune([_noisy(n, 400)[:2]])) for n in range(20)])
 
     blurred = mean_score()
     monkeypatch.setattr(thresholds, "_BLUR", 0)
@@ -65,20 +65,20 @@ def test_blurring_gains_on_new_rows(monkeypatch):
 def test_tuning_never_scores_below_one_half_where_it_tunes():
     for seed in range(20):
         probabilities, truth, score = _noisy(seed, 150, offsets=-2)
-        assert score(thresholds.tune(probabilities, truth)) >= score(0.5)
+        assert score(thresholds.tune([(probabilities, truth)])) >= score(0.5)
 
 
 def test_unblurred_no_single_threshold_can_be_bettered_and_rare_labels_share_one(monkeypatch):
     monkeypatch.setattr(thresholds, "_BLUR", 0)
     probabilities, truth, score = _noisy(0, 400)
-    tuned = thresholds.tune(probabilities, truth)
+    tuned = thresholds.tune([(probabilities, truth)])
     assert tuned[3] == tuned[4]
     assert len(set(tuned)) >= 3
     assert score(tuned) > score(0.5) + 0.05
     for label in range(3):
         others = ([*tuned[:label], t, *tuned[label + 1 :]] for t in thresholds._GRID[::4])
         assert max(map(score, others)) <= score(tuned) + 1e-9
-    assert thresholds.tune(probabilities, np.zeros_like(truth)) == [0.5] * 5
+    assert thresholds.tune([(probabilities, np.zeros_like(truth))]) == [0.5] * 5
 
 
 def test_oversampling_is_capped_and_every_repeat_is_in_the_epoch():
@@ -192,7 +192,7 @@ def test_cross_tuned_scores_take_each_half_s_thresholds_from_the_other(run, smal
     found = np.float32([[line["scores"][label] for label in labels] for line in lines])
     decided = np.zeros_like(truth)
     for mine, other in ((np.s_[::2], np.s_[1::2]), (np.s_[1::2], np.s_[::2])):
-        decided[mine] = found[mine] > np.float32(thresholds.tune(found[other], truth[other]))
+        decided[mine] = found[mine] > np.float32(thresholds.tune([(found[other], truth[other])]))
     for way in ("micro", "macro"):
         expected = f1_score(truth, decided, average=way)
         assert dev["cross_tuned"][f"{way}_f1"] == pytest.approx(expected)

@@ -1,11 +1,14 @@
 """Regression on pairs, and further pretraining, against transformers and SciPy."""
 
+import json
+
 import numpy as np
 import pytest
 import scipy.stats
 import torch
 import transformers
 
+import trainer
 from tests import runs, support
 from tests.models.harness import padded
 from tests.support import TINY
@@ -121,3 +124,43 @@ def test_further_pretraining(texts, masking, small_flags, tmp_path):
     assert "only pretrained" in said
     runs.here(*small_flags, "--model", run, "--max-steps", 1, "--output", tmp_path / "tuned")
     assert not [name for name in runs.weights(tmp_path / "tuned") if name.startswith("cls.")]
+
+
+class TestLargeTargets:
+    """Prices near 100,000 and 400,000, which a head that starts near zero would never reach."""
+
+    @pytest.fixture
+    def flags(self, small_inputs, tmp_path_factory):
+        rows = [{"text": text, "label": price} for text, price in (("late", 1e5), ("great", 4e5))]
+        data = runs.write_rows(tmp_path_factory.mktemp("prices") / "rows.jsonl", rows * 8)
+        given = "--task", "regress", "--train", data, "--dev", data, "--test", data, "--dropout", 0
+        return *given, "--model", small_inputs / "bert", "--learning-rate", 2e-3, "--log-every", 1
+
+    def test_every_output_is_in_the_datas_units(self, flags, tmp_path):
+        run = tmp_path / "run"
+        runs.here(*flags, "--max-steps", 100, "--eval-every", 100, "--output", run)
+        found = [row["label"] for row in trainer.load(run).predict(["late", "great"])]
+        assert found == pytest.approx([1e5, 4e5], abs=1e4)
+        rmse = np.sqrt(np.mean(np.square(np.array(found) - [1e5, 4e5])))
+        for split in ("dev", "test"):
+            assert runs.summary(run)[split]["rmse"] == pytest.approx(rmse, abs=1)
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(run / "model")
+        tokenizer = transformers.AutoTokenizer.from_pretrained(run / "model")
+        with torch.no_grad():
+            theirs = model(**tokenizer(["late", "great"], return_tensors="pt")).logits[:, 0]
+        assert theirs.tolist() == pytest.approx(found, rel=1e-5)
+
+        runs.here(*flags, "--model", run, "--max-steps", 1, "--output", tmp_path / "more")
+        assert runs.losses(tmp_path / "more")[0] == pytest.approx((rmse / 1.5e5) ** 2, abs=1e-5)
+
+    def test_a_run_from_before_the_setting_resumes_without_it(self, flags, tmp_path):
+        given = *flags, "--max-steps", 4, "--checkpoint-every", 2, "--output", tmp_path
+        runs.here(*given, "--no-standardize")
+        unbroken, config = runs.losses(tmp_path), json.loads((tmp_path / "config.json").read_text())
+        del config["settings"]["standardize"]
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        for _ in range(2):  # The second time, config.json has the setting.
+            runs.rewind(tmp_path, 2)
+            assert "began with --standardize set to False" in runs.here(*given)
+            assert runs.losses(tmp_path) == unbroken
+        assert unbroken[0] > 1e10

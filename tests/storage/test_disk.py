@@ -63,6 +63,12 @@ def test_a_killed_writer_leaves_the_old_file_and_a_recognisable_scrap(tmp_path):
     assert subprocess.call([sys.executable, "-c", code, tmp_path / "out"]) == 9
     assert (tmp_path / "out").read_bytes() == b"old"
     names = storage.list_files(str(tmp_path))
+    assert names == ["out"]
+
+    # A kill in the moment of the last copy leaves a scrap, which can be told from users' files.
+    code = code.replace("storage.writing", "storage.disk.replacing")
+    assert subprocess.call([sys.executable, "-c", code, tmp_path / "out"]) == 9
+    names = storage.list_files(str(tmp_path))
     assert [storage.is_temporary(name) for name in names] == [True, False]
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import json
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -71,9 +70,7 @@ def run(argv: Sequence[str]) -> None:
         found = _audit(chosen, model_is_given="model" in given, task_is_given="task" in given)
     if launcher.rank() > 0:
         return
-    text = json.dumps(found.to_json(said), indent=2) if chosen.json else _text(found)
-    encoding = sys.stdout.encoding  # An ASCII locale cannot show every label.
-    console.result(text.encode(encoding, "backslashreplace").decode(encoding))
+    console.result(json.dumps(found.to_json(said), indent=2) if chosen.json else _text(found))
     for warning in found.warnings():
         console.warn(warning)
     if not (said or found.warnings()):

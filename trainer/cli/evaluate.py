@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 
 from trainer import console
@@ -34,7 +33,7 @@ def run(argv: Sequence[str]) -> None:
     if ranks.rank > 0:
         return
     if settings.json:
-        console.result(json.dumps(scores, indent=2, ensure_ascii=False))
+        console.json_result(scores)
         for caveat in shown.caveats("data", scores):
             console.say(caveat)
     else:

@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from trainer import settings
+from trainer import console, settings
 from trainer.cli import flags
 from trainer.cluster.settings import ClusterSettings
 from trainer.settings import setting
@@ -35,7 +35,9 @@ def run(argv: Sequence[str]) -> None:
     cluster = api.Cluster(chosen.cluster)
     if name:
         one = summary.of_job(cluster, name)
-        print(json.dumps(one, indent=2) if chosen.json else summary.page(one))
+        console.result(json.dumps(one, indent=2) if chosen.json else summary.page(one))
     else:
         jobs = summary.of_all(cluster)
-        print(json.dumps(jobs, indent=2) if chosen.json else summary.table(jobs, cluster.namespace))
+        console.result(
+            json.dumps(jobs, indent=2) if chosen.json else summary.table(jobs, cluster.namespace)
+        )

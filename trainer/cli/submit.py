@@ -34,7 +34,7 @@ def run(argv: Sequence[str]) -> int:
     if chosen.job.dry_run:
         for upload in planned.uploads:
             console.say(f"Would upload {upload.source} to {upload.target}")
-        print(manifest.to_yaml(planned.job), end="")
+        console.result(manifest.to_yaml(planned.job).removesuffix("\n"))
         return 0
 
     from trainer.cluster import api, lifecycle  # The Kubernetes client is slow to import.

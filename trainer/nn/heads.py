@@ -14,7 +14,8 @@ LSTM_UNITS = 200  # in each direction
 
 def output_layer(encoder: Encoder, name: str, x: tf.Tensor, outputs: int) -> tf.Tensor:
     """A head's last dense layer. Its bias starts at the task's `output_bias`, if it has one."""
-    return encoder.dense(x, linear(name, x.shape[-1], outputs, Start.PRIOR), fp32=True)
+    layer = linear(name, x.shape[-1], outputs, Start.PRIOR, is_output=True)
+    return encoder.dense(x, layer, fp32=True)
 
 
 def _cls(encoder: Encoder, outputs: int) -> tf.Tensor:

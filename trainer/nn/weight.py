@@ -35,6 +35,7 @@ class Weight:
     decay: bool = True
     start: Start = Start.NORMAL
     depth: int | None = None  # 0 in the embeddings and n in the nth layer, for --freeze-layers
+    is_output: bool = False  # of a head's last dense layer
     pretrained_as: str | None = None  # what to call it, if a pretrained model may bring it along
 
     @property

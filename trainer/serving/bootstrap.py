@@ -12,14 +12,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from trainer.data.corpus import Split
+from trainer.tasks.row_blocks import row_blocks
 
 if TYPE_CHECKING:
     from trainer.tasks.base import Task
 
 LEVEL, DRAWS = 0.95, 1000
 FEWEST_DOCUMENTS = 10  # With fewer, the interval comes out far too narrow.
-_MOST_BUNDLES = 4096
-_ROWS_AT_ONCE = 8192
+_MOST_BUNDLES, _FEWEST_BUNDLES = 4096, 128
+_MOST_SUMS = 1 << 24  # With many labels there are fewer bundles, to keep their sums within this.
 
 
 def interval(
@@ -29,13 +30,17 @@ def interval(
     names, documents = np.unique(split.groups[rows], return_inverse=True)
     if len(names) < FEWEST_DOCUMENTS:
         return None
-    random = np.random.default_rng(0)
-    # Random bundles of whole documents vary in their sum as the documents do, at a bounded cost.
-    bundles = (random.permutation(len(names)) % _MOST_BUNDLES)[documents]
-    statistics = _summed(task, outputs, split, rows, bundles)
-    if statistics is None:
+    sample = task.row_statistics(outputs[:1], split, rows[:1])
+    if sample is None:
         return None
-    scores = task.headline(random.standard_exponential((DRAWS, len(statistics))) @ statistics)
+    random, width = np.random.default_rng(0), sample.shape[1]
+    # Random bundles of whole documents vary in their sum as the documents do, at a bounded cost.
+    most = np.clip(_MOST_SUMS // width, _FEWEST_BUNDLES, _MOST_BUNDLES)
+    bundles = (random.permutation(len(names)) % most)[documents]
+    statistics = _summed(task, outputs, split, rows, bundles, width)
+    weights = random.standard_exponential((DRAWS, len(statistics)))
+    draws = row_blocks(DRAWS, width)
+    scores = np.concatenate([task.headline(weights[block] @ statistics) for block in draws])
     if not np.isfinite(scores).all():
         return None
     low, high = np.quantile(scores, [(1 - LEVEL) / 2, (1 + LEVEL) / 2]).tolist()
@@ -49,16 +54,13 @@ def interval(
 
 
 def _summed(
-    task: Task, outputs: np.ndarray, split: Split, rows: np.ndarray, bundles: np.ndarray
-) -> np.ndarray | None:
-    order, totals = np.argsort(bundles, kind="stable"), None
-    for first in range(0, len(rows), _ROWS_AT_ONCE):
-        part = order[first : first + _ROWS_AT_ONCE]
+    task: Task, outputs: np.ndarray, split: Split, rows: np.ndarray, bundles: np.ndarray, width: int
+) -> np.ndarray:
+    order, totals = np.argsort(bundles, kind="stable"), np.zeros((bundles.max() + 1, width))
+    for block in row_blocks(len(rows), width):
+        part = order[block]
         statistics = task.row_statistics(outputs[part], split, rows[part])
-        if statistics is None:
-            return None
-        if totals is None:
-            totals = np.zeros((bundles.max() + 1, statistics.shape[1]))
+        assert statistics is not None
         present, starts = np.unique(bundles[part], return_index=True)
         totals[present] += np.add.reduceat(statistics, starts, dtype=float)
     return totals

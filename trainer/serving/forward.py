@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -23,10 +23,12 @@ from trainer.nn.inputs import Feed
 from trainer.nn.parameters import Parameters
 from trainer.nn.passes import Head, PlainModel
 from trainer.nn.tuning import Tuning
+from trainer.tasks.base import Task
 from trainer.text.tokens import Tokens, by_row
 
 ROWS_AT_ONCE = 2048  # for each rank: enough to sort by length, and little to hold
 Take = Callable[[Split, np.ndarray], Tokens]
+Keep = Callable[[np.ndarray], np.ndarray]
 
 
 class Forward:
@@ -52,40 +54,48 @@ class Forward:
                 self._model = PlainModel(config, parameters, tuning, SAMPLE)
             self.outputs = self._model.forward(head)
 
-    def run_local(self, session: Session, tokens: Tokens) -> np.ndarray:
-        """The outputs for `tokens`, in their order, computed by this rank alone.
+    def run_local(self, session: Session, tokens: Tokens, keep: Keep = np.asarray) -> np.ndarray:
+        """What `keep` makes of the outputs for `tokens`, in their order, by this rank alone.
 
         Where they come with words, a row's output is an array with an entry for each word.
         """
         cut = self._cut(tokens)
-        outputs = [self._run(session, tokens.take(rows), shape) for rows, shape in cut]
-        return np.concatenate(outputs)[np.argsort(np.concatenate([rows for rows, _ in cut]))]
+        parts = ((rows, keep(self._run(session, tokens.take(rows), shape))) for rows, shape in cut)
+        return _assembled(parts, len(tokens))
 
     def run_sharded(
-        self, session: Session, rows: np.ndarray, take: Callable[[np.ndarray], Tokens]
+        self,
+        session: Session,
+        rows: np.ndarray,
+        take: Callable[[np.ndarray], Tokens],
+        keep: Keep = np.asarray,
     ) -> np.ndarray:
         """The outputs for `rows`, of which each rank computes a shard and gets the whole."""
-        ranks = session.ranks
-        mine = ranks.together(lambda: self.run_local(session, take(_shard(rows, ranks))))
-        outputs = np.empty((len(rows), *mine.shape[1:]), mine.dtype)
-        for rank, shard in enumerate(ranks.gather(mine)):
-            part = outputs[rank :: ranks.size]
-            part[:] = shard[: len(part)]
-        return outputs
+        ranks, places = session.ranks, np.arange(len(rows))
+        mine = ranks.together(lambda: self.run_local(session, take(_shard(rows, ranks)), keep))
+        owned = [places[rank :: ranks.size] for rank in range(ranks.size)]
+        shards = zip(owned, ranks.gather(mine), strict=True)
+        return _assembled(((at, shard[: len(at)]) for at, shard in shards), len(rows))
 
     def run_split(
         self,
         session: Session,
         split: Split,
-        take: Take,
+        task: Task,
         advance: Callable[[int], None] = lambda done: None,
     ) -> np.ndarray:
-        """The outputs for a whole split. `advance` is told how many rows are done."""
-        parts = []
-        for rows in _chunks(split, session.ranks):
-            parts.append(self.run_sharded(session, rows, functools.partial(take, split)))
-            advance(rows[-1] + 1)
-        return np.concatenate(parts)
+        """The outputs for a whole split, to be scored. `advance` is told how many rows are done."""
+        take = functools.partial(task.tokens, split)
+
+        def parts() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            for rows in _chunks(split, session.ranks):
+                yield (
+                    rows,
+                    self.run_sharded(session, rows, take, lambda x: task.compacted(x, split)),
+                )
+                advance(int(rows[-1]) + 1)
+
+        return _assembled(parts(), len(split))
 
     def compile(self, session: Session, splits: Sequence[Split], take: Take) -> None:
         """Compile now, for one shape, so that evaluating these splits never has to."""
@@ -133,6 +143,16 @@ def plan(
 
 def chunk_size(ranks: Ranks) -> int:
     return ROWS_AT_ONCE * ranks.size
+
+
+def _assembled(parts: Iterable[tuple[np.ndarray, np.ndarray]], rows: int) -> np.ndarray:
+    """One array from (row numbers, outputs) pairs. It never holds them all twice."""
+    whole = None
+    for numbers, outputs in parts:
+        whole = np.empty((rows, *outputs.shape[1:]), outputs.dtype) if whole is None else whole
+        whole[numbers] = outputs
+    assert whole is not None
+    return whole
 
 
 def _chunks(split: Split, ranks: Ranks) -> Iterator[np.ndarray]:

@@ -94,7 +94,7 @@ class Predictor:
 
     def run_split(self, split: Split, advance: Callable[[int], None]) -> np.ndarray:
         """The head's outputs for labelled rows. `advance` hears how many rows are done."""
-        return self._forward[HEAD].run_split(self._session, split, self.task.tokens, advance)
+        return self._forward[HEAD].run_split(self._session, split, self.task, advance)
 
     def run_local(self, output: str, tokens: Tokens) -> np.ndarray:
         """One of the `outputs` for rows that are tokenised already, by this rank alone."""

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from trainer import console
 from trainer.console import count
 from trainer.data.audit import FEW_POSITIVES
 from trainer.data.corpus import Split
 from trainer.serving import bootstrap
 from trainer.serving.seen_texts import SeenTexts
+from trainer.tasks.row_blocks import MOST_CELLS_IN_FP32
 
 if TYPE_CHECKING:
     from trainer.tasks.base import Task
@@ -23,9 +25,16 @@ def score(task: Task, outputs: np.ndarray, split: Split, seen_texts: SeenTexts |
     """Every score of a split. Without `seen_texts`, the counts of seen rows are None."""
     names = dict(zip(task.card.labels, task.card.label_names, strict=False))
 
+    def stage(what: str) -> None:
+        if len(split) * len(split.labels) > MOST_CELLS_IN_FP32:  # Less is over in a moment.
+            console.say(f"Scoring {count(len(split.labels), 'label')}: {what}...")
+
     def of(rows: np.ndarray) -> Scores:
-        scores = task.metrics(outputs[rows], split, rows)
-        scores["interval"] = bootstrap.interval(task, outputs[rows], split, rows)
+        found = _of_rows(outputs, rows)
+        stage(f"the metrics of {count(len(rows), 'row')}")
+        scores = task.metrics(found, split, rows)
+        stage("their interval")
+        scores["interval"] = bootstrap.interval(task, found, split, rows)
         for label, entry in scores.get("per_label", {}).items():
             if label in names:
                 entry["name"] = names[label]
@@ -43,6 +52,8 @@ def score(task: Task, outputs: np.ndarray, split: Split, seen_texts: SeenTexts |
         "unseen": _unseen(of, seen),
     }
     tuned_here = any(n == len(split) for what, n in (chose or {}).items() if what != "step")
+    if tuned_here:
+        stage("cross-tuning")
     if tuned_here and (crossed := task.cross_tuned(outputs, split)) is not None:
         interval = bootstrap.interval(task, crossed, split, np.arange(len(split)))
         scores["cross_tuned"] = brief(task, crossed, split, seen_texts) | {"interval": interval}
@@ -55,7 +66,7 @@ def brief(
     """Just the headline numbers, for the evaluations during training."""
 
     def of(rows: np.ndarray) -> Scores:
-        scores = task.metrics(outputs[rows], split, rows)
+        scores = task.metrics(_of_rows(outputs, rows), split, rows)
         return {key: value for key, value in scores.items() if isinstance(value, int | float)}
 
     unseen = _unseen(of, seen_texts.seen(split) if seen_texts else None)
@@ -66,6 +77,11 @@ def headline(scores: Scores) -> str:
     line = "  ".join(f"{key} {value:.4f}" for key, value in scores.items() if type(value) is float)
     unseen = scores.get("unseen")
     return f"{line}; unseen rows: {headline(unseen) or 'none'}" if unseen else line
+
+
+def _of_rows(outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`rows` are ascending, so all of them need no copy."""
+    return outputs if len(rows) == len(outputs) else outputs[rows]
 
 
 def _unseen(of: Callable[[np.ndarray], Scores], seen: np.ndarray | None) -> Scores | None:

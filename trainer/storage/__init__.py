@@ -66,12 +66,15 @@ def upload(local: Path, path: str) -> None:
 
 @contextmanager
 def writing(path: str) -> Iterator[BinaryIO]:
-    """Yield a seekable file that appears at `path` when the block ends without an error."""
-    if not is_remote(path) and not disk.is_stream(path):
-        with disk.replacing(path) as file:
-            yield file
-        return
-    with disk.filling(tempfile.gettempdir()), tempfile.TemporaryFile() as spool:
+    """Yield a seekable file that appears at `path` when the block ends without an error.
+
+    Until then it has no name, so a process that is killed leaves nothing behind.
+    """
+    beside = not is_remote(path) and not disk.is_stream(path)
+    with (
+        disk.filling(path if beside else tempfile.gettempdir()),
+        disk.unnamed_beside(path) if beside else tempfile.TemporaryFile() as spool,
+    ):
         with open(os.dup(spool.fileno()), "r+b") as file:  # The block may close what it is given.
             yield file
         spool.seek(0)

@@ -9,6 +9,7 @@ import secrets
 import shutil
 import stat
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -113,6 +114,20 @@ def probe(path: str) -> None:
                     folder.rmdir()
 
 
+def unnamed_beside(path: str) -> BinaryIO:
+    """A file with no name on the disk of `path`. It fails now if `path` could not be written."""
+    target = Path(os.path.realpath(resolve(path)))
+    with _explained("write", path):
+        _check_is_file(path, target)
+        _make_folder(target.parent)
+        return tempfile.TemporaryFile(dir=target.parent)
+
+
+def _check_is_file(path: str, target: Path) -> None:
+    if path.endswith("/") or target.is_dir():
+        raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+
+
 @contextmanager
 def replacing(path: str) -> Iterator[BinaryIO]:
     """Yield a new file that takes the place of `path` once the block has ended well."""
@@ -120,8 +135,7 @@ def replacing(path: str) -> Iterator[BinaryIO]:
     stem = os.fsencode(target.name)[:200].decode(errors="ignore")  # Names end at 255 bytes.
     temporary = target.parent / f".{stem}.{secrets.token_hex(8)}.tmp"
     with _explained("write", path):
-        if path.endswith("/") or target.is_dir():
-            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+        _check_is_file(path, target)
         file = _create(temporary)
     try:
         with filling(path):

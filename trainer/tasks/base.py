@@ -7,7 +7,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,6 +45,13 @@ class Examples:
         return MicroBatch(self.tokens.take(rows), rows, targets, shape)
 
 
+class Scaling(NamedTuple):
+    """The head is trained on (target - mean) / deviation."""
+
+    mean: float
+    deviation: float
+
+
 @dataclass(frozen=True)
 class Setup:
     """What a task may consult while it configures a run."""
@@ -67,6 +74,8 @@ class Task(ABC):
     card: Card
     vocabulary: Vocabulary | None = None
     options: Any = None  # an instance of its spec's `options`
+    # Only in training. A saved model has it folded into its output layer, so nothing else needs it.
+    scaling: Scaling | None = None
 
     @abstractmethod
     def examples(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> Examples:
@@ -107,6 +116,10 @@ class Task(ABC):
         """The card, with whatever else the model must remember. Runs once, on rank 0."""
         return self.card
 
+    def for_training(self, train: Split) -> Task:
+        """The task as it trains on these rows, where that differs from how it predicts."""
+        return self
+
     def fingerprints(self) -> dict[str, Any]:
         """By option, the content that `configure` read from a file. A resumed run must match it."""
         return {}
@@ -137,6 +150,10 @@ class Task(ABC):
     def tokens(self, split: Split, rows: np.ndarray) -> Tokens:
         """The tokens that evaluation reads for these rows."""
         return split.take(rows)
+
+    def compacted(self, outputs: np.ndarray, split: Split) -> np.ndarray:
+        """What scoring keeps of the outputs for some rows of `split`, if it can do with less."""
+        return outputs
 
     def packed(self, outputs: np.ndarray) -> np.ndarray:
         """The outputs for a split as one array of numbers, which a checkpoint can hold."""

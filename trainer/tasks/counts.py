@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +19,18 @@ class Counts:
 
     @classmethod
     def of(cls, truth: np.ndarray, chosen: np.ndarray) -> Counts:
-        return cls.from_totals(row_counts(truth, chosen).sum(axis=0))
+        """From two multi-hot [rows, labels]."""
+        chosen = widened(chosen, truth)
+        return cls(*(np.count_nonzero(marks, axis=0) for marks in (truth & chosen, chosen, truth)))
+
+    @classmethod
+    def summed(cls, parts: Iterable[Counts]) -> Counts:
+        return functools.reduce(
+            lambda a, b: cls(
+                a.right + b.right, a.predicted + b.predicted, a.positives + b.positives
+            ),
+            parts,
+        )
 
     @classmethod
     def from_totals(cls, totals: np.ndarray) -> Counts:
@@ -61,7 +73,8 @@ def row_counts(truth: np.ndarray, chosen: np.ndarray) -> np.ndarray:
 
 def widened(values: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """`values`, with zeros added for the labels that only `truth` has."""
-    return np.pad(values, [(0, 0), (0, truth.shape[1] - values.shape[1])])
+    missing = truth.shape[1] - values.shape[1]
+    return np.pad(values, [(0, 0), (0, missing)]) if missing else values
 
 
 def _ratio(part: np.ndarray, whole: np.ndarray, otherwise: float) -> np.ndarray:

@@ -1,8 +1,10 @@
-"""What the tasks whose rows have named labels share: oversampling, and names for reports."""
+"""What the tasks whose rows have named labels share: oversampling, counts and mistakes."""
 
 from __future__ import annotations
 
 import dataclasses
+from abc import abstractmethod
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,8 +15,11 @@ from trainer.data.labels import read_names
 from trainer.data.split import Split
 from trainer.errors import UsageError
 from trainer.nn.architecture import TransformersClasses
+from trainer.tasks import row_blocks
 from trainer.tasks.base import Setup, Task, sequence_classifier
 from trainer.tasks.card import Card
+from trainer.tasks.counts import Counts, row_counts, widened
+from trainer.tasks.mistakes import Mistake
 
 
 class LabelledTask(Task):
@@ -45,6 +50,77 @@ class LabelledTask(Task):
         if self.card.head != "cls":
             return super().transformers_config(classes)
         return sequence_classifier(classes, self.PROBLEM_TYPE, self.card.labels)
+
+    def compacted(self, outputs: np.ndarray, split: Split) -> np.ndarray:
+        fits = len(split) * outputs.shape[1] <= row_blocks.MOST_CELLS_IN_FP32
+        return outputs if fits else row_blocks.compressed(self.to_bytes(outputs))
+
+    def packed(self, outputs: np.ndarray) -> np.ndarray:
+        return row_blocks.joined(outputs) if row_blocks.is_compressed(outputs) else outputs
+
+    def unpacked(self, packed: np.ndarray, split: Split) -> np.ndarray:
+        return row_blocks.separated(packed, len(split)) if packed.ndim == 1 else packed
+
+    @abstractmethod
+    def to_bytes(self, probabilities: np.ndarray) -> np.ndarray:
+        """uint8 levels from which `decide` still chooses the same labels."""
+
+    @abstractmethod
+    def from_bytes(self, levels: np.ndarray) -> np.ndarray:
+        """float32 probabilities, near those that gave these levels."""
+
+    def expanded(self, outputs: np.ndarray) -> np.ndarray:
+        """[rows, labels] the network's probabilities, whether `outputs` are compacted or not."""
+        is_compressed = row_blocks.is_compressed(outputs)
+        return self.from_bytes(row_blocks.decompressed(outputs)) if is_compressed else outputs
+
+    def probabilities(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
+        """What labels are chosen from."""
+        return self.expanded(outputs)
+
+    @abstractmethod
+    def decide(self, probabilities: np.ndarray) -> np.ndarray:
+        """[rows, labels] multi-hot."""
+
+    def blocks(
+        self, outputs: np.ndarray, split: Split, rows: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The probabilities and the multi-hot truth, for a block of `rows` at a time."""
+        for block in row_blocks.row_blocks(len(rows), len(split.labels)):
+            yield self.probabilities(outputs[block], split, rows[block]), split.targets(rows[block])
+
+    def counts(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> Counts:
+        blocks = self.blocks(outputs, split, rows)
+        return Counts.summed(Counts.of(truth, self.decide(found)) for found, truth in blocks)
+
+    def row_statistics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
+        chosen = self.decide(self.probabilities(outputs, split, rows))
+        return row_counts(split.targets(rows), chosen)
+
+    def mistakes(self, outputs: np.ndarray, split: Split, most: int) -> list[Mistake]:
+        """The rows whose wrong labels are farthest from the truth, with each text only once."""
+
+        def compared(rows: np.ndarray, outputs: np.ndarray) -> Iterator[list[np.ndarray]]:
+            for found, truth in self.blocks(outputs, split, rows):
+                yield [widened(found, truth), widened(self.decide(found), truth), truth]
+
+        distances, wrong = [], []
+        for found, chosen, truth in compared(np.arange(len(split)), outputs):
+            distances.append((np.abs(truth - found) * (truth != chosen)).sum(axis=1))
+            wrong.append((truth != chosen).any(axis=1))
+        order = np.argsort(-np.concatenate(distances), kind="stable")
+        order = order[np.concatenate(wrong)[order]]
+        firsts = np.sort(np.unique(split.folded_hashes[order], return_index=True)[1])
+
+        def mistake(row: int) -> Mistake:
+            (found,), (chosen,), (truth,) = next(compared(np.array([row]), outputs[[row]]))
+            expected, predicted = (
+                tuple(f"{split.labels[i]} ({found[i]:.2f})" for i in np.flatnonzero(marks))
+                for marks in (truth, chosen)
+            )
+            return Mistake(row, expected, predicted)
+
+        return list(map(mistake, order[firsts[:most]].tolist()))
 
     def scores(self, probabilities: np.ndarray) -> dict[str, float]:
         """Each label's probability in one row, with no more digits than fp32 holds."""

@@ -80,7 +80,7 @@ def default_output(config: dict[str, Any]) -> str:
 
 
 def _deciding(config: dict[str, Any]) -> dict[str, Any]:
-    values = {name: config["settings"].get(name, _default(name)) for name in _DECIDING}
+    values = {name: config["settings"].get(name, _when_not_stored(name)) for name in _DECIDING}
     spec = registry.installed().get(values["task"])  # A stored run's task may be uninstalled.
     foreign = declared(TaskOptions).keys() - (spec.option_names if spec else ())
     values |= {name: _default(name) for name in foreign & values.keys()}
@@ -89,6 +89,11 @@ def _deciding(config: dict[str, Any]) -> dict[str, Any]:
 
 def _default(name: str) -> Any:
     return [] if _DECIDING[name].repeated else _DECIDING[name].default
+
+
+def _when_not_stored(name: str) -> Any:
+    earlier = _DECIDING[name].earlier_default
+    return _default(name) if earlier is None else earlier
 
 
 def _shown(value: Any) -> str:

@@ -86,7 +86,7 @@ def prepare(
     ranks.together(lambda: _check(settings, corpus, fingerprints))
 
     card = ranks.from_first(lambda: _card(settings, corpus, config))
-    task = create(card, vocabulary, settings.task_options)
+    task = create(card, vocabulary, settings.task_options).for_training(corpus.train)
     repeats = task.repeats(corpus.train)
     plan = BatchPlan(len(corpus.train), optimiser.batch_size, optimiser.seed, repeats)
     steps = optimiser.max_steps or math.ceil(round(optimiser.epochs * plan.steps_per_epoch, 6))

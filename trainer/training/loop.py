@@ -50,13 +50,20 @@ class Loop:
                 meter.stepped(batch, outcome.waited)
                 self._report(outcome, show)
 
-                if job.evaluates_at(state.step):
-                    self._evaluate()
+                if job.evaluates_at(state.step) and state.step < job.steps:
+                    self._evaluate(show)
                 if outcome.save or outcome.stop:
                     self._checkpoint()
                 if outcome.stop:
                     job.ranks.together(self._stop)
+
+            # Scoring needs memory of its own, so the last checkpoint is whole before it starts.
             self._checkpoint()
+            with meter.paused("saving"):
+                job.ranks.together(recorder.finish)
+            evaluated = job.ranks.from_first(lambda: recorder.has_evaluated(state.step))
+            if job.evaluates_at(state.step) and not evaluated:
+                self._evaluate(show)
 
     def _report(self, outcome: Outcome, show: Show) -> None:
         step = self.state.step
@@ -76,9 +83,13 @@ class Loop:
         heartbeat.stepped(step, self.job.steps, outcome.loss, self.meter.seconds_left(step))
         show(step, f"loss {outcome.loss:.4f}  {self.meter.note(step)}", logged)
 
-    def _evaluate(self) -> None:
+    def _evaluate(self, show: Show) -> None:
         job, state, dev = self.job, self.state, self.job.corpus.dev
         assert dev is not None
+
+        def advance(done: int) -> None:
+            if done < len(dev):
+                show(state.step, f"evaluating: {done:,} of {len(dev):,} dev rows", False)
 
         def judge() -> tuple[scoring.Scores, dict[str, Any]]:
             choices = job.task.choose(outputs, dev)
@@ -86,7 +97,7 @@ class Loop:
             return scoring.brief(task, outputs, dev, self.recorder.seen_texts), choices
 
         with self.meter.paused("evaluation"), heartbeat.evaluating():
-            outputs = self.graph.forward.run_split(self.session, dev, job.task.tokens)
+            outputs = self.graph.forward.run_split(self.session, dev, job.task, advance)
             scores, choices = job.ranks.from_first(judge)
             if best := state.evaluated(scores, choices, job.metric, job.lower_is_better):
                 job.ranks.together(lambda: self.recorder.keep_best(state, job.task.packed(outputs)))

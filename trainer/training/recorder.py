@@ -45,6 +45,9 @@ class Recorder:
     def checkpoint_is_due(self, step: int) -> bool:
         return False
 
+    def has_evaluated(self, step: int) -> bool:
+        return False
+
     def has_failed(self) -> bool:
         return False
 
@@ -107,6 +110,9 @@ class RankZeroRecorder(Recorder):
             return True
         return time.monotonic() - self._saved_at >= 60 * run.checkpoint_minutes
 
+    def has_evaluated(self, step: int) -> bool:
+        return any(line["step"] == step and "dev" in line for line in self.logs.lines)
+
     def has_failed(self) -> bool:
         return bool(self._writer.failure or self.logs.writer.failure)
 
@@ -127,7 +133,7 @@ class RankZeroRecorder(Recorder):
         return {"step": state.best_step or state.step, **tuned}
 
     def _submit_best(self) -> None:
-        weights, chosen = self.best, self._chosen
+        weights, chosen = self._variables.for_serving(self.best), self._chosen
         self._writer.submit("model", lambda: self._store_model(weights, chosen))
         self._best_submitted = True
 

@@ -18,7 +18,16 @@ from trainer.models import hub, weights
 from trainer.report import page
 from trainer.serving import saved, scoring
 from trainer.serving.seen_texts import SeenTexts
-from trainer.training import announce, heartbeat, identity, rereading, signals, version_1
+from trainer.settings import changed
+from trainer.training import (
+    announce,
+    earlier_defaults,
+    heartbeat,
+    identity,
+    rereading,
+    signals,
+    version_1,
+)
 from trainer.training.batching import Batching
 from trainer.training.checkpoints import Checkpoints
 from trainer.training.compiling import compile_all
@@ -50,8 +59,10 @@ def train(settings: TrainSettings, ranks: Ranks, device: Device) -> None:
     if settings.data.train is None:
         console.say(demo.NOTICE)
     job = prepare(settings, ranks, device)
-    if ranks.from_first(lambda: version_1.began_with_other_ids(job)):
-        job = prepare(settings, ranks, device, version_1_ids=True)
+    if version_1_ids := ranks.from_first(lambda: version_1.began_with_other_ids(job)):
+        job = prepare(settings, ranks, device, version_1_ids)
+    if kept := ranks.from_first(lambda: earlier_defaults.to_keep(job)):
+        job = prepare(changed(settings, **kept), ranks, device, version_1_ids)
     opened = ranks.on_first(lambda: _open(job))
     path, finished = ranks.gather(opened and (opened.folder.path, opened.summary))[0] or ("", None)
     if finished:
@@ -95,7 +106,7 @@ def _open(job: Job) -> _Opened:
     seen_texts = _seen_texts(job)
     folder = RunFolder(path)
     if job.settings.machine.precision == "auto":  # A run keeps the precision that it began with.
-        begun = None if run.overwrite else folder.stored_setting("precision")
+        begun = None if run.overwrite else folder.stored_settings().get("precision")
         config["settings"]["precision"] = begun or job.tuning.precision
     summary = folder.open(
         config, run.overwrite, lambda old: rereading.check(job, folder, old, config)
@@ -179,13 +190,13 @@ def _best_outputs(
         job.ranks.together(lambda: recorder.keep_best(state, None))
         if job.corpus.dev is not None:
             console.warn(f"dev {job.metric} was never a number, so the last model is kept.")
-            outputs["dev"] = graph.forward.run_split(session, job.corpus.dev, job.task.tokens)
+            outputs["dev"] = graph.forward.run_split(session, job.corpus.dev, job.task)
     elif first and job.corpus.dev is not None:
         outputs["dev"] = job.task.unpacked(first.best_dev["outputs"], job.corpus.dev)
     if job.corpus.test is not None:
         if state.best_step not in (None, state.step):
             variables.load({"weights": first.best} if first else None)
-        outputs["test"] = graph.forward.run_split(session, job.corpus.test, job.task.tokens)
+        outputs["test"] = graph.forward.run_split(session, job.corpus.test, job.task)
     return outputs
 
 

@@ -79,10 +79,10 @@ class RunFolder:
         self.write(CONFIG, formats.encode("run folder", config))
         return None
 
-    def stored_setting(self, name: str) -> Any:
-        """A setting of the run that is in this folder; None if there is none."""
+    def stored_settings(self) -> dict[str, Any]:
+        """Those of the run in this folder; none if it holds no run."""
         stored = self._stored_config(self.names(), overwrite=False)
-        return stored and stored["settings"].get(name)
+        return stored["settings"] if stored else {}
 
     def names(self) -> list[str]:
         return storage.list_files(self.path)

@@ -1,4 +1,4 @@
-"""Turn SIGTERM and Ctrl-C into a request to save a checkpoint and stop."""
+"""Turn SIGTERM, SIGHUP and Ctrl-C into a request to save a checkpoint and stop."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from types import FrameType
 
 @contextmanager
 def stop_request() -> Iterator[threading.Event]:
-    """Yields an event that either signal sets. A second Ctrl-C exits at once."""
+    """Yields an event that any of them sets. A second Ctrl-C exits at once."""
     requested, seen = threading.Event(), set()
 
     def handle(number: int, frame: FrameType | None) -> None:
@@ -21,7 +21,10 @@ def stop_request() -> Iterator[threading.Event]:
         seen.add(number)
         requested.set()
 
-    before = {number: signal.signal(number, handle) for number in (signal.SIGTERM, signal.SIGINT)}
+    numbers = [signal.SIGTERM, signal.SIGINT]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Under nohup, the run goes on.
+        numbers.append(signal.SIGHUP)
+    before = {number: signal.signal(number, handle) for number in numbers}
     try:
         yield requested
     finally:

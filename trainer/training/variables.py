@@ -13,6 +13,7 @@ from trainer.machine.quiet import tf
 from trainer.models import weights as weight_files
 from trainer.models.weights import Weights
 from trainer.nn.parameters import Parameter
+from trainer.nn.weight import Start
 from trainer.serving import saved
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job
@@ -43,7 +44,7 @@ class Variables:
         kept = {k: v for k, v in pretrained.items() if k in encoder or k in brought}
         earlier = saved.card_of(job.pretrained.location)
         if earlier and job.task.head_fits(earlier):
-            kept = dict(pretrained)
+            kept = self._rescaled(pretrained, to_data_units=False)
         new = [weight for weight in added if weight.name not in kept]
         if new and earlier and earlier.spec.predicts:
             console.say(
@@ -79,9 +80,23 @@ class Variables:
         frozen = self._job.settings.model.freeze_layers is not None
         return self._whole("weights", 1.0 if frozen else idle_scale)
 
+    def for_serving(self, weights: Weights) -> Weights:
+        """As a model folder stores them: the output layer gives the data's own units."""
+        return self._rescaled(weights, to_data_units=True)
+
     def digest(self) -> str:
         """A hash of this rank's own weights."""
         return weight_files.digest(self._read("weights"))
+
+    def _rescaled(self, weights: Weights, to_data_units: bool) -> Weights:
+        found, scaling = dict(weights), self._job.task.scaling
+        for weight in self._parameters.weights():
+            if scaling and weight.is_output and weight.name in found:
+                values, by = found[weight.name].astype(float), scaling.deviation
+                shift = scaling.mean if weight.start is Start.PRIOR else 0.0
+                values = values * by + shift if to_data_units else (values - shift) / by
+                found[weight.name] = values.astype(np.float32)
+        return found
 
     def _values(self, arrays: Weights, variables: Mapping[Parameter, Any]) -> list[np.ndarray]:
         # The plain graph may leave out a weight that has no effect, and then stores no moments.

@@ -12,9 +12,8 @@ from trainer.data.rows import Row
 from trainer.machine.quiet import tf
 from trainer.nn.encoder import Encoder
 from trainer.tasks.base import Examples
-from trainer.tasks.counts import Counts, row_counts
+from trainer.tasks.counts import Counts
 from trainer.tasks.labelled import LabelledTask
-from trainer.tasks.mistakes import Mistake, worst_labelled
 
 
 class Classify(LabelledTask):
@@ -31,15 +30,23 @@ class Classify(LabelledTask):
     def infer(self, encoder: Encoder) -> tf.Tensor:
         return tf.nn.softmax(self.logits(encoder, len(self.card.labels)))
 
-    def decide(self, outputs: np.ndarray) -> np.ndarray:
-        return outputs.argmax(axis=1)[:, None] == np.arange(outputs.shape[1])
+    def to_bytes(self, probabilities: np.ndarray) -> np.ndarray:
+        levels = (np.nan_to_num(probabilities) * 254).astype(np.uint8)
+        levels[np.arange(len(levels)), probabilities.argmax(axis=1)] += 1  # so that it has no tie
+        return levels
+
+    def from_bytes(self, levels: np.ndarray) -> np.ndarray:
+        return levels / np.float32(255)
+
+    def decide(self, probabilities: np.ndarray) -> np.ndarray:
+        return probabilities.argmax(axis=1)[:, None] == np.arange(probabilities.shape[1])
 
     def predictions(self, outputs: np.ndarray, rows: Sequence[Row]) -> list[dict[str, Any]]:
         labels = self.card.labels
         return [{"label": labels[row.argmax()], "scores": self.scores(row)} for row in outputs]
 
     def metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
-        counts = Counts.of(split.targets(rows), self.decide(outputs))
+        counts = self.counts(outputs, split, rows)
         return {
             "examples": len(rows),
             "accuracy": float(counts.micro_f1()),  # They are equal when each row has one label.
@@ -47,17 +54,11 @@ class Classify(LabelledTask):
             "per_label": counts.per_label(split.labels),
         }
 
-    def row_statistics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
-        return row_counts(split.targets(rows), self.decide(outputs))
-
     def headline(self, totals: np.ndarray) -> np.ndarray:
         return Counts.from_totals(totals).micro_f1()
-
-    def mistakes(self, outputs: np.ndarray, split: Split, most: int) -> list[Mistake]:
-        return worst_labelled(outputs, self.decide(outputs), split, most)
 
     def confusion(self, outputs: np.ndarray, split: Split) -> np.ndarray:
         rows, truth = split.positives(np.arange(len(split)))
         counts = np.zeros((len(split.labels),) * 2, np.int64)
-        np.add.at(counts, (truth, outputs.argmax(axis=1)[rows]), 1)
+        np.add.at(counts, (truth, self.expanded(outputs).argmax(axis=1)[rows]), 1)
         return counts

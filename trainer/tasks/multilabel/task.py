@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -16,10 +16,10 @@ from trainer.machine.quiet import tf
 from trainer.nn.encoder import Encoder
 from trainer.tasks.base import Examples, Setup
 from trainer.tasks.card import Card
-from trainer.tasks.counts import Counts, row_counts
+from trainer.tasks.counts import Counts
 from trainer.tasks.labelled import LabelledTask
-from trainer.tasks.mistakes import Mistake, worst_labelled
 from trainer.tasks.multilabel import rules, thresholds
+from trainer.tasks.row_blocks import row_blocks
 
 
 class MultiLabel(LabelledTask):
@@ -82,24 +82,36 @@ class MultiLabel(LabelledTask):
     def choose(self, outputs: np.ndarray, dev: Split) -> dict[str, Any]:
         if not self.choices:
             return {}
-        rows = np.arange(len(dev))
-        return {
-            "thresholds": thresholds.tune(self._with_rules(outputs, dev, rows), dev.targets(rows))
-        }
+        return {"thresholds": thresholds.tune(self.blocks(outputs, dev, np.arange(len(dev))))}
 
     def cross_tuned(self, outputs: np.ndarray, dev: Split) -> np.ndarray | None:
         rows, odd = np.arange(len(dev)), dev.groups % 2 == 1
         if not odd.any():
             return None
-        scores, truth = self._with_rules(outputs, dev, rows), dev.targets(rows)
-        decided = np.empty_like(outputs)
-        for half in (odd, ~odd):
-            theirs = thresholds.tune(scores[~half], truth[~half])
-            decided[half] = scores[half] > np.array(theirs, np.float32)
-        return decided
 
-    def decide(self, outputs: np.ndarray) -> np.ndarray:
-        return outputs > np.array(self.thresholds or 0.5, np.float32)
+        def of(half: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            return self.blocks(outputs[half], dev, half)
+
+        parts = []
+        for half, other in ((rows[odd], rows[~odd]), (rows[~odd], rows[odd])):
+            theirs = np.array(thresholds.tune(of(other)), np.float32)
+            decided = ((found > theirs).astype(np.float32) for found, _ in of(half))
+            parts += [self.compacted(block, dev) for block in decided]
+        return np.concatenate(parts)[np.argsort(np.concatenate([rows[odd], rows[~odd]]))]
+
+    def from_bytes(self, levels: np.ndarray) -> np.ndarray:
+        return thresholds.from_levels(levels)
+
+    def to_bytes(self, probabilities: np.ndarray) -> np.ndarray:
+        return thresholds.to_levels(probabilities)
+
+    def probabilities(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
+        """With 1 for each label whose rule fires."""
+        found = self.expanded(outputs)
+        return rules.applied(self._rules, self._fired(split, rows), found) if self._rules else found
+
+    def decide(self, probabilities: np.ndarray) -> np.ndarray:
+        return probabilities > self._cutoffs
 
     def predictions(self, outputs: np.ndarray, rows: Sequence[Row]) -> list[dict[str, Any]]:
         if self._rules:
@@ -112,7 +124,7 @@ class MultiLabel(LabelledTask):
         ]
 
     def metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
-        counts = Counts.of(split.targets(rows), self.decide(self._with_rules(outputs, split, rows)))
+        counts = self.counts(outputs, split, rows)
         per_label = counts.per_label(split.labels)
         for label, threshold in zip(self.card.labels, self.thresholds or (), strict=False):
             per_label[label]["threshold"] = threshold
@@ -122,17 +134,10 @@ class MultiLabel(LabelledTask):
             "micro_f1": float(counts.micro_f1()),
             "macro_f1": float(counts.f1().mean()),
             "per_label": per_label,
-        } | ({"rules": self._rule_effects(outputs, split, rows)} if self._rules else {})
-
-    def row_statistics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
-        return row_counts(split.targets(rows), self.decide(self._with_rules(outputs, split, rows)))
+        } | ({"rules": self._rule_effects(outputs, split, rows, counts)} if self._rules else {})
 
     def headline(self, totals: np.ndarray) -> np.ndarray:
         return Counts.from_totals(totals).cail_score()
-
-    def mistakes(self, outputs: np.ndarray, split: Split, most: int) -> list[Mistake]:
-        outputs = self._with_rules(outputs, split, np.arange(len(split)))
-        return worst_labelled(outputs, self.decide(outputs), split, most)
 
     def export_details(self) -> dict[str, Any]:
         """Each threshold is the highest float32 score at which its label is not yet chosen."""
@@ -157,21 +162,34 @@ class MultiLabel(LabelledTask):
     def _rules(self) -> list[rules.Rule]:
         return rules.parse(self._rules_text, self.card.labels, "the model's rules")
 
-    def _with_rules(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
-        if not self._rules:
-            return outputs
-        fired = self._fired(split, rows)
-        return rules.applied(self._rules, fired, outputs)
+    @cached_property
+    def _cutoffs(self) -> np.ndarray:
+        return np.array(self.thresholds or 0.5, np.float32)
 
     def _rule_effects(
-        self, outputs: np.ndarray, split: Split, rows: np.ndarray
+        self, outputs: np.ndarray, split: Split, rows: np.ndarray, counts: Counts
     ) -> list[dict[str, Any]]:
         """A rule's effect is the score with it less the score with all the other rules."""
-        truth, fired = split.targets(rows), self._fired(split, rows)
+        fired, (holders, labels) = self._fired(split, rows), split.positives(rows)
+        # Rules change only their own labels' counts, so only those columns are decided again.
+        columns = np.unique([rule.label for rule in self._rules])
+        truth = np.stack([np.isin(np.arange(len(rows)), holders[labels == n]) for n in columns], 1)
+        cutoffs = np.broadcast_to(self._cutoffs, len(self.card.labels))[columns]
+        blocks = row_blocks(len(rows), len(split.labels))
+        unruled = np.concatenate([self.expanded(outputs[b])[:, columns] > cutoffs for b in blocks])
+        places = columns.searchsorted([rule.label for rule in self._rules])
 
         def score(firing: np.ndarray) -> float:
-            chosen = self.decide(rules.applied(self._rules, firing, outputs))
-            return float(Counts.of(truth, chosen).cail_score())
+            chosen = unruled.copy()
+            for place, hits in zip(places, firing.T, strict=True):
+                chosen[hits, place] = True
+            right, predicted, part = (
+                counts.right.copy(),
+                counts.predicted.copy(),
+                Counts.of(truth, chosen),
+            )
+            right[columns], predicted[columns] = part.right, part.predicted
+            return float(Counts(right, predicted, counts.positives).cail_score())
 
         with_all, numbers = score(fired), np.arange(len(self._rules))
         return [
@@ -180,7 +198,7 @@ class MultiLabel(LabelledTask):
                 "label": self.card.labels[rule.label],
                 "pattern": rule.pattern.compiled.pattern,
                 "fired": int(hits.sum()),
-                "precision": float(truth[hits, rule.label].mean()) if hits.any() else None,
+                "precision": float(truth[hits, places[number]].mean()) if hits.any() else None,
                 "effect": with_all - score(fired & (numbers != number)),
             }
             for number, (rule, hits) in enumerate(zip(self._rules, fired.T, strict=True))

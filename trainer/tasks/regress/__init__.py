@@ -2,10 +2,24 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
+from trainer.settings import setting
 from trainer.tasks.spec import TaskSpec
+
+
+@dataclass(frozen=True)
+class Options:
+    standardize: bool = setting(
+        True,
+        "train on targets with mean 0 and deviation 1; predictions stay in the data's units",
+        earlier_default=False,
+    )
+
 
 SPEC = TaskSpec(
     task="trainer.tasks.regress.task:Regress",
     schema="trainer.tasks.schemas:Number",
     metrics=("pearson", "spearman"),
+    options=Options,
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,22 +13,35 @@ from trainer.data.rows import Row
 from trainer.machine.quiet import tf
 from trainer.nn.architecture import TransformersClasses
 from trainer.nn.encoder import Encoder
-from trainer.tasks.base import Examples, Task, sequence_classifier
+from trainer.tasks.base import Examples, Scaling, Task, sequence_classifier
 from trainer.tasks.mistakes import Mistake
 
 
 class Regress(Task):
+    def for_training(self, train: Split) -> Task:
+        if not self.options.standardize:
+            return self
+        values = train.targets(np.arange(len(train))).astype(float)
+        return dataclasses.replace(
+            self, scaling=Scaling(float(values.mean()), float(values.std()) or 1.0)
+        )
+
     def examples(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> Examples:
-        return Examples(split.take(rows), {"truth": split.targets(rows)}, len(rows))
+        return Examples(split.take(rows), {"truth": self._scaled(split.targets(rows))}, len(rows))
 
     def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
-        return tf.square(self.infer(encoder) - targets["truth"])
+        return tf.square(self.logits(encoder, 1) - targets["truth"])
 
     def infer(self, encoder: Encoder) -> tf.Tensor:
-        return self.logits(encoder, 1)
+        found = self.logits(encoder, 1)
+        return found * self.scaling.deviation + self.scaling.mean if self.scaling else found
 
     def output_bias(self, train: Split) -> np.ndarray:
-        return train.targets(np.arange(len(train))).mean(axis=0, dtype=float)
+        return self._scaled(train.targets(np.arange(len(train)))).mean(axis=0, dtype=float)
+
+    def _scaled(self, values: np.ndarray) -> np.ndarray:
+        mean, deviation = self.scaling or (0.0, 1.0)
+        return ((values.astype(float) - mean) / deviation).astype(np.float32)
 
     def predictions(self, outputs: np.ndarray, rows: Sequence[Row]) -> list[dict[str, Any]]:
         return [{"label": float(str(value))} for value in outputs[:, 0]]

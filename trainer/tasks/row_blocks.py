@@ -1,0 +1,44 @@
+"""Scoring with many labels, where a split's [rows, labels] outputs would not fit in memory.
+
+Each output is kept as one byte and each row is compressed, and rows are read a block at a time.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterator
+
+import numpy as np
+
+MOST_CELLS_IN_FP32 = 1 << 23  # A split with more outputs than this is kept compressed.
+_CELLS_AT_ONCE = 1 << 21
+
+
+def row_blocks(rows: int, columns: int) -> Iterator[slice]:
+    size = max(1, _CELLS_AT_ONCE // max(columns, 1))
+    return (slice(first, first + size) for first in range(0, rows, size))
+
+
+def is_compressed(outputs: np.ndarray) -> bool:
+    return outputs.dtype == object
+
+
+def compressed(levels: np.ndarray) -> np.ndarray:
+    """[rows] bytes objects, from uint8 [rows, labels]."""
+    return np.array([zlib.compress(row.data, 1) for row in np.ascontiguousarray(levels)], object)
+
+
+def decompressed(rows: np.ndarray) -> np.ndarray:
+    return np.stack([np.frombuffer(zlib.decompress(row), np.uint8) for row in rows])
+
+
+def joined(rows: np.ndarray) -> np.ndarray:
+    """Compressed rows as one uint8 vector: the size of each, and then their bytes."""
+    return np.frombuffer(np.array(list(map(len, rows)), "<u4").tobytes() + b"".join(rows), np.uint8)
+
+
+def separated(vector: np.ndarray, rows: int) -> np.ndarray:
+    """The inverse of `joined`."""
+    sizes = np.frombuffer(vector[: 4 * rows].tobytes(), "<u4")
+    parts = np.split(vector[4 * rows :], np.cumsum(sizes[:-1], dtype=np.int64))
+    return np.array([part.tobytes() for part in parts], object)
