@@ -50,8 +50,7 @@ class Session:
         """Runs in this block are timed, and --stall-timeout does not apply to them."""
         began, self._compiling = time.perf_counter(), True
         try:
-            with muted():  # XLA announces itself.
-                yield
+            yield
         finally:
             self._compiling = False
             self.compile_seconds += time.perf_counter() - began
