@@ -74,6 +74,8 @@ def test_named_integers_and_hidden_labels(tmp_path, capsys):
     assert (counts(found.train), found.test) == ({"bad": 1, "good": 2}, None)
     assert "so it is not scored" in capsys.readouterr().err
     assert rows_of(train, ONE.for_model(("0", "1"), {}, None))[0].labels == ("0",)
+    unnamed = load(train, ONE, dev=save(tmp_path / "dev", column(0, 0, 1))).dev
+    assert counts(unnamed) == {"bad": 1, "good": 2}
     with pytest.raises(UsageError, match=r"no row of .*test has a label\. Remove --dev"):
         load(train, ONE, dev=test)
 
@@ -345,6 +347,27 @@ def test_a_span_is_checked_against_its_quoted_text(read):
 def test_sentence_numbers_in_json_lines(read):
     words = [{"sentence_id": n // 2, "words": "word", "labels": "O"} for n in range(4)]
     assert [row.text for row in read(words, TAG)] == ["word word"] * 2
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("\n,Field", "\n,,,\n,Field"),
+        (",O\n", ",O\n\n"),
+        (",", ", "),
+        ("Sentence #", "sep=,\nSentence #"),
+    ],
+)
+def test_the_sentence_column_outweighs_blank_lines(read, old, new):
+    path = FILES / "word-per-row.csv"
+    changed = read(path.read_text().replace(old, new), TAG)
+    assert [row.extra for row in changed] == [row.extra for row in rows_of(path, TAG)]
+
+
+def test_spans_after_columns_of_numbers(read):
+    spans = json.dumps([{"start": 0, "end": 3, "labels": ["PER"]}])
+    rows = read(delimited([("n", "m", "label", "text"), *[(1, 2, spans, "Ann left it")] * 3]), TAG)
+    assert [row.extra.tags for row in rows] == [{"tags": ["B-PER", "O", "O"]}] * 3
 
 
 def test_nested_tags_are_not_taken_unasked():

@@ -53,6 +53,39 @@ def test_every_next_command_runs_on_the_columns_of_training(trained, tmp_path, m
     assert len(runs.lines(tmp_path / "predictions.jsonl")) == 13
 
 
+@pytest.mark.parametrize(
+    ("content", "flags"),
+    [
+        ("".join(f"{row[0]}\n" for row in ROWS), ["--task", "mlm"]),
+        ("Ann - B-A0\nleft go B-V\n\n" * 4, ["--task", "tag", "--predicate-column", 1]),
+        (
+            [{"post": {"says": "Ann left"}, "marked": [[0, 3, "PER"]]}] * 4,
+            ["--task", "tag", "--text-column", "post.says", "--label-column", "marked"],
+        ),
+    ],
+    ids=["mlm", "roles", "spans"],
+)
+def test_the_next_commands_of_other_tasks(tmp_path, monkeypatch, small_inputs, content, flags):
+    monkeypatch.chdir(tmp_path)
+    save(tmp_path / "FILE", content)
+    said = runs.here(*flags, "--train", "FILE", "--model", small_inputs / "bert", "--max-steps", 1)
+    commands = [shlex.split(line)[1:] for line in said.partition("Next:\n")[2].splitlines()]
+    assert len(commands) == 2
+    for command in commands:
+        if command[0] == "train":  # Here FILE stands for labelled rows.
+            runs.write_rows(tmp_path / "FILE", runs.ROWS[:4])
+        runs.here(*command)
+
+
+def test_a_refused_file_of_a_version_1_run_offers_its_weights(tmp_path):
+    run = shutil.copytree(Path(__file__).parents[1] / "released/format-1/run", tmp_path / "run")
+    (run / "summary.json").unlink()
+    data = FILES / "two-tag-columns.tsv"
+    said = runs.here("--task", "tag", "--train", data, "--output", run, status=2)
+    assert "Choose with --label-column" in said
+    assert f"--model {run} and another --output" in said
+
+
 def test_a_model_of_pairs_refuses_single_texts(trained, tmp_path):
     data = save(tmp_path / "rows", [{"text": "alone", "label": "a"}])
     for command in (["evaluate"], ["predict", "--output", tmp_path / "out"]):

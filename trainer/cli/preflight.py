@@ -15,6 +15,7 @@ from trainer.errors import FlagError, UsageError
 from trainer.models import hub
 from trainer.serving import saved
 from trainer.serving.settings import InferenceSettings
+from trainer.training.earlier_run import offering_weights
 from trainer.training.settings import TrainSettings
 
 
@@ -34,7 +35,7 @@ def training(settings: TrainSettings, task_is_given: bool) -> None:
             return  # The label names decide which columns are read.
         schema, _ = corpus.with_given_labels(data.labels, read, schema)
         if train:
-            with rows.opened(0, train, read, schema):
+            with offering_weights(settings.run.output), rows.opened(0, train, read, schema):
                 pass
         for other in filter(None, others[:-1]):
             rows.check_flags(other, read, schema)

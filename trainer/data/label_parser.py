@@ -92,6 +92,10 @@ class LabelParser:
     def _names_in_file(self) -> tuple[str, ...]:
         """What the file calls its integer labels, unless the model knows them otherwise."""
         names = () if self._key is None else self._table.label_names.get(self._key, ())
+        if names:
+            self._notes.input["label_names"] = names
+        elif self._holds_numbers and not any(map(str.isdecimal, self._trained.label_names)):
+            names = self._trained.label_names
         if not self._known:
             return names
         if all(name.lstrip("-").isdecimal() for name in self._known):
@@ -224,7 +228,7 @@ class LabelParser:
         if self._file_names and self._is_place(name) and int(name) < len(self._file_names):
             if self._file_names != known:
                 self._notes.changed("integer labels now get the names that the file has for them")
-            self.remark = f"; the file names its numbers (0 is {self._file_names[0]!r})"
+            self.remark = f"; numbers stand for labels (0 is {self._file_names[0]!r})"
             name = self._file_names[int(name)]
         if name in self._known:
             return name

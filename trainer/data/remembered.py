@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from trainer import console
@@ -29,10 +29,14 @@ class Input:
     separator: str | None = None  # between the labels of a cell, as --label-separator takes it
     numbered: bool | None = None  # whether the user chose the labels' order, by --labels
     decimal_mark: str | None = None
+    label_names: tuple[str, ...] = ()  # what the file called its integer labels
+    other_columns: Mapping[str, str] = field(default_factory=dict)  # by their role in the task
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Input:
-        lists = {name: tuple(document.get(name, ())) for name in ("labels", "unused")}
+        lists = {
+            name: tuple(document.get(name, ())) for name in ("labels", "unused", "label_names")
+        }
         return cls(**{**document, **lists})
 
     def as_flags(self, read: ReadSettings, table: Table | None = None) -> ReadSettings:
@@ -40,7 +44,7 @@ class Input:
 
         def usable(*columns: str | None) -> bool:
             given = {read.text_column, read.pair_column, *read.label_column}
-            return all(c and c not in given and self._is_in(c, table) for c in columns)
+            return all(c and c not in given and self.is_in(c, table) for c in columns)
 
         flags: dict[str, Any] = {}
         if read.text_column is None and usable(self.text):
@@ -61,10 +65,13 @@ class Input:
         if paired and self.paired is False:
             console.warn(f"the model was trained on single texts, but {name} has pairs.")
 
-    def _is_in(self, column: str, table: Table | None) -> bool:
+    def is_in(self, column: str, table: Table | None) -> bool:
+        """Whether a table has a column of training. With no table, whether any may have it."""
         if table is None:
             return not column.isdecimal()
         titles = list(table.columns.values())
-        if column.isdecimal() and self.width:
-            return len(titles) == self.width and not titles[int(column)]
+        if column.isdecimal() and self.width and int(column) < len(titles):
+            # A task's other columns may be followed by any number more, as predicates are.
+            fits = len(titles) == self.width or (table.by_word and bool(self.other_columns))
+            return fits and not titles[int(column)]
         return [names.plain(title) for title in titles].count(names.plain(column)) == 1

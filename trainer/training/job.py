@@ -25,6 +25,7 @@ from trainer.serving import saved
 from trainer.settings import changed
 from trainer.tasks.base import Examples, Setup, Task, create
 from trainer.tasks.card import Card
+from trainer.training.earlier_run import offering_weights
 from trainer.training.settings import TrainSettings
 from trainer.training.words import WordRows
 
@@ -79,9 +80,12 @@ def prepare(
     pretrained = pretrained.as_in_version_1() if version_1_ids else pretrained
     config, vocabulary = pretrained.config, pretrained.vocabulary
     schema = spec.schema_class().for_training(spec.own_options(settings.task_options))
-    corpus = ranks.together(
-        lambda: corpora.load(data, settings.read, schema, vocabulary, optimiser.seed)
-    )
+
+    def load() -> Corpus:
+        with offering_weights(settings.run.output):
+            return corpora.load(data, settings.read, schema, vocabulary, optimiser.seed)
+
+    corpus = ranks.together(load)
     fingerprints = ranks.gather(corpus.fingerprints)
     ranks.together(lambda: _check(settings, corpus, fingerprints))
 

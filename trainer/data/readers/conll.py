@@ -19,6 +19,7 @@ from trainer.data.settings import ReadSettings
 
 UNIVERSAL = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _DOCUMENT = "-DOCSTART-"
+_LONG_SENTENCE = 200  # words
 _NO_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's ranges and empty nodes
 _COMMENT = re.compile(r"#(\s+\S|begin document|end document)[^\t]*|# id .*")
 ONE_DOCUMENT = "a file that is one document is now split by sentence"
@@ -69,21 +70,19 @@ def read(text: TextFile, read: ReadSettings, labelled: bool) -> Table | None:
     start = [line for _, line in itertools.islice(text.lines(), SAMPLE)]
     dialect, rows = _dialect(start, read)
     filled = [cells for cells in rows if cells]
+    if read.header is not False and _has_sentence_column(rows):
+        return delimited.read(text, dataclasses.replace(read, header=True), labelled)
     if not filled or not (_fits(rows, dialect, labelled) if read.conll is None else read.conll):
         return None
     header = _is_header(filled[0]) if read.header is None else read.header
-    if (
-        header
-        and all(rows[: SAMPLE // 2][:-1])
-        and word_rows.sentence_column(filled[0]) is not None
-    ):
-        return delimited.read(text, dataclasses.replace(read, header=True), labelled)
     notes = Notes()
     grouped = not _is_one_document(text, start)
     if not grouped:
         notes.changed(ONE_DOCUMENT)
     first, records = peek(_sentences(text.lines(), dialect, header, grouped, notes))
     sample = [record for record in first if not record.problem]
+    if len(sample) == 1 and len(sample[0].lines) > _LONG_SENTENCE:
+        notes.warn("all its words are read as one sentence. Put a blank line after each sentence.")
     widths = Counter(len(record.values) for record in sample for _ in record.lines)
     width = max(widths, key=widths.__getitem__, default=0)
     form, titles = "CoNLL columns", filled[0] if header else _declared(start)
@@ -101,6 +100,20 @@ def read(text: TextFile, read: ReadSettings, labelled: bool) -> Table | None:
 
 def is_universal(table: Table) -> bool:
     return tuple(table.columns.values())[: len(UNIVERSAL)] == UNIVERSAL
+
+
+def _has_sentence_column(rows: list[list[str]]) -> bool:
+    """Whether a column says where sentences start, and blank lines do not say the same."""
+    top = next((at for at, cells in enumerate(rows[:20]) if _is_header(cells)), None)
+    column = None if top is None else word_rows.sentence_column(rows[top])
+    if top is None or column is None:
+        return False
+    blocks = (list(block) for filled, block in itertools.groupby(rows[top + 1 :], bool) if filled)
+    named = [{"".join(cells[column : column + 1]) for cells in block} - {""} for block in blocks]
+    agree = all(len(each) == 1 for each in named) and all(
+        a != b for a, b in itertools.pairwise(named)
+    )
+    return len(named) < 2 or not agree
 
 
 def _is_one_document(text: TextFile, start: list[str]) -> bool:
@@ -138,7 +151,10 @@ def _fits(rows: list[list[str]], dialect: _Dialect, labelled: bool) -> bool:
     if dialect.numbered and dialect.width >= len(UNIVERSAL):
         return True
     filled = [cells for cells in rows if cells]
-    if sum(max(map(names.words, cells[:2])) <= 2 for cells in filled) <= len(filled) / 2:
+    titles = map(names.plain, filled[0] if _is_header(filled[0]) else ())
+    at = next((at for at, title in enumerate(titles) if title in _WORD_NAMES), 0)
+    words = (max(map(names.words, cells[:2] + cells[at : at + 1])) for cells in filled)
+    if sum(most <= 2 for most in words) <= len(filled) / 2:
         return False
     if labelled:
         return True

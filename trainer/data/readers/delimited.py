@@ -39,7 +39,7 @@ def read(text: TextFile, read: ReadSettings, labelled: bool) -> Table:
         delimiter = declared[1] if declared else _delimiter(text.name, lines(), read, labelled)
     if delimiter in ("", _ONE_COLUMN):
         header = bool(delimiter or read.header)
-        if header or read.delimiter is not None:
+        if header or labelled or read.delimiter is not None:
             return _one_column(lines(), header, header if read.quotes is None else read.quotes)
         return _plain_text(text.name, _start(lines()), lines(), read)
     quotes = read.quotes

@@ -9,13 +9,14 @@ from trainer.data.readers.records import Record, Table, keyed
 from trainer.data.readers.text import TextFile
 from trainer.data.sources import Source
 
-_LABEL = re.compile(r"(?<!\S)__label__(\S+?)(?: ?,)?(?:\s+|$)")
+_LABEL = re.compile(r"(?<!\S)__label__([^\s,]+)(?: ,)?(?:\s+|$)")
 _NO_CLASS = ("unsup", "unlabeled", "unlabelled")
 
 
 def is_fasttext(head: str) -> bool:
-    lines = [line for line in head.split("\n", 20)[:20] if line.strip()]
-    return bool(lines) and all(map(_LABEL.search, lines[:1])) and not head.startswith(("{", "["))
+    """Whether the first line has a label. With a tab, it is a row of a table like any other."""
+    first = head.lstrip().partition("\n")[0]
+    return "\t" not in first and _LABEL.search(first) is not None
 
 
 def fasttext(text: TextFile) -> Table:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from trainer.data import names
 from trainer.data.readers.records import Key, Record, Table, cell_of, peek
@@ -25,8 +26,10 @@ def grouped(table: Table) -> Table:
         return table
     words = next(key for key in keys if names.plain(table.columns[key]) in names.WORDS)
     cells = table.sampled(words)
-    if sum(isinstance(cell, list) or " " in str(cell) for cell in cells) * 2 >= len(cells):
+    if sum(isinstance(cell, list) or " " in str(cell).strip() for cell in cells) * 2 >= len(cells):
         return table
+    if all(map(names.is_blank, table.sampled(keys[place]))):
+        table.notes.warn(f"{titles[place]!r} is empty, so all its words are read as one sentence.")
     first, records = peek(_sentences(table.records, keys, keys[place]))
     table.notes.changed(f"{titles[place]!r} now says where each sentence starts")
     return dataclasses.replace(
@@ -45,7 +48,7 @@ def _sentences(rows: Iterator[Record], keys: list[Key], sentence: Key) -> Iterat
     words: list[Record] = []
     current = None
     for row in rows:
-        name = None if row.problem else cell_of(row.values, sentence)
+        name = None if row.problem else _trimmed(row, sentence)
         if not names.is_blank(name) and name != current:
             yield from _sentence(words, keys)
             words, current = [], name
@@ -57,5 +60,10 @@ def _sentence(words: list[Record], keys: list[Key]) -> Iterator[Record]:
     if bad := [word for word in words if word.problem]:
         yield bad[0]
     elif words:
-        values = {at: [cell_of(word.values, key) for word in words] for at, key in enumerate(keys)}
+        values = {at: [_trimmed(word, key) for word in words] for at, key in enumerate(keys)}
         yield Record(words[0].line, values, lines=tuple(word.line for word in words))
+
+
+def _trimmed(row: Record, key: Key) -> Any:
+    cell = cell_of(row.values, key)
+    return cell.strip() or cell if isinstance(cell, str) else cell

@@ -81,9 +81,12 @@ def choose(
     else:
         words, text, tags = None, _raw_text(unassigned, read), {TAGS: spans}
         table.notes.changed("character spans are now read")
-    if read.text_column:
-        width = None if all(table.columns.values()) else len(table.columns)
-        table.notes.input |= {"text": read.text_column, "width": width}
+    table.notes.input |= {
+        "text": read.text_column,
+        "labels": () if spans is None else (columns.as_flag(table, spans),),
+        "width": None if all(table.columns.values()) else len(table.columns),
+        "other_columns": {"predicate": flags.predicate} if flags.predicate else {},
+    }
     predicate = _predicate(name, table, unassigned, read, flags, model)
     if model:
         if model.features and not features:

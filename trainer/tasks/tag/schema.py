@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 
 from trainer.data.labels import BadRow, Labelling, Unlabelled
 from trainer.data.readers.records import Record, Table, keyed
+from trainer.data.remembered import Input
 from trainer.data.rows import Row, RowMaker
 from trainer.data.schema import AuditDetails, Schema
 from trainer.data.settings import ReadSettings
@@ -123,9 +124,13 @@ class _SentenceRowMaker:
     ) -> None:
         model, labelled = schema.tagging, schema.labelled
         self._file, self._table = file, table
-        self._columns = columns.choose(name, table, read, schema.flags, labelled, model)
+        trained, flags = schema.trained_on or Input(), schema.flags
+        predicate = trained.other_columns.get("predicate")
+        if predicate and not flags.predicate and trained.is_in(predicate, table):
+            flags = dataclasses.replace(flags, predicate=predicate)
+        self._columns = columns.choose(name, table, read, flags, labelled, model)
         self._labelling = schema.labelling if labelled else None
-        self._sentences = SentenceMaker(table, self._columns, self._labelling, model)
+        self._sentences = SentenceMaker(table, self._columns, self._labelling, model, trained)
 
     def describe(self) -> str:
         remarks = (parser.remark for parser in self._sentences.parsers.values())

@@ -15,6 +15,7 @@ from trainer.data.labels import BadRow, Labelling
 from trainer.data.readers.conll import UNIVERSAL, is_universal
 from trainer.data.readers.records import Key, Record, Table, cell_of
 from trainer.data.readers.text import UNDECODABLE
+from trainer.data.remembered import Input
 from trainer.tasks.tag import schemes
 from trainer.tasks.tag.character_spans import SpanTagger
 from trainer.tasks.tag.columns import ROLES, WordColumns
@@ -32,13 +33,24 @@ _CellReader = Callable[[Any], str | None]
 
 class SentenceMaker:
     def __init__(
-        self, table: Table, columns: WordColumns, labelling: Labelling | None, model: Tagging | None
+        self,
+        table: Table,
+        columns: WordColumns,
+        labelling: Labelling | None,
+        model: Tagging | None,
+        trained: Input | None = None,
     ) -> None:
         """Makes the sentences of one file. Without a `labelling`, no tags are read."""
         self.table, self.columns, self._labelled = table, columns, labelling is not None
         self.spans = SpanTagger()
         self.parsers = {
-            name: LabelParser(labelling or Labelling(), table, key)
+            name: LabelParser(
+                labelling or Labelling(),
+                table,
+                key,
+                None,
+                trained if len(columns.tags) == 1 else None,
+            )
             for name, key in columns.tags.items()
         }
         self._tags = {name: self._tag_reader(name, model) for name in columns.tags}
