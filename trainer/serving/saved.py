@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import ml_dtypes  # noqa: F401  Teaches NumPy the name "bfloat16".
 import numpy as np
 import safetensors
 import safetensors.numpy
@@ -159,6 +158,8 @@ def read_trained(name: str, *, to_predict: bool = False) -> Trained:
 
 def read_snapshot(model: Saved, *, with_weights: bool = True) -> Snapshot:
     """`model.safetensors` is opened once, so a save in between cannot mix two models."""
+    import ml_dtypes  # noqa: F401  Teaches NumPy the name "bfloat16". Slow to import.
+
     location = model.pretrained.location
     if model.card is None:
         return Snapshot(load_weights(location, model.pretrained.config))
