@@ -142,7 +142,8 @@ def test_a_folder_that_is_not_a_run_is_never_overwritten(flags, small_inputs, tm
 
 @pytest.mark.parametrize("name", ["config.json", f"{NEWEST}/manifest.json"])
 def test_a_newer_format_is_refused_and_kept(flags, killed, name):
-    replace(killed / name, '"format_version": 1', '"format_version": 99')
+    version = json.loads((killed / name).read_text())["format_version"]
+    replace(killed / name, f'"format_version": {version}', '"format_version": 99')
     assert "Upgrade trainer" in runs.here(*flags, "--output", killed, status=2)
     assert json.loads((killed / name).read_text())["format_version"] == 99
 

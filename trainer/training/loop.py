@@ -60,7 +60,7 @@ class Loop:
             # Scoring needs memory of its own, so the last checkpoint is whole before it starts.
             self._checkpoint()
             with meter.paused("saving"):
-                job.ranks.together(recorder.finish)
+                job.ranks.together(recorder.await_saves)
             evaluated = job.ranks.from_first(lambda: recorder.has_evaluated(state.step))
             if job.evaluates_at(state.step) and not evaluated:
                 self._evaluate(show)

@@ -45,6 +45,9 @@ class Recorder:
     def checkpoint_is_due(self, step: int) -> bool:
         return False
 
+    def await_saves(self) -> None:
+        pass
+
     def has_evaluated(self, step: int) -> bool:
         return False
 
@@ -109,6 +112,9 @@ class RankZeroRecorder(Recorder):
         if run.checkpoint_every and step % run.checkpoint_every == 0:
             return True
         return time.monotonic() - self._saved_at >= 60 * run.checkpoint_minutes
+
+    def await_saves(self) -> None:
+        self._writer.settle()
 
     def has_evaluated(self, step: int) -> bool:
         return any(line["step"] == step and "dev" in line for line in self.logs.lines)

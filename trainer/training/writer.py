@@ -19,7 +19,7 @@ class Writer:
     def __init__(self, name: str) -> None:
         self.failure: BaseException | None = None
         self._waiting: dict[str, Callable[[], None]] = {}
-        self._busy = False
+        self._busy = self._in_outage = False
         self._give_up_after = math.inf
         self._changed = threading.Condition()
         threading.Thread(target=self._work, name=name, daemon=True).start()
@@ -28,6 +28,13 @@ class Writer:
         with self._changed:
             self._waiting[kind] = job
             self._changed.notify_all()
+
+    def settle(self) -> None:
+        """Wait until all is stored, but not through an outage. `finish` reports any failure."""
+        with self._changed:
+            self._changed.wait_for(
+                lambda: self.failure or self._in_outage or not (self._waiting or self._busy)
+            )
 
     def finish(self, outage_timeout: float) -> None:
         """Wait until all is stored, or raise what prevented it."""
@@ -65,7 +72,10 @@ class Writer:
                 console.warn(f"the {kind} is not stored yet, and will be tried again: {outage}")
             with self._changed:
                 self._waiting.setdefault(kind, job)
+                self._in_outage = True
+                self._changed.notify_all()
             return min(2 * pause + 0.5, _LONGEST_PAUSE)
+        self._in_outage = False
         if pause:
             console.say(f"The output can be reached again, and the {kind} is stored.")
         return 0.0
