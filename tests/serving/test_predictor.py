@@ -13,7 +13,7 @@ import safetensors
 import trainer
 from tests import runs
 from tests.serving.models import TEXTS, commanded, export, scores
-from trainer.data import readers
+from trainer.data import stream
 from trainer.models import hub
 from trainer.serving import forward, saved, streaming
 
@@ -67,7 +67,7 @@ def test_an_export_holds_one_save(retrained, model, tmp_path):
 def test_the_model_is_located_once_and_the_data_parsed_once(model, tmp_path, monkeypatch):
     located, parsed = (
         counted(monkeypatch, hub, "locate"),
-        counted(monkeypatch, readers, "open_table"),
+        counted(monkeypatch, stream, "read_rows"),  # The check of the columns reads only a sample.
     )
     data = runs.write_rows(tmp_path / "in", [{"text": "late"}])
     runs.here("predict", "--model", model, "--data", data, "--output", tmp_path / "out")

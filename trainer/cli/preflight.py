@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from trainer import console, launcher, storage
@@ -81,4 +82,10 @@ def _first_file(path: str | None) -> sources.Source | None:
 
 
 def _local_model(name: str) -> hub.Location | None:
-    return None if hub.is_hub_name(name) or storage.is_remote(name) else hub.locate(name)
+    """Raises for a wrong path. None for a model that would have to be fetched."""
+    if hub.is_hub_name(name) or storage.is_remote(name):
+        return None
+    folder = Path(name).expanduser()
+    if not folder.is_dir():
+        return hub.locate(name)  # It says what is wrong.
+    return hub.Location(name, folder / "model" if (folder / "model").is_dir() else folder)

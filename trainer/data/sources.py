@@ -85,7 +85,7 @@ def _in_class_folders(path: str) -> list[str]:
             return []
     try:
         found = storage.expand(storage.join(path, "*/*"))
-    except storage.NotFound:
+    except TrainerError:  # Expanding the path itself then reports the cause.
         return []
     folders = {name.split("/")[-2] for name in found}
     texts = all(Path(name).suffix.lower() in (".txt", "") for name in found)
