@@ -2,6 +2,7 @@
 
 The folders in `released/` are never rewritten: a new format version adds a folder. Each holds a
 finished run, its job file and inputs, and the predictions that its release made.
+The checkpoints of format 2 hold their dev outputs compressed, as a run with many labels does.
 """
 
 import json
