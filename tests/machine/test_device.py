@@ -56,9 +56,10 @@ def test_a_card_that_tensorflow_cannot_use_is_no_reason_to_use_the_cpu(machine, 
         start(MachineSettings(), demo=demo)
 
 
-def test_too_few_gpus_fail_before_data_is_read_except_in_the_demo(machine, capsys):
+def test_too_few_gpus_fail_before_data_is_read_except_in_the_demo(machine, capsys, tmp_path):
     machine(gpus=1, local_ranks=4)
-    assert "4 ranks run on a machine with 1 GPU" in runs.here("--train", "nowhere", status=2)
+    bad_row = runs.write_rows(tmp_path / "rows", [{"text": None, "labels": ["a"]}])
+    assert "4 ranks run on a machine with 1 GPU" in runs.here("--train", bad_row, status=2)
     with pytest.raises(UsageError):
         start(MachineSettings(device="gpu"), demo=True)
     assert start(MachineSettings(), demo=True)[1].kind == "cpu"
