@@ -16,8 +16,8 @@ from trainer.serving.settings import InferenceSettings
 from trainer.text.tokenizer import Tokenizer
 
 
-def product(order: dict[str, Any]) -> dict[str, float]:
-    """The machine's limit: the best of several large matrix products, in GFLOP/s."""
+def matmul(order: dict[str, Any]) -> dict[str, float]:
+    """The machine's limit: the best of several large matmuls, in GFLOP/s."""
     ranks, chosen = start(MachineSettings(device=order["device"]))
     from trainer.distributed.session import Session
     from trainer.machine.quiet import tf
@@ -31,7 +31,7 @@ def product(order: dict[str, Any]) -> dict[str, float]:
     seconds = []
     for _ in range(7):
         began = time.perf_counter()
-        session.run("a product", corner)
+        session.run("a matmul", corner)
         seconds.append(time.perf_counter() - began)
     return {"rate": 2 * size**3 / min(seconds) / 1e9}
 
@@ -61,5 +61,5 @@ def infer(order: dict[str, Any]) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    probe = {"product": product, "infer": infer}[sys.argv[1]]
+    probe = {"matmul": matmul, "infer": infer}[sys.argv[1]]
     print(json.dumps(probe(json.loads(Path(sys.argv[2]).read_text()))))

@@ -98,8 +98,8 @@ class Bench:
         subprocess.run([sys.executable, "-m", "trainer", *arguments], capture_output=True)
         return {"seconds": time.perf_counter() - began}
 
-    def product(self) -> dict[str, float]:
-        return self._answer("probes", "product", {"device": self.device})
+    def matmul(self) -> dict[str, float]:
+        return self._answer("probes", "matmul", {"device": self.device})
 
     def _order(
         self, model: str, data: Path, precision: str, ranks: int, compiled: bool

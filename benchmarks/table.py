@@ -39,8 +39,8 @@ def markdown(results: Results, flops_an_example: float) -> str:
     for title, ours, peer, target in compared(results):
         ratio = median(ours) / median(peer)
         lines.append(f"| {title} | {_spread(ours)} | {_spread(peer)} | {ratio:.2f} | {target} |")
-    if {"base ours", "product"} <= results.keys():
-        useful, limit = middle("base ours") * flops_an_example / 1e9, middle("product")
+    if {"base ours", "matmul"} <= results.keys():
+        useful, limit = middle("base ours") * flops_an_example / 1e9, middle("matmul")
         lines += ["", f"Useful work: {useful:.0f} of {limit:.0f} GFLOP/s ({useful / limit:.0%})"]
     if {"base ours", "base ranks ours"} <= results.keys():
         lines.append(

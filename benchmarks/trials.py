@@ -19,7 +19,7 @@ def repeated(bench: Bench, base: Workload, tiny: Workload, steps: int, ranks: in
     sample = base.sample(steps + 1)
     infer = partial(bench.inference, data=sample, batch_size=base.batch_size)
     trials: Trials = {
-        "product": bench.product,
+        "matmul": bench.matmul,
         "base ours": partial(bench.ours, base, steps),
         "base peer": partial(bench.peer, base, steps),
         "infer ours": partial(infer, "probes", str(bench.scratch / "run")),  # just trained

@@ -143,6 +143,18 @@ def test_the_decimal_mark_may_show_late_or_only_in_train(tmp_path, read):
     assert dev.targets([0]).item() == 3100
 
 
+@pytest.mark.parametrize("names", ["ab", "ba"])
+def test_the_files_of_one_split_cannot_differ_on_what_a_dot_means(tmp_path, names):
+    doubtful = save(tmp_path / f"{names[0]}.csv", column("1.200", "2.450"))
+    other = tmp_path / f"{names[1]}.csv"
+    save(other, column("0.5"))
+    assert sorted(row.extra for row in rows_of(tmp_path / "*.csv", NUMBER)) == [0.5, 1.2, 2.45]
+    save(other, column("0,5"))
+    with pytest.raises(UsageError, match="may be for thousands or decimals") as error:
+        rows_of(tmp_path / "*.csv", NUMBER)
+    assert str(error.value).startswith(doubtful)
+
+
 def test_a_total_is_named_and_the_range_is_shown(capsys):
     found = audit.audit(load(FILES / "total-row.csv", NUMBER, dev_fraction=0))
     assert "line 14 is the total" in capsys.readouterr().err

@@ -90,7 +90,7 @@ FORMS = {
     "xz": lzma.compress(TSV.encode("utf-16")),
     "xlsx": workbook(Data=TABLE),
     "xlsx with a title": workbook(Data=[("Reviews",), (), *((None, *row) for row in TABLE)]),
-    "xlsx behind notes": workbook(Notes=[("Collected in March",)], Data=TABLE),
+    "xlsx behind file_findings": workbook(FileFindings=[("Collected in March",)], Data=TABLE),
     "gzipped xlsx": gzip.compress(workbook(Data=TABLE)),
     "parquet": parquet(RECORDS),
     "gzipped parquet": gzip.compress(parquet(RECORDS)),

@@ -72,7 +72,7 @@ def choose(
     if text is None and pair is None and (trained is None or trained.paired):
         text, pair = unassigned.usual_pair(names.SEARCH_PAIRS)
         if pair is not None:
-            table.notes.changed(f"{title_of(table, pair)} is now the second text of a pair")
+            table.file_findings.changed(f"{title_of(table, pair)} is now the second text of a pair")
     if text is None:
         text = unassigned.named(names.TEXT, "the text", "--text-column")
     if pair is None:
@@ -97,7 +97,7 @@ def choose(
         # Column 1 may hold the labels 0 and 1. It then does not say whether a row has the label 1.
         indicators = bool(table.columns[chosen[0]]) and labels.binary(titles[chosen[0]]) is None
         if not indicators:
-            table.notes.changed("a column of 0 and 1 is now read alike in every split")
+            table.file_findings.changed("a column of 0 and 1 is now read alike in every split")
     label = chosen[0] if chosen and not indicators else None
     unused = unassigned.with_text()
     found = Columns(text, pair, label, titles if indicators else {}, group, identifier, unused)
@@ -115,7 +115,7 @@ def _report(
 ) -> None:
     """Note the choice for a model to remember, and warn where it may be the wrong one."""
     text = as_flag(table, found.text)
-    table.notes.input |= {
+    table.file_findings.input |= {
         "text": None if table.plain and not table.columns[0] else text,
         "pair": None if found.pair is None else as_flag(table, found.pair),
         "paired": found.pair is not None,
@@ -124,10 +124,12 @@ def _report(
         "unused": [table.columns[key] for key in found.unused if table.columns[key]],
     }
     if trained and names.plain(text) in map(names.plain, trained.unused):
-        table.notes.warn(f"{text!r} is read, but the model was trained on {trained.text!r}.")
+        table.file_findings.warn(
+            f"{text!r} is read, but the model was trained on {trained.text!r}."
+        )
     elif found.unused and read.text_column is None:
         unused = labels.listed(title_of(table, key) for key in found.unused)
-        table.notes.warn(
+        table.file_findings.warn(
             f"the text in {unused} is not read. Choose with --text-column and --pair-column."
         )
 

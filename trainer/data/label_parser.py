@@ -36,7 +36,7 @@ class LabelParser:
         trained: Input | None = None,
     ) -> None:
         self._labelling, self._known = labelling, frozenset(labelling.known)
-        self._table, self._key, self._notes = table, key, table.notes
+        self._table, self._key, self._file_findings = table, key, table.file_findings
         self._separator, self._trained = separator, trained or Input()
         self._numbered = labelling.numbered and not any(map(str.isdecimal, labelling.known))
         self._separators_seen: set[str] = set()
@@ -51,7 +51,7 @@ class LabelParser:
         if found is None:
             parts = self._parts(cell)
             if len(parts) == 1 and parts[0] in NO_LABEL and self._means_unlabelled(parts[0]):
-                self._notes.changed(f"rows labelled {parts[0]} now count as unlabelled")
+                self._file_findings.changed(f"rows labelled {parts[0]} now count as unlabelled")
                 raise Unlabelled(f"the label {parts[0]}")
             found = self.checked(parts)
             if len(self._remembered) < _MOST_REMEMBERED:
@@ -93,7 +93,7 @@ class LabelParser:
         """What the file calls its integer labels, unless the model knows them otherwise."""
         names = () if self._key is None else self._table.label_names.get(self._key, ())
         if names:
-            self._notes.input["label_names"] = names
+            self._file_findings.input["label_names"] = names
         elif self._holds_numbers and not any(map(str.isdecimal, self._trained.label_names)):
             names = self._trained.label_names
         if not self._known:
@@ -127,7 +127,9 @@ class LabelParser:
         if any(not _NUMBERS.fullmatch(other.lstrip("+")) for other in others):
             return True
         if not self._known and not ({"1", "+1"} & others and others <= {"0", "1", "+1"}):
-            self._notes.warn("-1 is read as a class. If it marks unlabelled rows, remove those.")
+            self._file_findings.warn(
+                "-1 is read as a class. If it marks unlabelled rows, remove those."
+            )
         return False
 
     @cached_property
@@ -156,7 +158,7 @@ class LabelParser:
         if len(parts) < 2 or not set(parts) <= {"0", "1"}:
             return parts
         if len(parts) == 2 and self._holds_two_bit_vectors:
-            self._notes.changed("pairs of 0 and 1 are now multi-hot vectors")
+            self._file_findings.changed("pairs of 0 and 1 are now multi-hot vectors")
         elif len(set(parts)) == len(parts):
             return parts
         elif len(parts) == 2:
@@ -174,14 +176,14 @@ class LabelParser:
             return [text]
         if (value := printed.parse(text)) is not None:
             if not _PLAIN_LIST.fullmatch(text):
-                self._notes.changed("lists and objects printed into a cell are now parsed")
+                self._file_findings.changed("lists and objects printed into a cell are now parsed")
             return value
         if printed.looks_printed(text):
-            self._notes.changed("a damaged list in a cell is now a bad row")
+            self._file_findings.changed("a damaged list in a cell is now a bad row")
             raise BadRow(f"its labels {text!r:.40} look like a list or an object, but are damaged")
         if not single and re.fullmatch(r"\[[^\[]*\]|\{[^{]*\}", text):
             if text.startswith("{"):
-                self._notes.changed("braces around labels are now dropped")
+                self._file_findings.changed("braces around labels are now dropped")
             text = text[1:-1]
         if self._separator is not None:
             return _cut(text, self._separator)
@@ -198,12 +200,12 @@ class LabelParser:
         found = [mark for mark, pattern in _SEPARATORS.items() if re.search(pattern, text)]
         if (trained := self._trained.separator) is not None:
             if set(found) - {trained}:
-                self._notes.changed("labels are now split at the same mark in every split")
+                self._file_findings.changed("labels are now split at the same mark in every split")
             return _cut(text, trained, wide=True)
         if re.fullmatch(r"\d+( +\d+)+", text):
             if self._holds_numbers:
                 return text.split()
-            self._notes.changed("digits among named labels are no longer split at spaces")
+            self._file_findings.changed("digits among named labels are no longer split at spaces")
         if len(marks := self._separators_seen.union(found)) > 1:
             raise BadRow(
                 f"the labels hold both {' and '.join(map(repr, sorted(marks)))}; say which stands "
@@ -212,7 +214,7 @@ class LabelParser:
         self._separators_seen = marks
         if not found:
             return [text]
-        self._notes.input["separator"] = found[0]
+        self._file_findings.input["separator"] = found[0]
         return _cut(text, found[0], wide=True)
 
     def _is_place(self, name: str) -> bool:
@@ -220,14 +222,16 @@ class LabelParser:
         if not (name.isdecimal() and len(name) < 10 and (self._numbered or self._file_names)):
             return False
         if not self._holds_numbers:
-            self._notes.changed("a number among named labels no longer stands for a label")
+            self._file_findings.changed("a number among named labels no longer stands for a label")
         return self._holds_numbers
 
     def _resolved(self, name: str) -> str:
         known = self._labelling.known
         if self._file_names and self._is_place(name) and int(name) < len(self._file_names):
             if self._file_names != known:
-                self._notes.changed("integer labels now get the names that the file has for them")
+                self._file_findings.changed(
+                    "integer labels now get the names that the file has for them"
+                )
             self.remark = f"; numbers stand for labels (0 is {self._file_names[0]!r})"
             name = self._file_names[int(name)]
         if name in self._known:
@@ -235,7 +239,7 @@ class LabelParser:
         if self._numbered and self._is_place(name) and int(name) < len(known):
             self.remark = f"; numbers stand for labels (0 is {known[0]!r})"
             if self._trained.numbered is False:
-                self._notes.warn(
+                self._file_findings.warn(
                     "its labels are numbers, but the model was trained on names. They are taken "
                     f"to count from 0 in this order: {listed(known)}. If not, write the names."
                 )

@@ -38,7 +38,7 @@ class NumberColumn:
         self._table, self._key, self._trained_mark = table, key, trained_mark
         self._sampled = _marks(table.sampled(key))
         if len(self._sampled) == 1:
-            table.notes.input["decimal_mark"] = min(self._sampled)
+            table.file_findings.input["decimal_mark"] = min(self._sampled)
 
     def ungrouped(self, cell: Any) -> Any:
         """The cell without the marks between its thousands."""
@@ -47,7 +47,9 @@ class NumberColumn:
             return cell
         thousands = not _AMBIGUOUS.fullmatch(text) or grouped[1] != self._decimal_mark(text)
         if thousands or grouped[1] == ",":
-            self._table.notes.changed("the column now decides what marks thousands and decimals")
+            self._table.file_findings.changed(
+                "the column now decides what marks thousands and decimals"
+            )
         return text.replace(grouped[1], "") if thousands else text
 
     def _decimal_mark(self, text: str) -> str:
@@ -59,8 +61,9 @@ class NumberColumn:
                 "tell; write it without one, or with a fourth decimal"
             )
         if not self._trained_mark and "semicolons" in self._table.form:
-            self._table.notes.warn("its dots are read as decimal points, so 1.200 is 1.2.")
-        return self._trained_mark or "."
+            self._table.file_findings.warn("its dots are read as decimal points, so 1.200 is 1.2.")
+        mark = self._table.file_findings.assumed_mark = self._trained_mark or "."
+        return mark
 
     @cached_property
     def _all_marks(self) -> set[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -13,7 +13,7 @@ from trainer import console
 from trainer.data import labels, names, readers
 from trainer.data.columns import Unassigned
 from trainer.data.labels import BadRow, Unlabelled
-from trainer.data.readers.records import Notes, Record, Table, place
+from trainer.data.readers.records import FileFindings, Record, Table, place
 from trainer.data.remembered import Input
 from trainer.data.settings import ReadSettings
 from trainer.data.sources import Source
@@ -54,7 +54,7 @@ class RowMaker(Protocol):
         """Which columns it reads, and how, in words."""
 
     def finish(self) -> None:
-        """Called after the last record, to add to its table's notes."""
+        """Called after the last record, to add to its table's findings."""
 
 
 class RowSchema(Protocol):
@@ -128,12 +128,15 @@ def read_rows(
 ) -> Iterator[Row]:
     """The rows of the files, in order. With `keep_empty`, null texts and blank lines count."""
     kept, lost = Counter[str | None](), Counter[str]()  # rows by label; under None, all rows
+    by_file: dict[str, FileFindings] = {}
     for file, source in enumerate(sources):
         with opened(file, source, read, schema, keep_empty) as (table, maker):
             for row in _file_rows(file, table, maker, read, findings, keep_empty, lost):
                 kept.update((None, *row.labels))
                 if read.skip_bad_rows or not findings.bad_count:
                     yield row
+            by_file[source.name] = table.file_findings
+    _check_decimal_marks(by_file)
     if not findings.bad_count:
         return
     classes = [name for name, rows in lost.items() if rows >= _FEWEST_OF_A_CLASS and not kept[name]]
@@ -155,6 +158,18 @@ def read_rows(
     )
 
 
+def _check_decimal_marks(by_file: Mapping[str, FileFindings]) -> None:
+    """The files of one split hold one column, so none may assume a mark that another rules out."""
+    shown = {found.input.get("decimal_mark"): name for name, found in by_file.items()}
+    for name, found in by_file.items():
+        for mark in shown.keys() - {None, found.assumed_mark} if found.assumed_mark else ():
+            raise UsageError(
+                f"{name} has numbers whose mark may be for thousands or decimals, and "
+                f"{shown[mark]} marks decimals with {mark!r}. Join the files into one, or write "
+                "the numbers with no mark between thousands."
+            )
+
+
 @contextmanager
 def opened(
     file: int, source: Source, read: ReadSettings, schema: RowSchema, keep_empty: bool = False
@@ -174,11 +189,14 @@ def opened(
         maker = schema.row_maker(file, source.name, table, as_trained, keep_empty)
         if as_trained != read:
             with suppress(UsageError):
-                unaided = dataclasses.replace(table, notes=Notes())
+                unaided = dataclasses.replace(table, file_findings=FileFindings())
                 schema.row_maker(file, source.name, unaided, read, keep_empty)
                 roles = ("text", "pair", "labels")
-                if any(unaided.notes.input.get(r) != table.notes.input.get(r) for r in roles):
-                    table.notes.changed("dev's columns are now those of train")
+                if any(
+                    unaided.file_findings.input.get(r) != table.file_findings.input.get(r)
+                    for r in roles
+                ):
+                    table.file_findings.changed("dev's columns are now those of train")
         yield table, maker
 
 
@@ -259,9 +277,11 @@ def _file_rows(
     if maker:  # By now it also knows how the labels were written.
         maker.finish()
         findings.layouts[-1] = f"{table.form}; {maker.describe()}"
-    findings.warnings += [(file, message) for message in table.notes.warnings]
-    findings.changes += [cause for cause in table.notes.changes if cause not in findings.changes]
-    findings.input = findings.input or table.notes.input
+    findings.warnings += [(file, message) for message in table.file_findings.warnings]
+    findings.changes += [
+        cause for cause in table.file_findings.changes if cause not in findings.changes
+    ]
+    findings.input = findings.input or table.file_findings.input
 
 
 def _with_empty_rows(table: Table) -> Iterator[Record]:

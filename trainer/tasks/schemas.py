@@ -41,7 +41,7 @@ class _TargetRowMaker(TextRowMaker):
 
     def check_labelled(self, record: Record) -> None:
         if record.unlabelled or self.hidden:
-            self.table.notes.changed("rows that nobody labelled are now left out")
+            self.table.file_findings.changed("rows that nobody labelled are now left out")
             raise Unlabelled(record.unlabelled or "the whole column is blank, - or -1")
 
 
@@ -68,7 +68,7 @@ class _LabelRowMaker(_TargetRowMaker):
 
     def targets(self, record: Record) -> tuple[tuple[str, ...], Any]:
         if record.rejected and not self.single:
-            self.table.notes.changed("a rejected row no longer has its label")
+            self.table.file_findings.changed("a rejected row no longer has its label")
             return (), None
         self.check_labelled(record)
         if indicators := self.columns.indicators.items():
@@ -126,7 +126,7 @@ class LabelSet(Schema):
         known, trained = self.labelling.known, self.trained_on
         chosen = columns.choose(name, table, read, self.COLUMN, known, trained)
         parser = LabelParser(self.labelling, table, chosen.label, read.label_separator, trained)
-        table.notes.input["separator"] = read.label_separator
+        table.file_findings.input["separator"] = read.label_separator
         hidden = trained is not None and _labels_are_hidden(table, chosen.label, known)
         return _LabelRowMaker(
             file, table, chosen, keep_empty, hidden, parser, self.labelling.single
@@ -204,9 +204,9 @@ class _NumberRowMaker(_TargetRowMaker):
             return
         where = f"{self.table.unit} {record.line}"
         if any(math.isclose(value, x, rel_tol=0.005) for x in (self.total, self.total / self.rows)):
-            self.table.notes.changed("a row of totals is now left out")
+            self.table.file_findings.changed("a row of totals is now left out")
             raise Unlabelled(f"{where} is the total or the mean of the rows above it")
-        self.table.notes.warn(f"{where} looks like a total. If it is one, remove it.")
+        self.table.file_findings.warn(f"{where} looks like a total. If it is one, remove it.")
 
 
 class _NumberWriter(CacheWriter):

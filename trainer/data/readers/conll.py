@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from trainer.data import names
 from trainer.data.readers import delimited, word_rows
-from trainer.data.readers.records import SAMPLE, Key, Notes, Record, Table, peek
+from trainer.data.readers.records import SAMPLE, FileFindings, Key, Record, Table, peek
 from trainer.data.readers.text import TextFile
 from trainer.data.settings import ReadSettings
 
@@ -75,14 +75,16 @@ def read(text: TextFile, read: ReadSettings, labelled: bool) -> Table | None:
     if not filled or not (_fits(rows, dialect, labelled) if read.conll is None else read.conll):
         return None
     header = _is_header(filled[0]) if read.header is None else read.header
-    notes = Notes()
+    file_findings = FileFindings()
     grouped = not _is_one_document(text, start)
     if not grouped:
-        notes.changed(ONE_DOCUMENT)
-    first, records = peek(_sentences(text.lines(), dialect, header, grouped, notes))
+        file_findings.changed(ONE_DOCUMENT)
+    first, records = peek(_sentences(text.lines(), dialect, header, grouped, file_findings))
     sample = [record for record in first if not record.problem]
     if len(sample) == 1 and len(sample[0].lines) > _LONG_SENTENCE:
-        notes.warn("all its words are read as one sentence. Put a blank line after each sentence.")
+        file_findings.warn(
+            "all its words are read as one sentence. Put a blank line after each sentence."
+        )
     widths = Counter(len(record.values) for record in sample for _ in record.lines)
     width = max(widths, key=widths.__getitem__, default=0)
     form, titles = "CoNLL columns", filled[0] if header else _declared(start)
@@ -95,7 +97,7 @@ def read(text: TextFile, read: ReadSettings, labelled: bool) -> Table | None:
         form += f" split at {_PLACES.get(dialect.delimiter, repr(dialect.delimiter))}"
     columns: dict[Key, str] = dict(enumerate((titles + [""] * width)[:width]))
     form += " with a header" * header
-    return Table(form, columns, sample, records, by_word=True, notes=notes)
+    return Table(form, columns, sample, records, by_word=True, file_findings=file_findings)
 
 
 def is_universal(table: Table) -> bool:
@@ -177,7 +179,11 @@ def _declared(start: list[str]) -> list[str]:
 
 
 def _sentences(
-    lines: Iterable[tuple[int, str]], dialect: _Dialect, header: bool, grouped: bool, notes: Notes
+    lines: Iterable[tuple[int, str]],
+    dialect: _Dialect,
+    header: bool,
+    grouped: bool,
+    file_findings: FileFindings,
 ) -> Iterator[Record]:
     words: list[_Line] = []
     document = name = None
@@ -188,11 +194,11 @@ def _sentences(
             elif (fact := _FACT.match(line)) and fact[1] == "sent_id":
                 name = fact[2].strip()
             elif line.startswith("# id ") and len(dialect.cells(line)) == dialect.width:
-                notes.changed("lines that start with `# id` are now comments")
+                file_findings.changed("lines that start with `# id` are now comments")
             continue
         cells = dialect.cells(line)
         if cells[:1] == [" "]:
-            notes.changed("a space is now read as a word")
+            file_findings.changed("a space is now read as a word")
         if cells and header:
             header = False
         elif cells and not cells[0].startswith(_DOCUMENT):

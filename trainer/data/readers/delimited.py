@@ -70,9 +70,13 @@ def _plain_text(name: str, start: list[tuple[int, str]], lines: Lines, read: Rea
     table = _one_column(lines, False, quoted)
     if quoted and read.quotes is None:
         table.form = "one quoted column"
-        table.notes.changed("the quotes of a one-column CSV file are no longer part of its texts")
+        table.file_findings.changed(
+            "the quotes of a one-column CSV file are no longer part of its texts"
+        )
     if read.header is None and titled and len(rest) > 1 and min(map(names.words, rest)) > 2:
-        table.notes.warn(f"{first!r:.40} is read as a text. If it is a header, add --header.")
+        table.file_findings.warn(
+            f"{first!r:.40} is read as a text. If it is a header, add --header."
+        )
     return table
 
 

@@ -76,7 +76,9 @@ def _label_studio(table: Table) -> Table:
         if not isinstance(data, dict):
             return record._replace(values=None, problem="it has no 'data'")
         if any(each != answers[-1] for each in answers):
-            table.notes.warn("annotators disagree on some tasks, where the last one counts.")
+            table.file_findings.warn(
+                "annotators disagree on some tasks, where the last one counts."
+            )
         values = {"id": record.values.get("id"), **data, "data": data}
         values["annotations"] = record.values.get("annotations")
         answer = {name: list[Any]() for name in sorted(controls)} | (answers[-1] if answers else {})
@@ -87,7 +89,7 @@ def _label_studio(table: Table) -> Table:
         return record._replace(values=values, unlabelled=None if answers else "no annotation")
 
     flat = keyed(f"Label Studio's {table.form}", _mapped(table, flatten).records, table.unit)
-    return dataclasses.replace(flat, notes=table.notes)
+    return dataclasses.replace(flat, file_findings=table.file_findings)
 
 
 def _answers(record: Record) -> list[dict[str, Any]]:

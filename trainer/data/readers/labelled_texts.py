@@ -26,7 +26,7 @@ def fasttext(text: TextFile) -> Table:
         if line.strip()
     )
     table = keyed("fastText", records)
-    table.notes.changed("__label__ now marks a label, as in fastText")
+    table.file_findings.changed("__label__ now marks a label, as in fastText")
     return table
 
 

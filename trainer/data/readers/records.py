@@ -29,12 +29,14 @@ class Record(NamedTuple):
 
 
 @dataclass
-class Notes:
+class FileFindings:
     """What the reader of a file, and the maker of its rows, have to report. No path is in it."""
 
     warnings: list[str] = field(default_factory=list)
     changes: list[str] = field(default_factory=list)
     input: dict[str, Any] = field(default_factory=dict)  # fields of `remembered.Input`
+    # The decimal mark that a number such as 1.200 was read by, where this file does not show it.
+    assumed_mark: str | None = None
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:
@@ -56,7 +58,7 @@ class Table:
     plain: bool = False  # one text a line, so a blank line is a record too
     by_word: bool = False  # one word a line, so each value is a list
     label_names: dict[Key, tuple[str, ...]] = field(default_factory=dict)  # for a column's integers
-    notes: Notes = field(default_factory=Notes)
+    file_findings: FileFindings = field(default_factory=FileFindings)
     reread: Callable[[], Iterator[Record]] | None = None  # all records, without using up `records`
 
     def sampled(self, key: Key) -> list[Any]:

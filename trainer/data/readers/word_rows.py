@@ -29,9 +29,11 @@ def grouped(table: Table) -> Table:
     if sum(isinstance(cell, list) or " " in str(cell).strip() for cell in cells) * 2 >= len(cells):
         return table
     if all(map(names.is_blank, table.sampled(keys[place]))):
-        table.notes.warn(f"{titles[place]!r} is empty, so all its words are read as one sentence.")
+        table.file_findings.warn(
+            f"{titles[place]!r} is empty, so all its words are read as one sentence."
+        )
     first, records = peek(_sentences(table.records, keys, keys[place]))
-    table.notes.changed(f"{titles[place]!r} now says where each sentence starts")
+    table.file_findings.changed(f"{titles[place]!r} now says where each sentence starts")
     return dataclasses.replace(
         table,
         form=f"{table.form} with one word a row, in sentences by {titles[place]!r}",

@@ -160,7 +160,7 @@ class CompiledModel:
         reads = stage.trace.parameters()
         if stage.name == "embeddings":
             del reads[self._parameters.holding(self._config.word_embeddings)]
-        return {parameter: its for parameter, its in reads.items() if is_trained(parameter)}
+        return {parameter: used for parameter, used in reads.items() if is_trained(parameter)}
 
     def _gradients(self, stage: _Stage, dy: tf.Tensor, is_trained: IsTrained) -> list[tf.Tensor]:
         """With respect to the stage's input, and to each of its trained variables as a whole."""

@@ -1,4 +1,4 @@
-"""Sums over all paths: the forward-backward algorithm, as scaled matrix products."""
+"""Sums over all paths: the forward-backward algorithm, as scaled matmuls."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Sums:
 
     def _messages(self) -> list[tf.Tensor]:
         """For each word and tag, up to a factor: the weight of the paths that lead to it, and of
-        those that lead on. Neither needs the other, so both directions share one product a step.
+        those that lead on. Neither needs the other, so both directions share one matmul a step.
         """
         chains, shape = self._chains, self._weights.shape[1:]
         moves = tf.stack([self._moves, tf.linalg.matrix_transpose(self._moves)])

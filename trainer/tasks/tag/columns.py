@@ -80,8 +80,8 @@ def choose(
         words, text = _words(name, table, unassigned, read, labelled)
     else:
         words, text, tags = None, _raw_text(unassigned, read), {TAGS: spans}
-        table.notes.changed("character spans are now read")
-    table.notes.input |= {
+        table.file_findings.changed("character spans are now read")
+    table.file_findings.input |= {
         "text": read.text_column,
         "labels": () if spans is None else (columns.as_flag(table, spans),),
         "width": None if all(table.columns.values()) else len(table.columns),

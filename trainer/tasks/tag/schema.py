@@ -137,14 +137,14 @@ class _SentenceRowMaker:
         return self._columns.describe(self._table) + "".join(remarks)
 
     def finish(self) -> None:
-        self._table.notes.warnings += self._sentences.spans.warnings(self._table.unit)
+        self._table.file_findings.warnings += self._sentences.spans.warnings(self._table.unit)
 
     def labels_of_bad(self, record: Record) -> Sequence[str]:
         return ()
 
     def make(self, record: Record) -> list[Row]:
         if self._labelling and record.unlabelled:
-            self._table.notes.changed("rows that nobody labelled are now left out")
+            self._table.file_findings.changed("rows that nobody labelled are now left out")
             raise Unlabelled(record.unlabelled)
         named = group_of(self._file, record, self._columns.group)
         identifier = record.id or optional(record.values, self._columns.id)

@@ -93,7 +93,7 @@ class SentenceMaker:
         )
         if not schemes.has_suffixes(tags) or schemes.has_suffixes(trained):
             return whole
-        self.table.notes.changed("tags such as PER-B now mark spans, as B-PER does")
+        self.table.file_findings.changed("tags such as PER-B now mark spans, as B-PER does")
         return lambda cell: whole(schemes.prefixed(str(cell).strip()))
 
     def _with_tags(self, record: Record, sentence: Sentence) -> Record:
