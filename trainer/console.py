@@ -7,6 +7,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import TextIO
 
 from trainer import launcher
 from trainer.errors import TrainerError
@@ -45,9 +46,9 @@ def collected_warnings() -> Iterator[list[str]]:
         _collectors.pop()
 
 
-def result(text: str) -> None:
-    """Print what a script will parse: on standard output, and under a launcher with no prefix."""
-    stream = launcher.standard_output() or sys.stdout
+def result(text: str, stream: TextIO | None = None) -> None:
+    """Print what a script will parse. By default it bypasses a launcher, and so has no prefix."""
+    stream = stream or launcher.standard_output() or sys.stdout
     encoding = stream.encoding or "utf-8"  # An ASCII locale cannot show every label.
     try:
         print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -46,5 +47,5 @@ def run(argv: Sequence[str]) -> int:
     ranks, report = full.examine(chosen.device, chosen.output, chosen.timeout)
     text = json.dumps(report.document(), ensure_ascii=False) if chosen.json else report.text()
     # The others wait for this, because the first rank to exit with 1 gets all killed.
-    ranks.on_first(lambda: console.result(text))
+    ranks.on_first(lambda: console.result(text, sys.stdout))
     return 0 if report.ok else 1
