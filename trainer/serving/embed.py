@@ -23,15 +23,7 @@ def embed(settings: EmbedSettings, ranks: Ranks, device: Device) -> None:
         streaming.input_rows(settings, ranks, tokenizer) as source,
         streaming.output_file(settings.output, settings.data, ranks) as file,
     ):
-        predictor = Predictor(
-            model,
-            [pooling],
-            ranks,
-            device,
-            settings.machine,
-            settings.batch_size,
-            rows=source.count,
-        )
+        predictor = Predictor.for_command(settings, model, [pooling], ranks, device, source.count)
         if file:
             header = {"descr": "<f4", "fortran_order": False, "shape": (source.count, width)}
             np.lib.format.write_array_header_1_0(file, header)

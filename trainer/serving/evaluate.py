@@ -30,15 +30,8 @@ def evaluate(settings: EvaluateSettings, ranks: Ranks, device: Device) -> dict[s
             card.window_overlap,
         )
     )
-    predictor = Predictor(
-        model,
-        [HEAD],
-        ranks,
-        device,
-        settings.machine,
-        settings.batch_size,
-        settings.task_options,
-        rows=len(split),
+    predictor = Predictor.for_command(
+        settings, model, [HEAD], ranks, device, len(split), settings.task_options
     )
     with streaming.row_progress(len(split), predictor.compile_seconds) as advance:
         outputs = predictor.run_split(split, advance)

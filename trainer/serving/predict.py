@@ -23,15 +23,8 @@ def predict(settings: PredictSettings, ranks: Ranks, device: Device) -> None:
         streaming.input_rows(settings, ranks, model.tokenizer(), schema) as source,
         streaming.output_file(settings.output, settings.data, ranks) as file,
     ):
-        predictor = Predictor(
-            model,
-            [HEAD],
-            ranks,
-            device,
-            settings.machine,
-            settings.batch_size,
-            settings.task_options,
-            rows=source.count,
+        predictor = Predictor.for_command(
+            settings, model, [HEAD], ranks, device, source.count, settings.task_options
         )
         for rows in source.chunks(predictor.compile_seconds):
             records = predictor.predict(rows)

@@ -26,6 +26,7 @@ from trainer.nn.parameters import Parameters
 from trainer.nn.pooling import POOLINGS
 from trainer.serving import saved
 from trainer.serving.forward import Forward, chunk_size
+from trainer.serving.settings import InferenceSettings
 from trainer.tasks.base import Task, create
 from trainer.text.tokenizer import Tokenizer
 from trainer.text.tokens import Tokens
@@ -68,6 +69,21 @@ class Predictor:
             console.say(f"Forward pass: {compiling}")
         tuned = tuning.for_inference(machine, device, config, row_cap, compiling.on)
         self._session, self._forward = _start(model.pretrained, heads, read, tuned, ranks, device)
+
+    @classmethod
+    def for_command(
+        cls,
+        settings: InferenceSettings,
+        model: saved.Saved,
+        outputs: Sequence[str],
+        ranks: Ranks,
+        device: Device,
+        rows: int,
+        task_options: Any = None,
+    ) -> Predictor:
+        """With the machine and the batch size that a command's flags give."""
+        machine, batch_size = settings.machine, settings.batch_size
+        return cls(model, outputs, ranks, device, machine, batch_size, task_options, rows=rows)
 
     def compile_seconds(self) -> float:
         return self._session.compile_seconds
