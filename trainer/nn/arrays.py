@@ -11,6 +11,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from trainer.text.tokens import starts
+
 Array: TypeAlias = Any  # a NumPy array on the host, or a tensor in a graph. Integers are int64.
 
 
@@ -53,7 +55,7 @@ class Backend:
 
     def starts(self, lengths: Array) -> Array:
         """Where each of several runs begins when they are laid end to end."""
-        return np.cumsum(lengths, dtype=np.int64) - lengths
+        return starts(lengths)
 
     def owners(self, lengths: Array) -> Array:
         """The run that each element belongs to, when runs are laid end to end."""

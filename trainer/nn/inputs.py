@@ -78,5 +78,6 @@ def real_terms(batch: MicroBatch) -> Array:
 def _target(batch: MicroBatch, name: str) -> Array:
     """Filler repeats real targets, since zeros might make a loss infinite."""
     values = batch.targets[name]
-    size = len(batch.get(real_terms)) if batch.shape else len(values)
-    return np.resize(values, (size, *values.shape[1:]))
+    if batch.shape is None:
+        return values
+    return np.resize(values, (len(batch.get(real_terms)), *values.shape[1:]))

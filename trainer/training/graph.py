@@ -34,7 +34,7 @@ class UsedWords(NamedTuple):
 
 class TrainingGraph:
     def __init__(self, job: Job) -> None:
-        # The CRF's and the LSTM's loops are quicker in the old kind, which needs no functions.
+        # The CRF and the LSTM have loops. The old kind adds no function to trace or inline.
         tf.compat.v1.disable_control_flow_v2()
         self._job = job
         self.config = dataclasses.replace(job.config, vocab_size=len(job.words.ids))
