@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import math
 import threading
 import time
@@ -11,6 +12,7 @@ from trainer import console, storage
 from trainer.errors import TrainerError
 
 _LONGEST_PAUSE = 20.0
+_EXIT_SECONDS = 10.0
 
 
 class Writer:
@@ -19,10 +21,11 @@ class Writer:
     def __init__(self, name: str) -> None:
         self.failure: BaseException | None = None
         self._waiting: dict[str, Callable[[], None]] = {}
-        self._busy = self._in_outage = False
+        self._busy = self._in_outage = self._exiting = False
         self._give_up_after = math.inf
         self._changed = threading.Condition()
         threading.Thread(target=self._work, name=name, daemon=True).start()
+        atexit.register(self._exit)
 
     def submit(self, kind: str, job: Callable[[], None]) -> None:
         with self._changed:
@@ -44,6 +47,12 @@ class Writer:
         if self.failure:
             raise self.failure
 
+    def _exit(self) -> None:
+        """Let the write under way end. Python aborts if it exits around a thread in native code."""
+        with self._changed:
+            self._exiting = True
+            self._changed.wait_for(lambda: self.failure or not self._busy, _EXIT_SECONDS)
+
     def _work(self) -> None:
         pause = 0.0
         try:
@@ -60,7 +69,7 @@ class Writer:
         with self._changed:
             self._busy = False
             self._changed.notify_all()
-            self._changed.wait_for(lambda: self._waiting)
+            self._changed.wait_for(lambda: self._waiting and not self._exiting)
             kind = next(iter(self._waiting))
             job, self._busy = self._waiting.pop(kind), True
         try:
