@@ -134,3 +134,13 @@ def test_a_step_stays_on_the_gpu(small_inputs, tmp_path, task, head, precision):
     in_layer = sum("layer_0/" in name for name in launches)
     print(f"\n{task}, {head}, {precision}: {len(launches)} ops, {in_layer} in a layer's two passes")
     assert in_layer <= 150, "a GPU pays for each launch"
+
+
+@pytest.mark.parametrize("xla", [False, True])
+def test_lamb_and_the_average_stay_on_the_gpu(small_inputs, xla):
+    values = {"model": str(small_inputs / "bert"), "train": str(small_inputs / "train.jsonl")}
+    values |= {"optimizer": "lamb", "layer_decay": 0.9, "ema_decay": 0.9, "xla": xla}
+    chosen = settings.build(TrainSettings, values)
+    graph = TrainingGraph(prepare(chosen, rendezvous.join(), Device("gpu", "made up", 1)))
+    update = needed_for([graph.optimiser.update]) - needed_for(graph.reduced.values())
+    assert not list(problems(update | needed_for(graph.average.updates)))

@@ -14,6 +14,7 @@ from trainer.report import page, scores
 from trainer.serving.seen_texts import SeenTexts
 from trainer.settings import flag
 from trainer.training.job import Job
+from trainer.training.settings import OptimiserSettings
 
 _FEWEST_ROWS_FOR_A_GPU = 8
 _MOST_LABELS = 30  # in the closing table; the report has all
@@ -40,6 +41,8 @@ def plan(job: Job, output: str, audit: Audit, seen_texts: SeenTexts) -> None:
         f"{optimiser.learning_rate:g}; "
         + (f"keeps the best model by dev {job.metric}" if corpus.dev else "keeps the last model")
     )
+    if options := list(_optimiser_options(optimiser)):
+        say(f"Optimiser: {'; '.join(options)}")
     say(f"Step: {job.compiling}")
     say(f"Output: {output}")
     for warning in audit.warnings():
@@ -102,6 +105,19 @@ def _file_flags(read: ReadSettings) -> Iterator[str]:
             yield from (flag(name), value)
     if read.skip_bad_rows:
         yield "--skip-bad-rows"
+
+
+def _optimiser_options(settings: OptimiserSettings) -> Iterator[str]:
+    if settings.optimizer == "lamb":
+        yield "LAMB"
+    if settings.head_learning_rate not in (None, settings.learning_rate):
+        yield f"the head's learning rate is {settings.head_learning_rate:g}"
+    if settings.layer_decay < 1:
+        yield f"each layer has {settings.layer_decay:g} of the rate of the one above"
+    if settings.schedule != "linear":
+        yield f"{settings.schedule} schedule"
+    if decay := settings.ema_decay:
+        yield f"evaluates and saves the average of about the last {1 / (1 - decay):,.0f} steps"
 
 
 def _check_batch(job: Job) -> None:

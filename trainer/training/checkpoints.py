@@ -25,7 +25,7 @@ _SHARD_BYTES = 128 * 2**20  # Writing copies one shard at a time, not the whole 
 @dataclass(frozen=True)
 class Checkpoint:
     state: State
-    arrays: dict[str, dict[str, np.ndarray]]  # weights, adam_m, adam_v, best, best_dev
+    arrays: dict[str, dict[str, np.ndarray]]  # weights, adam_m, adam_v, average, best, best_dev
     metrics: bytes  # metrics.jsonl up to this step
     taken_at: float | None = field(default_factory=time.time)  # None in a checkpoint of 0.1.0
 

@@ -32,11 +32,9 @@ def compile_all(job: Job, graph: TrainingGraph, batching: Batching, session: Ses
 
 
 def _compile_update(graph: TrainingGraph, session: Session, word_rows: np.ndarray) -> None:
-    """With a norm that is not finite, the update is skipped."""
-    optimiser = graph.optimiser
-    feed = {
+    fetches, feed = graph.optimiser.rehearsal()
+    feed |= {
         gradient: np.zeros([size or len(word_rows) for size in gradient.shape], np.float32)
         for gradient in graph.reduced.values()
     }
-    feed |= optimiser.feed(0.0, 1, 1.0) | {graph.used_words.rows: word_rows, optimiser.norm: np.nan}
-    session.run("XLA", [optimiser.squares, optimiser.update], feed)
+    session.run("XLA", fetches, feed | {graph.used_words.rows: word_rows})

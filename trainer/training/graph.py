@@ -19,8 +19,9 @@ from trainer.nn.parameters import Parameter, Parameters
 from trainer.nn.passes import Backward, PlainModel
 from trainer.serving.forward import Forward
 from trainer.training.accumulator import Accumulator
+from trainer.training.average import Average
 from trainer.training.job import Job
-from trainer.training.optimiser import AdamW, CompiledAdamW
+from trainer.training.optimiser import optimiser_class
 
 _BUCKET_WEIGHTS = 6_000_000  # About a layer of BERT-base: its exchange overlaps the next layer.
 
@@ -114,8 +115,8 @@ class TrainingGraph:
         alike = ranks.size == ranks.local_size and job.device.kind == "cpu"
         agreed = tf.identity if alike else lambda norm: ranks.broadcast(norm, "norm")
         rows = {} if job.task.USES_ALL_WORDS else {self.word_table: self.used_words.rows}
-        kind = CompiledAdamW if job.tuning.xla else AdamW
-        self.optimiser = kind(settings, self.reduced, rows, agreed)
+        self.optimiser = optimiser_class(job.tuning)(settings, self.reduced, rows, agreed)
+        self.average = Average(self.optimiser.trained, settings.ema_decay)
 
         # The loss of earlier micro-batches, and this rank's requests to stop and to save, are
         # summed with the last one's loss. So ranks decide together with no further collective.

@@ -47,6 +47,7 @@ class Loop:
                 save = recorder.checkpoint_is_due(batch.step)
                 with profile.tracing(job, steps, batch.step, recorder) as trace:
                     outcome = stepper.step(batch, state, stop, save, trace)
+                self.graph.average.add(self.session, state)
                 meter.stepped(batch, outcome.waited)
                 self._report(outcome, show)
 
@@ -96,7 +97,8 @@ class Loop:
             task = job.task.having(choices)
             return scoring.brief(task, outputs, dev, self.recorder.seen_texts), choices
 
-        with self.meter.paused("evaluation"), heartbeat.evaluating():
+        averaged = self.graph.average.in_model(self.session)
+        with self.meter.paused("evaluation"), heartbeat.evaluating(), averaged:
             outputs = self.graph.forward.run_split(self.session, dev, job.task, advance)
             scores, choices = job.ranks.from_first(judge)
             if best := state.evaluated(scores, choices, job.metric, job.lower_is_better):

@@ -94,7 +94,7 @@ class RankZeroRecorder(Recorder):
         self._writer.submit(name, lambda: self._folder.write(name, data))
 
     def keep_best(self, state: State, dev_outputs: np.ndarray | None) -> None:
-        self.best = self._variables.model(state.idle_scale)
+        self.best = self._variables.model(state.saved_idle_scale)
         self.best_dev = {} if dev_outputs is None else {"outputs": dev_outputs}
         self._chosen = self._chosen_by(state)
         self._submit_best()

@@ -86,6 +86,7 @@ def train(settings: TrainSettings, ranks: Ranks, device: Device) -> None:
     with signals.stop_request() as signalled:
         Loop(job, graph, batching, session, recorder, state, meter).run(signalled)
         heartbeat.update(phase=heartbeat.FINISHING)
+        graph.average.swap(session)
         summary = _summary(job, state, meter, ranks.gather(ranks.together(variables.digest)))
         outputs = _best_outputs(job, graph, session, variables, recorder, state)
         ranks.on_first(lambda: _conclude(job, opened, recorder, state, outputs, summary))
@@ -148,6 +149,7 @@ def _start(job: Job, opened: _Opened | None, variables: Variables) -> tuple[Reco
             job, opened.folder, checkpoints, variables, resumed, opened.seen_texts
         )
         if resumed is None:
+            state.idle_norm = job.words.idle_norm(pretrained[job.config.word_embeddings.name])
             return recorder, state, variables.start(pretrained)
         console.say(f"Resuming from the checkpoint of step {resumed.state.step}.")
         return recorder, resumed.state, resumed.arrays

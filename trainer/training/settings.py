@@ -54,15 +54,38 @@ class OptimiserSettings:
     head_learning_rate: float | None = setting(
         None, "the peak for the layers on top of BERT (default: --learning-rate)", above=0
     )
+    layer_decay: float = setting(
+        1.0, "each layer's learning rate, as a share of that of the layer above it", above=0
+    )
     warmup: float = setting(0.1, "share of the steps spent warming up", at_least=0, below=1)
+    schedule: str = setting(
+        "linear",
+        "the learning rate after the warm-up; the first two fall towards zero",
+        choices=("linear", "cosine", "constant"),
+    )
+    optimizer: str = setting(
+        "adamw", "lamb is for batches of thousands, at higher rates", choices=("adamw", "lamb")
+    )
     weight_decay: float = setting(0.01, "decoupled; not on biases or layer norms", at_least=0)
     clip_norm: float = setting(1.0, "the largest global gradient norm; 0 never clips", at_least=0)
     bias_correction: bool = setting(False, "correct Adam's bias as PyTorch does; BERT does not")
     adam_epsilon: float = setting(1e-6, "added to Adam's denominator; PyTorch uses 1e-8", above=0)
+    ema_decay: float = setting(
+        0.0,
+        "evaluate and save a moving average of the weights, which keeps this share at each step",
+        at_least=0,
+        below=1,
+    )
     compress_gradients: bool = setting(
         False, "send gradients as fp16: half the bytes, but results then depend on the rank count"
     )
     seed: int = setting(42, "decides batches, dropout and new weights", at_least=0, below=2**31)
+
+    def __post_init__(self) -> None:
+        if self.layer_decay > 1:
+            raise UsageError(
+                f"--layer-decay takes a number above 0 and of at most 1, not {self.layer_decay:g}"
+            )
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,8 @@ class State:
     step: int = 0
     updates: int = 0  # steps that were not skipped
     idle_scale: float = 1.0  # the decay so far of the word rows that the data does not use
+    idle_average: float | None = None  # the moving average of that, under --ema-decay
+    idle_norm: float = 0.0  # of those rows before any decay, for LAMB
     loss_scale: float = 1.0
     steps_at_scale: int = 0
     skipped_in_a_row: int = 0
@@ -32,6 +34,14 @@ class State:
         self.steps_at_scale += 1
         if scaling and self.steps_at_scale >= _STEPS_TO_GROW:
             self.loss_scale, self.steps_at_scale = min(self.loss_scale * 2, 2.0**24), 0
+
+    def averaged(self, share: float) -> None:
+        self.idle_average = (1 - share) * (self.idle_average or 0.0) + share * self.idle_scale
+
+    @property
+    def saved_idle_scale(self) -> float:
+        """What a model that is saved now has left of the word rows that the data does not use."""
+        return self.idle_scale if self.idle_average is None else self.idle_average
 
     def skipped(self) -> None:
         """Record a skipped step. Overflow at a loss scale above 1 is routine, so not counted."""

@@ -51,18 +51,17 @@ class Stepper:
             loss += session.run(what, [graph.loss, add], feed | weight, tokens)[0] * last.weight
 
         rate = learning_rate(settings.optimiser, batch.step, self._job.steps)
-        feed = last.feed | weight | optimiser.feed(rate, state.updates + 1, state.loss_scale)
+        idle = state.idle_norm * state.idle_scale
+        feed = last.feed | weight | optimiser.feed(rate, state.updates + 1, state.loss_scale, idle)
         feed |= {accumulator.has_earlier: bool(earlier), graph.status: [loss, stop, save]}
         fetches = [graph.summed_status, optimiser.norm, optimiser.squares, graph.times]
-        status, norm, squares, times, _ = session.run(
-            what, [*fetches, optimiser.update], feed, last.tokens, trace
+        status, norm, squares, times, trust, _ = session.run(
+            what, [*fetches, optimiser.trust, optimiser.update], feed, last.tokens, trace
         )
 
         loss = float(status[0]) / max(batch.terms, 1)
         if math.isfinite(norm):
-            state.applied(
-                rate * settings.optimiser.weight_decay, self._job.tuning.precision == "fp16"
-            )
+            state.applied(optimiser.idle_decay(rate, trust), self._job.tuning.precision == "fp16")
         else:
             self._skip(state, loss, squares)
         return Outcome(

@@ -18,7 +18,7 @@ from trainer.serving import saved
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job
 
-Arrays = dict[str, Weights]  # "weights", "adam_m" and "adam_v"
+Arrays = dict[str, Weights]  # "weights", "adam_m", "adam_v" and perhaps "average"
 
 
 class Variables:
@@ -29,6 +29,8 @@ class Variables:
         self._word_table, self._words = graph.word_table, job.config.word_embeddings.name
         self._sets = {"weights": {p: p.variable for p in graph.parameters}}
         self._sets |= graph.optimiser.moments
+        if graph.average.variables:
+            self._sets["average"] = graph.average.variables
         # On a CPU, a copy made in the graph reuses the memory that a step has just freed.
         copied = (lambda x: tf.raw_ops.DeepCopy(x=x)) if job.device.kind == "cpu" else lambda x: x
         with graph.graph.as_default():
@@ -61,6 +63,8 @@ class Variables:
     def load(self, arrays: Arrays | None) -> None:
         """Give all ranks rank 0's arrays; the others pass None. Sets left out start at zero."""
         given = self._job.ranks.from_first(lambda: list(arrays or ()))
+        if arrays and "average" in arrays:  # A weight that had no effect is its own average.
+            arrays = arrays | {"average": arrays["weights"] | arrays["average"]}
         for name, variables in self._sets.items():
             if name in given:
                 values = self._values(arrays[name], variables) if arrays else None
