@@ -105,7 +105,7 @@ def test_a_model_of_version_1_reads_only_its_pieces(folder, own):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"model": {"type": "BPE", "vocab": {}, "merges": []}}, "BPE tokenizer"),
+        ({"model": {"type": "WordLevel", "vocab": {}, "unk_token": "?!"}}, "lacks"),
         ({"normalizer": 3}, "is damaged"),
         (
             {"post_processor": {"type": "Sequence", "processors": []}},
@@ -113,10 +113,11 @@ def test_a_model_of_version_1_reads_only_its_pieces(folder, own):
         ),
     ],
 )
-def test_an_unusable_file_is_named(folder, own, capsys, change, cause):
+def test_an_unusable_file_is_refused(folder, own, change, cause):
     (folder / "tokenizer.json").write_text(json.dumps(json.loads(own.to_str()) | change))
-    assert describe(str(folder)).vocabulary.pieces == tuple(PIECES)
-    assert cause in capsys.readouterr().err
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')
+    with pytest.raises(UsageError, match=cause):
+        describe(str(folder))
     (folder / "trainer.json").write_text('{"format_version": 2}')
     with pytest.raises(UsageError, match=cause):
         describe(str(folder))

@@ -274,7 +274,8 @@ def _lengths(split: Split, vocabulary: Vocabulary) -> Lengths:
     counts = split.token_counts(len(vocabulary.pieces))
     single, pair = vocabulary.single, vocabulary.pair
     seen = counts.sum() - counts[np.union1d(single.special_ids, pair.special_ids)].sum()
-    unknown = float(counts[vocabulary.unknown_id] / max(seen, 1))
+    unknown_id = vocabulary.unknown_id
+    unknown = 0.0 if unknown_id is None else float(counts[unknown_id] / max(seen, 1))
     empty = int((lengths == np.where(split.paired, len(pair), len(single))).sum())
     return Lengths(median, p95, p99, longest, int(split.truncated.sum()), empty, unknown)
 

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from trainer import storage
 from trainer.errors import TrainerError, UsageError
+from trainer.text import files
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-_SMALL_FILES = ["config.json", "vocab.txt", "tokenizer.json", "tokenizer_config.json"]
+_SMALL_FILES = ["config.json", *files.READ]
 _WEIGHT_FILES = (["model*.safetensors*"], ["pytorch_model*.bin*"])
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from trainer import console, formats
+from trainer import formats
 from trainer.errors import UsageError
 from trainer.models import config, hub
 from trainer.nn.architecture import Architecture
@@ -41,30 +41,31 @@ def describe(name: str, lowercase: bool | None = None) -> Pretrained:
             f"--model {name} is a run that has not saved a model yet. Resume it first."
         )
     architecture = config.parse(document, f"{name}/{path.name}")
-    vocabularies = _vocabularies(folder, lowercase, architecture.vocab_size)
-    return Pretrained(location, architecture, *vocabularies)
+    own, plain = _vocabularies(folder, document, architecture.vocab_size, lowercase)
+    own = own if architecture.type_vocab_size > 1 else replace(own, has_types=False)
+    return Pretrained(location, architecture, own, plain)
 
 
 def _vocabularies(
-    folder: Path, lowercase: bool | None, vocab_size: int
+    folder: Path, model_config: dict[str, Any], vocab_size: int, lowercase: bool | None
 ) -> tuple[Vocabulary, Vocabulary | None]:
     """The vocabulary to use and, if it differs, the one that format version 1 used."""
+
+    def pieces_alone() -> Vocabulary:
+        return _fitting(files.read_pieces(folder, lowercase), folder, vocab_size)
+
     card_version = _json(folder / CARD).get("format_version")
-    if card_version == 1 or (card_version is None and not (folder / files.DEFINITION).exists()):
-        return _fitting(files.read_pieces(folder, lowercase), folder, vocab_size), None
-    if not (folder / files.DEFINITION).exists():
+    if card_version not in (None, 1) and not (folder / files.DEFINITION).exists():
         raise UsageError(f"{folder} has no {files.DEFINITION}. Copy the model again.")
+    is_bert = model_config.get("model_type", "bert") == "bert"
+    is_simple = is_bert and "tokenizer_class" not in model_config and files.has_only_pieces(folder)
+    if card_version == 1 or is_simple:
+        return pieces_alone(), None
+    own = _fitting(files.read(folder, model_config, vocab_size, lowercase), folder, vocab_size)
     try:
-        plain = _fitting(files.read_pieces(folder, lowercase), folder, vocab_size)
+        plain = pieces_alone() if is_bert else None
     except UsageError:
         plain = None
-    try:
-        own = _fitting(files.read(folder, lowercase), folder / files.DEFINITION, vocab_size)
-    except UsageError as error:
-        if plain is None or card_version is not None:
-            raise
-        console.warn(f"{str(error).rstrip('.')}. Using BERT's usual tokenizer in its place.")
-        return plain, None
     return (plain, None) if plain and files.give_same_ids(own, plain) else (own, plain)
 
 
@@ -72,7 +73,8 @@ def _fitting(vocabulary: Vocabulary, where: Path, vocab_size: int) -> Vocabulary
     if len(vocabulary.pieces) > vocab_size:
         raise UsageError(
             f"{where} has {len(vocabulary.pieces):,} word pieces, but its config has "
-            f"vocab_size {vocab_size:,}. The two files are from different models."
+            f"vocab_size {vocab_size:,}. The two files are from different models, or tokens were "
+            "added without resize_token_embeddings."
         )
     return vocabulary
 

@@ -12,13 +12,16 @@ import tokenizers
 
 from trainer import formats
 from trainer.errors import UsageError
-from trainer.text import wordpiece
-from trainer.text.vocabulary import Vocabulary, normalizer_steps
+from trainer.text import added, families, wordpiece
+from trainer.text.vocabulary import Vocabulary, sequence, set_prefix_space, steps
 
 DEFINITION, PIECES, CONFIG = "tokenizer.json", "vocab.txt", "tokenizer_config.json"
-NAMES = (DEFINITION, PIECES, CONFIG)
-# `cleaning.clean`, as the first steps of the normaliser in every `tokenizer.json` that is written.
+NAMES = (DEFINITION, PIECES, CONFIG)  # those that are written
+_ADDED, _SPECIAL = "added_tokens.json", "special_tokens_map.json"
+READ = (*NAMES, _ADDED, _SPECIAL, *families.ROBERTA.files)
+# `cleaning.clean`, as the first steps of the normaliser in a `tokenizer.json` that is written.
 _CLEANING = [{"type": "Strip", "strip_left": True, "strip_right": True}, {"type": "NFC"}]
+_ONE_LINE = {ord("\n"): "\\n", ord("\r"): "\\r"}
 _BERT_OPTIONS = {  # from their names in tokenizer_config.json to those in tokenizer.json
     "do_lower_case": "lowercase",
     "strip_accents": "strip_accents",
@@ -26,36 +29,52 @@ _BERT_OPTIONS = {  # from their names in tokenizer_config.json to those in token
 }
 
 
-def read(folder: Path, lowercase: bool | None = None) -> Vocabulary:
-    """The folder's `tokenizer.json`. As in transformers, `tokenizer_config.json` overrules it."""
-    path, config = folder / DEFINITION, _json(folder / CONFIG)
-    document = _json(path)
+def read(
+    folder: Path, model_config: dict[str, Any], vocab_size: int, lowercase: bool | None = None
+) -> Vocabulary:
+    """The folder's tokenizer, as transformers puts it together from all of its files."""
+    config = _json(folder / CONFIG)
+    if "added_tokens_decoder" not in config:
+        config |= _json(folder / _SPECIAL)
+    family = families.identify(folder, config, model_config)
+    names = [DEFINITION] if (folder / DEFINITION).exists() else family.files
+    where = str(folder / " or ".join(names))
     try:
-        document |= {"truncation": None, "padding": None}
-        document["normalizer"] = _normalizer(document.get("normalizer"), config, lowercase)
+        if DEFINITION in names:
+            document = _json(folder / DEFINITION)
+        else:
+            document = json.loads(_built(folder, family, config).to_str())
+        _configure(document, {} if family is families.PLAIN else config, lowercase)
         definition = json.dumps(document, sort_keys=True)
         backend = tokenizers.Tokenizer.from_str(definition)
+        _check_unknown(document, backend, where)
+        where = f"{folder}: the list of added or special tokens"
+        added.add_numbered(backend, config, _json(folder / _ADDED), str(folder))
+        roles = added.add_special(backend, config, family, vocab_size)
+    except UsageError:
+        raise
     except Exception as error:  # The library raises plain `Exception`s.
-        raise UsageError(f"{path} is damaged ({error})") from None
-    if not isinstance(backend.model, tokenizers.models.WordPiece):
-        raise UsageError(f"{path} holds a {type(backend.model).__name__} tokenizer, not WordPiece")
+        raise UsageError(f"{where} is damaged ({error}). Copy the model again.") from None
     ids = backend.get_vocab()
-    named = {role: _token(config.get(role)) or usual for role, usual in wordpiece.ROLES.items()}
-    named["unk_token"] = backend.model.unk_token
-    roles = {role: token for role, token in named.items() if token in ids}
-    if "unk_token" not in roles:
-        raise UsageError(f"{path} lacks its unknown token, {backend.model.unk_token}")
-    added = {token.content for token in backend.get_added_tokens_decoder().values()}
-    backend.add_special_tokens([token for token in roles.values() if token not in added])
-    if backend.post_processor is None and {"cls_token", "sep_token"} <= roles.keys():
+    unframed = not backend.num_special_tokens_to_add(False)
+    if unframed and family.template and {"cls_token", "sep_token"} <= roles.keys():
         cls, sep = roles["cls_token"], roles["sep_token"]
-        backend.post_processor = wordpiece.template((cls, ids[cls]), (sep, ids[sep]))
+        backend.post_processor = family.template((cls, ids[cls]), (sep, ids[sep]))
+        if hasattr(backend.post_processor, "add_prefix_space"):  # It would shift the offsets.
+            backend.post_processor.add_prefix_space = bool(config.get("add_prefix_space"))
     tokens = {number: token for token, number in ids.items()}
-    pieces = tuple(tokens.get(number, f"[gap{number}]") for number in range(max(tokens) + 1))
-    digest = hashlib.sha256(json.dumps([definition, roles]).encode()).hexdigest()
+    pieces = tuple(tokens.get(n, f"[gap{n}]") for n in range(max(tokens, default=0) + 1))
+    listed = {token["id"] for token in document.get("added_tokens", ())}
+    more = sorted(tokens[n] for n in backend.get_added_tokens_decoder().keys() - listed)
+    identity = [definition, roles, *(token for token in more if token not in roles.values())]
+    digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
     vocabulary = Vocabulary(backend.to_str(), pieces, roles, digest)
-    _check_templates(vocabulary, path)
+    _check_templates(vocabulary, folder / names[0])
     return vocabulary
+
+
+def has_only_pieces(folder: Path) -> bool:
+    return [name for name in READ if (folder / name).exists()] == [PIECES]
 
 
 def read_pieces(folder: Path, lowercase: bool | None = None) -> Vocabulary:
@@ -93,10 +112,11 @@ def give_same_ids(one: Vocabulary, other: Vocabulary) -> bool:
 
 def for_model(vocabulary: Vocabulary, max_length: int) -> dict[str, bytes]:
     """The files with which transformers gives the ids that the trainer gives, by name."""
+    types = ["token_type_ids"] * vocabulary.has_types
     config = {
         # `BertTokenizer` would put its own normaliser in place of the one in tokenizer.json.
         "tokenizer_class": "PreTrainedTokenizerFast",
-        "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
+        "model_input_names": ["input_ids", *types, "attention_mask"],
         "model_max_length": max_length,
         "do_lower_case": vocabulary.lowercase,
         "strip_accents": vocabulary.strip_accents,
@@ -105,7 +125,7 @@ def for_model(vocabulary: Vocabulary, max_length: int) -> dict[str, bytes]:
     }
     return {
         DEFINITION: _with_cleaning(vocabulary).to_str().encode(),
-        PIECES: "".join(f"{piece}\n" for piece in vocabulary.pieces).encode(),
+        PIECES: "".join(f"{piece.translate(_ONE_LINE)}\n" for piece in vocabulary.pieces).encode(),
         CONFIG: formats.json_bytes(config),
     }
 
@@ -119,27 +139,55 @@ def for_server(vocabulary: Vocabulary, max_length: int) -> bytes:
 
 
 def _with_cleaning(vocabulary: Vocabulary) -> tokenizers.Tokenizer:
-    normalizer = {"type": "Sequence", "normalizers": _CLEANING + vocabulary.normalizers}
-    document = json.loads(vocabulary.definition) | {"normalizer": normalizer}
+    own, cleaning = vocabulary.normalizers, _CLEANING
+    if vocabulary.space_mark:  # The library would also strip the spaces around added tokens.
+        cleaning = [step for step in _CLEANING[1:] if step not in own[:1]]
+    document = json.loads(vocabulary.definition) | {"normalizer": sequence(cleaning + own)}
     return tokenizers.Tokenizer.from_str(json.dumps(document))
 
 
-def _normalizer(
-    normalizer: dict[str, Any] | None, config: dict[str, Any], lowercase: bool | None
-) -> dict[str, Any]:
-    """The file's normaliser, with the config's options and `--lowercase` applied."""
-    steps = normalizer_steps(normalizer)
-    if steps[: len(_CLEANING)] == _CLEANING:
-        steps = steps[len(_CLEANING) :]
-    bert_steps = [step for step in steps if step["type"] == "BertNormalizer"]
+def _built(folder: Path, family: families.Family, config: dict[str, Any]) -> tokenizers.Tokenizer:
+    """For a folder without `tokenizer.json`. It has no special tokens and no template yet."""
+    if family is families.ROBERTA:
+        model = tokenizers.models.BPE.from_file(*(str(folder / name) for name in family.files))
+        backend = tokenizers.Tokenizer(model)
+        backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+        backend.decoder = tokenizers.decoders.ByteLevel()
+        return backend
+    pieces = _lines(folder / PIECES)
+    unknown = added.content(config.get("unk_token")) or "[UNK]"
+    return wordpiece.unframed(pieces, not wordpiece.looks_cased(pieces), unknown=unknown)
+
+
+def _configure(document: dict[str, Any], config: dict[str, Any], lowercase: bool | None) -> None:
+    """Apply `--lowercase` and the options of `tokenizer_config.json`, which overrule the file."""
+    document |= {"truncation": None, "padding": None}
+    if document["model"].get("dropout"):  # It would give a text other ids each time.
+        document["model"]["dropout"] = None
+    if config.get("add_prefix_space") is not None:
+        set_prefix_space(document, bool(config["add_prefix_space"]))
+    own = steps(document.get("normalizer"))
+    if own[: len(_CLEANING)] == _CLEANING:
+        own = own[len(_CLEANING) :]
+    bert_steps = [step for step in own if step["type"] == "BertNormalizer"]
     for step in bert_steps:
         step |= {ours: config[theirs] for theirs, ours in _BERT_OPTIONS.items() if theirs in config}
         step["lowercase"] = bool(step["lowercase"] if lowercase is None else lowercase)
     if lowercase is False:
-        steps = [step for step in steps if step["type"] != "Lowercase"]
-    elif lowercase and not bert_steps and {"type": "Lowercase"} not in steps:
-        steps.append({"type": "Lowercase"})
-    return {"type": "Sequence", "normalizers": steps}
+        own = [step for step in own if step["type"] != "Lowercase"]
+    elif lowercase and not bert_steps and {"type": "Lowercase"} not in own:
+        own.append({"type": "Lowercase"})
+    document["normalizer"] = sequence(own)
+
+
+def _check_unknown(document: dict[str, Any], backend: tokenizers.Tokenizer, where: str) -> None:
+    """The library would fail only at the first text that needs the unknown token."""
+    token = getattr(backend.model, "unk_token", None)
+    lacks = token is not None and backend.model.token_to_id(token) is None
+    if isinstance(backend.model, tokenizers.models.Unigram):
+        lacks = document["model"].get("unk_id") is None
+    if lacks and all(step["type"] != "ByteLevel" for step in steps(document.get("pre_tokenizer"))):
+        raise UsageError(f"{where}: its vocabulary lacks {token or 'an unknown token'}")
 
 
 def _check_templates(vocabulary: Vocabulary, path: Path) -> None:
@@ -151,10 +199,6 @@ def _check_templates(vocabulary: Vocabulary, path: Path) -> None:
                 f"{path} has a post_processor that the trainer cannot follow: it needs a special "
                 "token before each text, and token types 0 and then 1"
             )
-
-
-def _token(entry: str | dict[str, Any] | None) -> str | None:
-    return entry.get("content") if isinstance(entry, dict) else entry
 
 
 def _lines(path: Path) -> list[str]:

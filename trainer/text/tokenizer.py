@@ -20,6 +20,7 @@ MOST_WINDOWS = 128  # A row's windows must fit in memory together; the rest is c
 _SEGMENT = 10_000
 _PORTION = 200_000
 _LAST_BREAK = re.compile(r".*[ \t\n,。，、！？]", re.DOTALL)
+_LAST_WORD_END = re.compile(r".*\S(?= \S)", re.DOTALL)
 _Segment = tuple[int, int, str]  # the number of its text, its place there, and its characters
 
 
@@ -70,7 +71,9 @@ class Tokenizer:
 
     def count_truncated(self, rows: Sequence[TextRow]) -> int:
         """How many of the rows lose some of their text."""
-        room = self.max_length - len(self.vocabulary.pair)  # A token takes at least a byte.
+        room = self.max_length - len(self.vocabulary.pair)
+        # A token takes at least a byte, unless it is a space that the tokenizer put there.
+        room //= 2 if self.vocabulary.space_mark else 1
         long = [row for row in rows if len(f"{row.text} {row.pair}".encode()) > room]
         measured = self.measure([row.text for row in long], [row.pair for row in long])
         return int(measured.truncated.sum())
@@ -85,17 +88,20 @@ class Tokenizer:
     ) -> np.ndarray:
         """[tokens, 2] for each token of `encode`, its start and end in `clean` of its own text.
 
-        A special token of the template has (0, 0).
+        Spaces at its edges are left out. A special token of the template has (0, 0).
         """
         paired, every_text = _with_pairs(texts, pairs)
         found: list[tuple[int, int]] = []
         counts = np.zeros(len(every_text), np.int64)
-        for segments in _portions(every_text):
+        for segments in _portions(every_text, self.vocabulary):
             encodings = self.vocabulary.backend.encode_batch(
                 [text for _, _, text in segments], add_special_tokens=False
             )
-            for (owner, start, _), encoding in zip(segments, encodings, strict=True):
-                found += ((start + first, start + end) for first, end in encoding.offsets)
+            for (owner, start, text), encoding in zip(segments, encodings, strict=True):
+                places = encoding.offsets
+                if self.vocabulary.space_mark:
+                    places = [_without_spaces(text, *place) for place in places]
+                found += ((start + first, start + end) for first, end in places)
                 counts[owner] += len(encoding)
         _, sources = self._cut(np.zeros(len(found), np.int32), counts, paired)
         return np.array([*found, (0, 0)], np.int64)[sources]
@@ -103,7 +109,7 @@ class Tokenizer:
     def pieces(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """The ids of whole texts, end to end and without special tokens; and each text's count."""
         ids, counts = [np.zeros(0, np.int32)], np.zeros(len(texts), np.int64)
-        for segments in _portions(texts):
+        for segments in _portions(texts, self.vocabulary):
             encodings = self.vocabulary.backend.encode_batch_fast(
                 [text for _, _, text in segments], add_special_tokens=False
             )
@@ -182,12 +188,20 @@ def _longest_first(have: np.ndarray, room: np.ndarray) -> np.ndarray:
     return np.where(have[0] > have[1], [longer, shorter], [shorter, longer])
 
 
-def _portions(texts: Sequence[str]) -> Iterator[list[_Segment]]:
+def _without_spaces(text: str, start: int, end: int) -> tuple[int, int]:
+    part = text[start:end].lstrip()
+    return end - len(part), end - len(part) + len(part.rstrip())
+
+
+def _portions(texts: Sequence[str], vocabulary: Vocabulary) -> Iterator[list[_Segment]]:
     """The cleaned texts in segments, as many at a time as the library should be given."""
     segments: list[_Segment] = []
     size = 0
+    # Where spaces are part of tokens, only a cut just before one leaves the ids as they are.
+    most, breaks = (_PORTION, _LAST_WORD_END) if vocabulary.space_mark else (_SEGMENT, _LAST_BREAK)
     for owner, text in enumerate(map(clean, texts)):
-        for segment in ((owner, 0, text),) if len(text) <= _SEGMENT else _segments(owner, text):
+        parts = ((owner, 0, text),) if len(text) <= most else _segments(owner, text, most, breaks)
+        for segment in parts:
             segments.append(segment)
             if (size := size + len(segment[2]) + 10) > _PORTION:
                 yield segments
@@ -196,12 +210,12 @@ def _portions(texts: Sequence[str]) -> Iterator[list[_Segment]]:
         yield segments
 
 
-def _segments(owner: int, text: str) -> Iterator[_Segment]:
-    """Cut after a space or a punctuation mark, where WordPiece starts afresh anyway."""
+def _segments(owner: int, text: str, most: int, breaks: re.Pattern[str]) -> Iterator[_Segment]:
+    """Cut at the last of the `breaks` in reach, where the tokenizer starts afresh anyway."""
     start = 0
     while start < len(text):
-        end = start + _SEGMENT
-        if end < len(text) and (found := _LAST_BREAK.match(text, start, end)):
+        end = start + most
+        if end < len(text) and (found := breaks.match(text, start, end)):
             end = found.end()
         yield owner, start, text[start:end]
         start = end

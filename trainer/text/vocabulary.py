@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,9 @@ import numpy as np
 import tokenizers
 
 from trainer.text.template import Template
+
+BYTE_SPACE = "Ġ"  # a space, as byte-level BPE writes it
+_LISTS = ("normalizers", "pretokenizers", "processors")
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Vocabulary:
     pieces: tuple[str, ...]  # every token, in id order
     roles: dict[str, str]  # special tokens by transformers' names: {"mask_token": "[MASK]", …}
     digest: str | None = None  # of the file that it was read from, if its pieces do not say all
+    has_types: bool = True  # whether the model takes token types
 
     @cached_property
     def backend(self) -> tokenizers.Tokenizer:
@@ -39,9 +43,10 @@ class Vocabulary:
         """A JSON value that stands for this vocabulary in a run's identity."""
         return self.digest or self.pieces
 
-    @cached_property
-    def unknown_id(self) -> int:
-        return self.backend.get_vocab()[self.roles["unk_token"]]
+    @property
+    def unknown_id(self) -> int | None:
+        """Byte-level BPE can spell any text, and need not have one."""
+        return self._id_of("unk_token")
 
     @property
     def mask_id(self) -> int | None:
@@ -59,15 +64,40 @@ class Vocabulary:
         return np.array([piece in special for piece in self.pieces])
 
     @cached_property
-    def continues_word(self) -> np.ndarray:
-        """[pieces] whether each belongs to the same word as the token before it."""
-        prefix = self.backend.model.continuing_subword_prefix
-        return np.array([piece.startswith(prefix) for piece in self.pieces])
+    def space_mark(self) -> str | None:
+        """What its tokens have for a space. None if spaces are dropped, as by WordPiece."""
+        for step in [*self.normalizers, *steps(self._pipeline["pre_tokenizer"])]:
+            if step["type"] == "ByteLevel":
+                return BYTE_SPACE
+            if step["type"] == "Metaspace" or step.get("content") == "▁":
+                return step.get("replacement", "▁")
+        return None
 
     @cached_property
+    def for_words(self) -> Vocabulary:
+        """For text that is split into words: each gets the space that it has in running text."""
+        if self.space_mark is None:
+            return self
+        document = json.loads(self.definition)
+        set_prefix_space(document, True)
+        splitters = [step["type"] for step in steps(document["pre_tokenizer"])]
+        prepends = any(step["type"] == "Prepend" for step in self.normalizers)
+        if not prepends and splitters[:1] != ["ByteLevel"] and "Metaspace" not in splitters:
+            prepend = {"type": "Prepend", "prepend": " "}
+            document["normalizer"] = sequence([prepend, *self.normalizers])
+        if all(document[part] == value for part, value in self._pipeline.items()):
+            return self
+        return replace(self, definition=json.dumps(document))
+
+    @property
     def normalizers(self) -> list[dict[str, Any]]:
         """The steps of its normaliser, as `tokenizer.json` writes them."""
-        return normalizer_steps(json.loads(self.definition)["normalizer"])
+        return steps(self._pipeline["normalizer"])
+
+    @cached_property
+    def _pipeline(self) -> dict[str, Any]:
+        document = json.loads(self.definition)
+        return {part: document[part] for part in ("normalizer", "pre_tokenizer")}
 
     @property
     def lowercase(self) -> bool:
@@ -90,10 +120,27 @@ class Vocabulary:
         return self.backend.token_to_id(self.roles[role]) if role in self.roles else None
 
 
-def normalizer_steps(normalizer: dict[str, Any] | None) -> list[dict[str, Any]]:
-    """A normaliser of `tokenizer.json` as a flat list."""
-    if normalizer is None:
+def steps(part: dict[str, Any] | None) -> list[dict[str, Any]]:
+    """A normaliser, pre-tokenizer or post-processor of `tokenizer.json` as a flat list."""
+    if part is None:
         return []
-    if normalizer["type"] != "Sequence":
-        return [normalizer]
-    return [step for each in normalizer["normalizers"] for step in normalizer_steps(each)]
+    if part["type"] != "Sequence":
+        return [part]
+    return [step for key in _LISTS for each in part.get(key, ()) for step in steps(each)]
+
+
+def sequence(normalizers: list[dict[str, Any]]) -> dict[str, Any]:
+    return {"type": "Sequence", "normalizers": normalizers}
+
+
+def set_prefix_space(document: dict[str, Any], wanted: bool) -> None:
+    """Apply transformers' `add_prefix_space` to the content of a `tokenizer.json`."""
+    for at, step in enumerate(steps(document.get("pre_tokenizer"))):
+        if step["type"] == "Metaspace":
+            step.pop("add_prefix_space", None)
+            step["prepend_scheme"] = "always" if wanted else "never"
+        # After another splitter, it would put a space before every part.
+        elif step["type"] == "ByteLevel" and at == 0:
+            for each in (step, *steps(document.get("post_processor"))):
+                if "add_prefix_space" in each:
+                    each["add_prefix_space"] = wanted

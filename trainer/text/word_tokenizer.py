@@ -39,8 +39,8 @@ def usual_overlap(max_length: int) -> int:
 class WordTokenizer(Tokenizer):
     """No word is lost: one without pieces is unknown, and windows cover the whole sentence.
 
-    A word is read at its first piece, in the window where that lies farthest from an edge. The
-    pieces of a predicate have token type 1.
+    A word is spelled as it is after a space, and read at its first piece, in the window where that
+    lies farthest from an edge. The pieces of a predicate have token type 1.
     """
 
     def __init__(
@@ -51,7 +51,7 @@ class WordTokenizer(Tokenizer):
         features: Sequence[Feature] = (),
     ) -> None:
         self._overlap = usual_overlap(max_length) if window_overlap is None else window_overlap
-        super().__init__(vocabulary, max_length, self._overlap)
+        super().__init__(vocabulary.for_words, max_length, self._overlap)
         self._features = features
 
     def encode_rows(self, rows: Sequence[Any]) -> Tokens:
@@ -93,7 +93,10 @@ class WordTokenizer(Tokenizer):
         ids, sizes = self.pieces(list(numbers))
         origin = np.where(sizes > 0, starts(sizes), len(ids))[chosen]
         sizes = np.maximum(sizes, 1)[chosen]
-        return np.append(ids, self.vocabulary.unknown_id)[spans(origin, sizes)], sizes
+        unknown = self.vocabulary.unknown_id
+        return np.append(ids, self.vocabulary.pad_id if unknown is None else unknown)[
+            spans(origin, sizes)
+        ], sizes
 
     def _feature_ids(self, sentences: Sequence[Sentence], words: int) -> np.ndarray:
         found = np.zeros((words, len(self._features)), np.int64)

@@ -21,15 +21,28 @@ def from_pieces(
     """`pieces` are in id order, and include `REQUIRED`. By default every word is unknown."""
     ids = {piece: index for index, piece in enumerate(pieces)}
     roles = {role: token for role, token in ROLES.items() if token in ids}
-    backend = tokenizers.Tokenizer(tokenizers.models.WordPiece(ids, unk_token="[UNK]"))
+    backend = unframed(pieces, lowercase, strip_accents, split_chinese)
+    backend.post_processor = template(("[CLS]", ids["[CLS]"]), ("[SEP]", ids["[SEP]"]))
+    backend.add_special_tokens(list(roles.values()))
+    return Vocabulary(backend.to_str(), tuple(pieces), roles)
+
+
+def unframed(
+    pieces: Sequence[str],
+    lowercase: bool,
+    strip_accents: bool | None = None,
+    split_chinese: bool = True,
+    unknown: str = "[UNK]",
+) -> tokenizers.Tokenizer:
+    """The tokenizer without its special tokens and its template."""
+    ids = {piece: index for index, piece in enumerate(pieces)}
+    backend = tokenizers.Tokenizer(tokenizers.models.WordPiece(ids, unk_token=unknown))
     backend.normalizer = tokenizers.normalizers.BertNormalizer(
         handle_chinese_chars=split_chinese, strip_accents=strip_accents, lowercase=lowercase
     )
     backend.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
-    backend.post_processor = template(("[CLS]", ids["[CLS]"]), ("[SEP]", ids["[SEP]"]))
     backend.decoder = tokenizers.decoders.WordPiece()
-    backend.add_special_tokens(list(roles.values()))
-    return Vocabulary(backend.to_str(), tuple(pieces), roles)
+    return backend
 
 
 def template(cls: tuple[str, int], sep: tuple[str, int]) -> tokenizers.processors.PostProcessor:

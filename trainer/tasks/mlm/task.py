@@ -21,6 +21,7 @@ from trainer.nn.hashing import mix
 from trainer.tasks.base import Examples, Task
 from trainer.tasks.mlm import Options
 from trainer.text.tokens import Tokens, spans
+from trainer.text.word_starts import WordStarts
 
 
 class _MaskedTokens(NamedTuple):
@@ -82,22 +83,21 @@ class MaskedWords(Task):
         return ops.cross_entropy(tf.cast(logits, tf.float32), masked.ids)
 
     @cached_property
-    def _pieces(self) -> tuple[np.ndarray, np.ndarray, int]:
-        """Whether each piece continues a word, whether it may be hidden, and the mask's id."""
+    def _pieces(self) -> tuple[WordStarts, np.ndarray, int]:
+        """Where words begin, whether each piece may be hidden, and the mask's id."""
         vocabulary = self.vocabulary
         assert vocabulary is not None
         if vocabulary.mask_id is None:
             raise UsageError("--task mlm needs a model whose vocabulary has a mask token")
-        return vocabulary.continues_word, ~vocabulary.is_special, vocabulary.mask_id
+        return WordStarts(vocabulary), ~vocabulary.is_special, vocabulary.mask_id
 
     def _masked(self, tokens: Tokens, row_keys: np.ndarray, rate: float) -> Tokens:
         """Hide whole words. Of their tokens, 80% become the mask, 10% another token, 10% stay."""
-        continues, may_hide, mask = self._pieces
+        word_starts, may_hide, mask = self._pieces
         ids, lengths = tokens.ids, tokens.row_lengths
         places = spans(np.zeros_like(lengths), lengths).astype(np.uint64)
         keys = mix(np.repeat(row_keys, lengths) + places)
-        word_starts = np.maximum.accumulate(np.where(continues[ids], 0, np.arange(len(ids))))
-        hidden = (_uniform(keys)[word_starts] < rate) & may_hide[ids]
+        hidden = (_uniform(keys)[word_starts(ids)] < rate) & may_hide[ids]
         fate, others = _uniform(mix(keys)), np.flatnonzero(may_hide)
         other = others[mix(keys + 1) % len(others)]
         shown = np.where(hidden & (fate < 0.9), np.where(fate < 0.8, mask, other), ids)
