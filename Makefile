@@ -5,7 +5,7 @@ VENV := .venv
 GPU_TOOLS := .gpu-tools
 PYTHON := $(VENV)/bin/python
 INSTALL := $(PYTHON) -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
-EXTRAS := xlsx,parquet$(if $(shell nvidia-smi --list-gpus 2>/dev/null | grep '^GPU'),$(shell echo ,gpu))
+EXTRAS := xlsx,parquet,onnx$(if $(shell nvidia-smi --list-gpus 2>/dev/null | grep '^GPU'),$(shell echo ,gpu))
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
 .PHONY: help install demo dev dev-packages test-tools test lint wheel-check bench soak gpu-graph

@@ -8,6 +8,7 @@ VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "trainer/__init__.py").rea
 TENSORFLOW = ">=2.22,<2.23"  # The edits that make Horovod build are checked against this series.
 TASKS = ("multilabel", "classify", "regress", "tag", "mlm")
 READERS = {"xlsx": ["openpyxl>=3.1,<4"], "parquet": ["pyarrow>=15"]}
+ONNX = ["onnx>=1.17,<2", "onnxruntime>=1.20,<2"]
 
 setup(
     name="trainer",
@@ -45,14 +46,17 @@ setup(
     extras_require={
         "gpu": [f"tensorflow[and-cuda]{TENSORFLOW}"],
         "pytorch": ["torch>=2.6"],  # Only to read pytorch_model.bin.
+        "onnx": ONNX,
         **READERS,
         "dev": [
             *(package for packages in READERS.values() for package in packages),
+            *ONNX,
             "build",
             "hypothesis",
             "import-linter",
             "matplotlib",
             "mypy",
+            "onnxscript",  # For torch.onnx, in the benchmarks.
             "pytest",
             "pytest-timeout",
             "pytest-xdist",

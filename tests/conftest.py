@@ -28,6 +28,7 @@ os.environ.update(
     KUBECONFIG=str(_HOME / "kubeconfig"),
     TRAINER_CACHE=str(_HOME / "cache"),
     CUDA_VISIBLE_DEVICES="",
+    ORT_DISABLE_TELEMETRY="1",
     TF_CPP_MIN_LOG_LEVEL="3",
     PATH=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
 )

@@ -10,6 +10,7 @@ from pathlib import Path
 sys.modules.update(trainer=None, horovod=None)
 
 import numpy as np  # noqa: E402
+import onnxruntime  # noqa: E402
 import tensorflow as tf  # noqa: E402
 import tokenizers  # noqa: E402
 import torch  # noqa: E402
@@ -32,6 +33,11 @@ def saved(folder):
         return model.signatures["serving_default"](**tensors)["scores"].numpy()
 
     return run
+
+
+def in_onnx(folder):
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    return lambda inputs: session.run(["scores"], inputs)[0]
 
 
 def from_graph(run, folder, rows):
@@ -78,7 +84,9 @@ def results(folder, rows):
     form = json.loads((folder / "export.json").read_text())["format"]
     if form == "huggingface":
         return from_transformers(folder, rows)
-    return from_graph({"pb": frozen, "savedmodel": saved}[form](folder), folder, rows)
+    return from_graph(
+        {"pb": frozen, "savedmodel": saved, "onnx": in_onnx}[form](folder), folder, rows
+    )
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ def scores(records):
     return np.array([list(record["scores"].values()) for record in records])
 
 
-def export(model, form, output, status=0):
+def export(model, form, output, *flags, status=0):
     return runs.here(
-        "export", "--model", model, "--format", form, "--output", output, status=status
+        "export", "--model", model, "--format", form, "--output", output, *flags, status=status
     )

@@ -99,7 +99,7 @@ def test_refusals_by_the_command(model, small_inputs, tmp_path):
         assert "would replace" in export(run, "huggingface", folder, status=2)
     assert "A file stands where" in export(run, "savedmodel", run / "config.json", status=2)
     assert "not trained here" in export(small_inputs / "bert", "pb", tmp_path / "a", status=2)
-    assert "one of pb, savedmodel" in export(run, "onnx", tmp_path / "a", status=2)
+    assert "one of pb, savedmodel" in export(run, "tflite", tmp_path / "a", status=2)
     flags = ("export", "--model", run, "--format", "pb", "--output", tmp_path / "a")
     launched = support.trainer(*flags, env={"HOROVOD_SIZE": "2"}, status=2)
     assert "without horovodrun" in launched.stderr

@@ -16,7 +16,7 @@ from trainer.tasks.card import Card
 from trainer.tasks.multilabel.task import MultiLabel
 from trainer.tasks.signature import Signature
 
-GRAPHS = [(name, form) for name in MODELS for form in ("pb", "savedmodel")]
+GRAPHS = [(name, form) for name in MODELS for form in ("pb", "savedmodel", "onnx")]
 
 
 @pytest.fixture(scope="module")

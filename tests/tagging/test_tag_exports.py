@@ -1,13 +1,15 @@
 """Exported taggers, used as docs/tagging.md says, against the trainer's own predictions."""
 
 import json
+import re
 
 import numpy as np
+import onnxruntime
 import pytest
 import tokenizers
 
 import trainer
-from tests import support
+from tests import runs, support
 from tests.serving.models import export
 from trainer.machine.quiet import tf
 from trainer.tasks.tag.signature import TaggedWords
@@ -38,6 +40,8 @@ def inputs_for(folder, tagging):
 
 
 def served(folder, form, inputs):
+    if form == "onnx":
+        return onnxruntime.InferenceSession(folder / "model.onnx").run(["tags", "scores"], inputs)
     if form == "savedmodel":
         model = tf.saved_model.load(str(folder))
         found = model.signatures["serving_default"](**inputs)
@@ -55,7 +59,9 @@ def expected(run, key):
     return np.hstack([list(its.values()) if isinstance(its, dict) else [its] for its in found]).T
 
 
-@pytest.mark.parametrize(("name", "form"), [("crf", "pb"), ("roles", "savedmodel")])
+@pytest.mark.parametrize(
+    ("name", "form"), [("crf", "pb"), ("roles", "savedmodel"), ("roles", "onnx")]
+)
 def test_a_graph_decodes_as_predict_does(taggers, tmp_path, name, form):
     if form == "savedmodel":  # A process that has not trained builds another kind of loop.
         support.trainer("export", "--model", taggers[name], "--format", form, "--output", tmp_path)
@@ -72,6 +78,19 @@ def test_a_graph_decodes_as_predict_does(taggers, tmp_path, name, form):
     assert names == expected(taggers[name], "tags").tolist()
     np.testing.assert_allclose(scores[marked], expected(taggers[name], "scores"), atol=1e-4)
     assert (tags[~marked] == -1).all()
+
+
+def test_int8_tags_in_windows_and_counts_the_changes(taggers, tag_inputs, tmp_path):
+    flags = ("predict", "--model", taggers["crf"], "--data", tag_inputs / "dev.jsonl", "--output")
+    runs.here(*flags, tmp_path / "fp32")
+    said = runs.here(*flags, tmp_path / "int8", "--precision", "int8")
+    exact, found = (
+        np.hstack([list(line["tags"].values()) for line in runs.lines(tmp_path / name)])
+        for name in ("fp32", "int8")
+    )
+    assert (exact == found).mean() > 0.9
+    changed = int(re.search(rf"tags {exact.size}, changed (\d+),", said)[1])
+    assert changed == pytest.approx((exact != found).sum(), abs=1)
 
 
 def test_transformers_gets_the_softmax_head(taggers, tmp_path):

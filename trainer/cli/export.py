@@ -15,6 +15,7 @@ ABOUT = "Write a trained model in a form that runs without the trainer, and chec
 EXAMPLES = (
     "trainer export --model runs/reviews --format savedmodel --output serving/reviews/1",
     "trainer export --model runs/reviews --format pb --output reviews.pb",
+    "trainer export --model runs/reviews --format onnx --int8 --output serving/reviews-int8",
     "trainer export --model runs/reviews --format huggingface --output s3://models/reviews",
 )
 
@@ -27,9 +28,11 @@ def run(argv: Sequence[str]) -> None:
     settings = resolve(argv)
     if (launcher.launched_size() or 1) > 1:
         raise FlagError("export is work for one process. Run it without horovodrun or mpirun.")
-    from trainer.serving import saved
+    from trainer.serving import onnx, saved
     from trainer.serving.export.destination import Destination
 
+    if settings.format == "onnx":
+        onnx.require("--format onnx")
     model = saved.read_trained(settings.model, to_predict=settings.format != "huggingface")
     destination = Destination(settings.output, settings.format)
     ranks, cpu = start(MachineSettings(device="cpu"))

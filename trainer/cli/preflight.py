@@ -14,7 +14,7 @@ from trainer.data.schema import Schema
 from trainer.data.settings import ReadSettings
 from trainer.errors import FlagError, UsageError
 from trainer.models import hub
-from trainer.serving import saved
+from trainer.serving import onnx, saved
 from trainer.serving.settings import InferenceSettings
 from trainer.training.earlier_run import offering_weights
 from trainer.training.settings import TrainSettings
@@ -47,6 +47,8 @@ def inference(settings: InferenceSettings, options: Any = None, *, labelled: boo
     with _on_every_rank() as possible:
         if not possible:
             return
+        if settings.machine.precision == "int8":
+            onnx.require("--precision int8")
         file, model = _first_file(settings.data), _local_model(settings.model)
         card = saved.card_of(model) if model and options else None
         if file and (card or options is None):

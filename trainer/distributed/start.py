@@ -24,6 +24,8 @@ def start(machine: MachineSettings, *, demo: bool = False) -> tuple[Ranks, Devic
     os.environ["TF_NUM_INTRAOP_THREADS"] = str(threads)
     os.environ["TF_NUM_INTEROP_THREADS"] = "2" if wanted else "1"
     os.environ.setdefault("RAYON_NUM_THREADS", str(machine.threads or hardware.usable_cores()))
+    if wanted and machine.precision == "int8":
+        raise UsageError("--precision int8 runs only on a CPU. Add --device cpu, or use fp16.")
     if wanted:
         from trainer.doctor.quick import before_gpu_use
 
@@ -89,7 +91,7 @@ def _announce(ranks: Ranks, device: Device, asked: str) -> None:
     if precision == "fp32" != best:
         line += f" (--precision auto would use {best}, which is faster here)"
     console.say(line)
-    if precision not in device.native:
+    if precision not in (*device.native, "int8"):
         problem = "this processor emulates" if device.kind == "cpu" else "this GPU emulates"
         console.warn(f"{problem} {precision}, so {best} will be faster")
     if device.compiles_kernels:

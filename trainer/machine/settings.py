@@ -19,8 +19,9 @@ class MachineSettings:
     )
     precision: str = setting(
         "fp32",
-        "of the matmuls; auto is the fastest that the device has in hardware. Weights stay fp32",
-        choices=("fp32", "bf16", "fp16", "auto"),
+        "of the matmuls; auto is the fastest that the device has in hardware. Weights stay fp32. "
+        "int8 is for predict, evaluate and embed on a CPU",
+        choices=("fp32", "bf16", "fp16", "int8", "auto"),
     )
     token_cap: int = setting(
         8192,

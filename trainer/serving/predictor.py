@@ -24,9 +24,10 @@ from trainer.nn.compiled import choice as xla
 from trainer.nn.encoder import Encoder
 from trainer.nn.parameters import Parameters
 from trainer.nn.pooling import POOLINGS
-from trainer.serving import saved
+from trainer.serving import onnx, saved
 from trainer.serving.forward import Forward, chunk_size
 from trainer.serving.settings import InferenceSettings
+from trainer.tasks import drift
 from trainer.tasks.base import Task, create
 from trainer.text.tokenizer import Tokenizer
 from trainer.text.tokens import Tokens
@@ -64,6 +65,16 @@ class Predictor:
         heads = {name: self.task.infer if name == HEAD else POOLINGS[name] for name in outputs}
         row_cap = batch_size and math.ceil(batch_size / ranks.size)
         machine, config = machine or MachineSettings(), model.pretrained.config
+        if machine.precision == "int8":
+            ranks.together(lambda: onnx.require("--precision int8"))
+            from trainer.serving import int8
+
+            console.say("Forward pass: ONNX Runtime (--precision int8)")
+            tuned = tuning.for_inference(machine, device, config, row_cap)
+            self._session, self._forward = int8.start(
+                model.pretrained, heads, read, tuned, ranks, device, self._drift_measure()
+            )
+            return
         compiling = xla.for_inference(machine, device, config, (rows or 0) / ranks.size)
         if rows is not None:
             console.say(f"Forward pass: {compiling}")
@@ -119,6 +130,11 @@ class Predictor:
     def close(self) -> None:
         """Free the device's memory now, and not only when the predictor is dropped."""
         self._session.close()
+
+    def _drift_measure(self) -> drift.Measure:
+        if (task := self._task) is None:
+            return drift.of_vectors
+        return lambda exact, found: task.signature.drift(task.packed(exact), task.packed(found))
 
     def _run_rows(
         self, output: str, tokenizer: Tokenizer, rows: Sequence[Row]

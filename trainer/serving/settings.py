@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trainer.data.settings import ReadSettings
+from trainer.errors import UsageError
 from trainer.machine.settings import MachineSettings
 from trainer.settings import REQUIRED, setting
 from trainer.tasks import registry
@@ -24,6 +25,10 @@ class InferenceSettings:
     )
     read: ReadSettings = field(default_factory=ReadSettings)
     machine: MachineSettings = field(default_factory=MachineSettings)
+
+    def __post_init__(self) -> None:
+        if self.machine.precision == "int8" and self.machine.xla:
+            raise UsageError("--precision int8 runs in ONNX Runtime, so it cannot take --xla.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,7 @@ import tokenizers
 
 from trainer.machine.quiet import tf
 from trainer.nn.padded import NAMES, PaddedInputs
+from trainer.tasks.drift import Drift, of_scores
 from trainer.text.tokenizer import Tokenizer
 from trainer.text.tokens import Tokens
 from trainer.text.vocabulary import Vocabulary
@@ -36,6 +37,10 @@ class Signature:
     def inferred(self, outputs: Padded, inputs: Padded) -> np.ndarray:
         """The inverse of `served`."""
         return outputs["scores"]
+
+    def drift(self, exact: np.ndarray, found: np.ndarray) -> Drift:
+        """How far int8 moves what the head gives."""
+        return of_scores(exact, found)
 
     def tokens(self, inputs: Padded) -> Tokens:
         real = inputs["attention_mask"].astype(bool)

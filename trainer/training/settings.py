@@ -172,6 +172,10 @@ class TrainSettings:
                 raise UsageError(
                     f"--task {self.task} has no {flag} {value}. Choose from: {', '.join(allowed)}"
                 )
+        if self.machine.precision == "int8":
+            raise UsageError(
+                "--precision int8 is for predict, evaluate and embed. Train with --precision auto."
+            )
         registry.check_options(self.task, self.task_options)
         if task.check:
             task.check(task.own_options(self.task_options), self.head)

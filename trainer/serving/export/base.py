@@ -31,6 +31,7 @@ class Source:
     task: Task
     ranks: Ranks
     device: Device
+    int8: bool = False
 
     @property
     def name(self) -> str:
@@ -58,6 +59,10 @@ class Format(ABC):
     @abstractmethod
     def run(self, folder: Path, inputs: Padded) -> np.ndarray:
         """Load what was written, and compute with it what `head` does."""
+
+    def run_int8(self, folder: Path, inputs: Padded) -> np.ndarray | None:
+        """The same from the quantised model, if one was written. `run` is then of its source."""
+        return None
 
     def head(self) -> Callable[[Encoder], tf.Tensor]:
         """What the export computes."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tokenizers
@@ -13,7 +14,7 @@ from trainer.serving.export.base import Format
 TOLERANCE = 1e-4
 
 
-def check(export: Format, folder: Path) -> dict[str, float]:
+def check(export: Format, folder: Path) -> dict[str, Any]:
     source = export.source
     exported = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokens, inputs = export.signature.samples(
@@ -36,4 +37,7 @@ def check(export: Format, folder: Path) -> dict[str, float]:
             f"{TOLERANCE:g} is allowed, so nothing was written. This is a bug in the trainer: "
             "please report it."
         )
-    return {"rows": len(tokens), "largest_difference": float(f"{difference:.2g}")}
+    checked = {"rows": len(tokens), "largest_difference": float(f"{difference:.2g}")}
+    if (rounded := export.run_int8(folder, inputs)) is None:
+        return checked
+    return checked | {"int8": export.signature.drift(expected, rounded)}

@@ -10,7 +10,7 @@ from typing import Any
 
 from trainer import formats, storage
 from trainer.errors import UsageError
-from trainer.serving.export.settings import FILES
+from trainer.serving.export.settings import FILES, ONNX_DATA
 
 MANIFEST = "export.json"
 VERSION = formats.VERSIONS["export"]
@@ -37,12 +37,13 @@ class Destination:
     def store(self, staged: Path, description: dict[str, Any]) -> None:
         """Files are claimed before they are written, so an interrupted export can be redone."""
         self._refuse_strangers()
-        hashes = {self._names[file]: _hash_file(staged / file) for file in self._files}
+        files = [file for file in self._files if file != ONNX_DATA or (staged / file).exists()]
+        hashes = {self._names[file]: _hash_file(staged / file) for file in files}
         earlier = sorted(self._earlier.values())
         self._write_manifest({"complete": False, "files": hashes, "replaces": earlier})
-        for file in self._earlier.keys() - set(self._files):
+        for file in self._earlier.keys() - set(files):
             storage.delete(self._path(file))
-        for file in self._files:
+        for file in files:
             storage.upload(staged / file, self._path(file))
         self._write_manifest({"complete": True, **description, "files": hashes})
 

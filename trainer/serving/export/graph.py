@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,24 @@ class ServingGraph:
     weights: Weights  # by the name of that placeholder
 
 
+class Trace(NamedTuple):
+    inputs: dict[str, tf.Tensor]
+    outputs: dict[str, tf.Tensor]
+    parameters: Parameters
+
+
+def trace(
+    config: Architecture, head: Callable[[Encoder], tf.Tensor], signature: Signature
+) -> Trace:
+    """Add the model to the current graph, between the signature's inputs and outputs."""
+    inputs, parameters = signature.placeholders(), Parameters()
+    with tf.name_scope("model"):
+        inferred = head(Encoder(config, parameters, inputs, Tuning(buckets=1)))
+        served = zip(signature.outputs, signature.served(inferred, inputs), strict=True)
+    outputs = {name: tf.identity(output, name) for name, output in served}
+    return Trace(inputs.placeholders, outputs, parameters)
+
+
 def build(
     config: Architecture,
     head: Callable[[Encoder], tf.Tensor],
@@ -30,13 +49,7 @@ def build(
 ) -> ServingGraph:
     signature, values, bypass = signature or Signature(), {}, {}
     with tf.Graph().as_default() as graph:
-        inputs, parameters = signature.placeholders(), Parameters()
-        with tf.name_scope("model"):
-            inferred = head(Encoder(config, parameters, inputs, Tuning(buckets=1)))
-            outputs = signature.served(inferred, inputs)
-        for name, output in zip(signature.outputs, outputs, strict=True):
-            tf.identity(output, name)
-        for each in parameters:
+        for each in trace(config, head, signature).parameters:
             name = f"weights/{each.weights[0].name}" + "_stacked" * (len(each.weights) > 1)
             slot = tf.compat.v1.placeholder(tf.float32, each.value.shape, name)
             values[slot.op.name], bypass[each.value.name] = each.join(weights), slot.name

@@ -21,6 +21,7 @@ from trainer.serving.export.check import check
 from trainer.serving.export.destination import Destination
 from trainer.serving.export.settings import ExportSettings
 from trainer.serving.saved import Trained, read_snapshot
+from trainer.tasks import drift
 from trainer.tasks.base import create
 
 
@@ -30,7 +31,8 @@ def export(
     snapshot = read_snapshot(model)
     weights.check(snapshot.weights, model.pretrained.config.shapes(), f"--model {settings.model}")
     card = dataclasses.replace(model.card, tuned=snapshot.tuned)
-    source = Source(model, snapshot, create(card, model.pretrained.vocabulary), ranks, device)
+    task = create(card, model.pretrained.vocabulary)
+    source = Source(model, snapshot, task, ranks, device, settings.int8)
     chosen: Format = importlib.import_module(f"trainer.serving.export.{settings.format}").Export(
         source
     )
@@ -49,11 +51,15 @@ def export(
         checked = check(chosen, folder)
         about = {"trainer_version": __version__, "format": settings.format}
         destination.store(folder, about | sidecar.description(chosen) | {"checked": checked})
+    subject = "its fp32 graph" if settings.int8 else "it"
     console.say(
-        f"Wrote {settings.output}. On {checked['rows']} texts it differs from "
+        f"Wrote {settings.output}. On {checked['rows']} texts {subject} differs from "
         f"`{'predict' if chosen.has_head else 'embed'}` by at most "
         f"{checked['largest_difference']:g}."
     )
+    if settings.int8:
+        console.say(drift.in_words(checked["int8"], "those made-up texts"))
+        console.say("To see the effect on your own rows, run `trainer evaluate --precision int8`.")
 
 
 @contextmanager

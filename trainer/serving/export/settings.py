@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from trainer.errors import UsageError
 from trainer.settings import REQUIRED, setting
 
 _TOKENIZER = ("vocab.txt", "tokenizer.json")
 _VARIABLES = ("variables/variables.data-00000-of-00001", "variables/variables.index")
+ONNX_DATA = "model.onnx.data"  # Only a model of over 2 GiB has it.
 
 # Each format is the module of that name in this package, with a subclass `Export` of `base.Format`.
 # Its files are stored in this order, so the one that a server looks for comes last.
 FILES = {
     "pb": (*_TOKENIZER, "model.pb"),
     "savedmodel": (*_TOKENIZER, *_VARIABLES, "saved_model.pb"),
+    "onnx": (*_TOKENIZER, ONNX_DATA, "model.onnx"),
     "huggingface": (*_TOKENIZER, "tokenizer_config.json", "model.safetensors", "config.json"),
 }
 
@@ -23,7 +26,12 @@ class ExportSettings:
     model: str = setting(REQUIRED, "a run folder, or its model/ folder", metavar="DIR", path=True)
     format: str = setting(
         REQUIRED,
-        "pb (a frozen graph), savedmodel or huggingface (a folder for transformers)",
+        "pb (a frozen graph), savedmodel, onnx or huggingface (a folder for transformers)",
         choices=tuple(FILES),
     )
     output: str = setting(REQUIRED, "the folder to write; for pb, also NAME.pb", metavar="PATH")
+    int8: bool = setting(False, "for onnx: quantise the encoder's dense layers to 8 bits")
+
+    def __post_init__(self) -> None:
+        if self.int8 and self.format != "onnx":
+            raise UsageError(f"--int8 needs --format onnx, and not {self.format}.")

@@ -10,6 +10,7 @@ import tokenizers
 from trainer.data.rows import Row
 from trainer.machine.quiet import tf
 from trainer.nn.padded import NAMES, GraphBackend, PaddedInputs, placeholder
+from trainer.tasks.drift import Drift
 from trainer.tasks.signature import MIXED, Padded, RandomWords, Signature, padded
 from trainer.tasks.tag.tagging import Sentence, Tagging
 from trainer.text.tokens import Tokens, Words
@@ -66,6 +67,11 @@ class TaggedWords(Signature):
     def inferred(self, outputs: Padded, inputs: Padded) -> np.ndarray:
         marked = inputs["word_mask"].astype(bool)
         return np.stack([outputs[name][marked] for name in self.outputs], axis=2)
+
+    def drift(self, exact: np.ndarray, found: np.ndarray) -> Drift:
+        changed = exact[..., 0] != found[..., 0]
+        counts: Drift = {"tags": changed.size, "changed": int(changed.sum())}
+        return counts | super().drift(exact[..., 1], found[..., 1])
 
     def tokens(self, inputs: Padded) -> Tokens:
         """Padding is on the right, and there are no features."""
