@@ -17,6 +17,7 @@ INTERFACE = {
     "card",
     "mistakes",
     "row_blocks",
+    "published",
     "registry",
     "signature",
     "spec",

@@ -38,8 +38,8 @@ class Model:
 
     @property
     def labels(self) -> tuple[str, ...]:
-        """In the order of `scores`; of a tagger, the types of its spans. Empty for a model that
-        was not trained here.
+        """In the order of `scores`; of a tagger, the types of its spans. Empty for a regressor,
+        and for a model that has no head.
         """
         return self._saved.card.labels if self._saved.card else ()
 

@@ -69,7 +69,7 @@ def choose(
     chosen = [unassigned.flagged("--label-column", word) for word in read.label_column]
     if text is None and pair is None:
         text, pair = unassigned.usual_pair(names.PAIRS)
-    if text is None and pair is None and (trained is None or trained.paired):
+    if text is None and pair is None and (trained is None or trained.may_be_paired):
         text, pair = unassigned.usual_pair(names.SEARCH_PAIRS)
         if pair is not None:
             table.file_findings.changed(f"{title_of(table, pair)} is now the second text of a pair")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
@@ -39,6 +40,9 @@ class LabelParser:
         self._table, self._key, self._file_findings = table, key, table.file_findings
         self._separator, self._trained = separator, trained or Input()
         self._numbered = labelling.numbered and not any(map(str.isdecimal, labelling.known))
+        # By its case-folded form, each label of a published model that no other shares it with.
+        folded = Counter(map(str.casefold, labelling.known if self._trained.published else ()))
+        self._spellings = {n.casefold(): n for n in labelling.known if folded[n.casefold()] == 1}
         self._separators_seen: set[str] = set()
         self._remembered: dict[Any, tuple[str, ...]] = {}
         self._sample = [] if key is None else list(map(printed.unpacked, table.sampled(key)))
@@ -98,6 +102,7 @@ class LabelParser:
             names = self._trained.label_names
         if not self._known:
             return names
+        names = tuple(map(self._spelled, names))
         if all(name.lstrip("-").isdecimal() for name in self._known):
             return names if self._known <= set(names) else ()
         return names if self._known.intersection(names) or not self._numbered else ()
@@ -191,7 +196,7 @@ class LabelParser:
             return [text]
         for mark in (*filter(None, [separator]), *_SEPARATORS, "space") if self._known else ():
             parts = _cut(text, mark, wide=True)
-            if all(part in self._known or self._is_place(part) for part in parts):
+            if all(self._spelled(part) in self._known or self._is_place(part) for part in parts):
                 return parts
         return [text] if single else self._split_unknown(text)
 
@@ -225,8 +230,12 @@ class LabelParser:
             self._file_findings.changed("a number among named labels no longer stands for a label")
         return self._holds_numbers
 
+    def _spelled(self, name: str) -> str:
+        """As a published model spells it: POSITIVE for positive."""
+        return self._spellings.get(name.casefold(), name)
+
     def _resolved(self, name: str) -> str:
-        known = self._labelling.known
+        known, name = self._labelling.known, self._spelled(name)
         if self._file_names and self._is_place(name) and int(name) < len(self._file_names):
             if self._file_names != known:
                 self._file_findings.changed(
@@ -250,6 +259,8 @@ class LabelParser:
             raise BadRow(f"{name!r} is an error value, not a label")
         if len(name) > LONGEST_LABEL:
             raise BadRow(f"a label is over the limit of {LONGEST_LABEL:,} characters")
+        if self._trained.published and self._numbered and self._is_place(name):
+            raise BadRow(f"there is no label {name}: the model numbers them 0 to {len(known) - 1}")
         if not self._labelling.closed:
             return name
         if self._is_place(name):

@@ -31,6 +31,7 @@ class Input:
     decimal_mark: str | None = None
     label_names: tuple[str, ...] = ()  # what the file called its integer labels
     other_columns: Mapping[str, str] = field(default_factory=dict)  # by their role in the task
+    published: bool = False  # whether others trained it, so that they spelled its labels
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Input:
@@ -55,12 +56,17 @@ class Input:
             flags["label_column"] = self.labels
         return dataclasses.replace(read, **flags)
 
+    @property
+    def may_be_paired(self) -> bool:
+        return self.published if self.paired is None else self.paired
+
     def check_pairs(self, name: str, paired: bool, fix: str) -> None:
         """Refuse single texts for a model of pairs, and warn of the reverse."""
         if self.paired and not paired:
+            columns = f" ({self.text!r} and {self.pair!r})" if self.pair else ""
             raise UsageError(
-                f"the model was trained on pairs of texts ({self.text!r} and {self.pair!r}), "
-                f"but {name} has single texts. {fix}"
+                f"the model was trained on pairs of texts{columns}, but {name} has single texts. "
+                f"{fix}"
             )
         if paired and self.paired is False:
             console.warn(f"the model was trained on single texts, but {name} has pairs.")

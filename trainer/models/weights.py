@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 
+from trainer.data.labels import listed, ordered
 from trainer.errors import UsageError
 from trainer.models import hub
 from trainer.nn.architecture import Architecture
 
 Weights = dict[str, np.ndarray]
 _Named = Iterator[tuple[str, np.ndarray]]
+_BUFFERS = ("position_ids", "token_type_ids")  # Older files store these constants.
+_MOST_PARTS = 6
 
 
 def load(model: hub.Location, config: Architecture) -> Weights:
@@ -25,6 +28,30 @@ def load(model: hub.Location, config: Architecture) -> Weights:
             weights[key] = np.asarray(value, np.float32, order="C")
     check(weights, config.shapes(), f"--model {model.name}")
     return weights
+
+
+def shapes_in(model: hub.Location) -> dict[str, tuple[int, ...]]:
+    """The shape of each weight in the model's files, under its name there."""
+    found = _read(model.with_weights(), model.name)
+    return {name: value.shape for name, value in found if not name.endswith(_BUFFERS)}
+
+
+def unused(model: hub.Location, config: Architecture, used: Collection[str]) -> str:
+    """The parts of the model's files that are not among the `used` weights, as `parts` has them."""
+    found = {name: config.weight_name(name) in used for name in shapes_in(model)}
+    return parts([name for name in found if not found[name]], filter(found.get, found))
+
+
+def parts(names: Collection[str], others: Iterable[str]) -> str:
+    """For a message: the largest modules that hold these weights and none of the `others`."""
+
+    def modules(name: str) -> list[str]:
+        steps = name.split(".")
+        return [".".join(steps[:n]) for n in range(1 + (len(steps) > 2), len(steps) + 1)]
+
+    shared = {module for name in others for module in modules(name)}
+    found = (next((m for m in modules(name) if m not in shared), name) for name in names)
+    return listed(ordered(set(found)), _MOST_PARTS)
 
 
 def check(weights: Weights, shapes: Mapping[str, tuple[int, ...]], where: str) -> None:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from trainer.data.corpus import load_labelled
+from trainer.data.corpus import Split, load_labelled
+from trainer.data.labels import listed
 from trainer.distributed.ranks import Ranks
+from trainer.errors import UsageError
 from trainer.machine.device import Device
 from trainer.serving import saved, scoring, streaming
 from trainer.serving.predictor import HEAD, Predictor
@@ -30,9 +32,21 @@ def evaluate(settings: EvaluateSettings, ranks: Ranks, device: Device) -> dict[s
             card.window_overlap,
         )
     )
+    if model.published:
+        ranks.together(lambda: _check_shares_labels(settings, split, card.labels))
     predictor = Predictor.for_command(
         settings, model, [HEAD], ranks, device, len(split), settings.task_options
     )
     with streaming.row_progress(len(split), predictor.compile_seconds) as advance:
         outputs = predictor.run_split(split, advance)
     return ranks.from_first(lambda: scoring.score(predictor.task, outputs, split, seen_texts))
+
+
+def _check_shares_labels(settings: EvaluateSettings, split: Split, labels: tuple[str, ...]) -> None:
+    """Scores of zero would say nothing of a model whose authors named the labels otherwise."""
+    if split.extra_labels and not split.label_counts[: len(labels)].any():
+        raise UsageError(
+            f"no label of {settings.data} ({listed(split.extra_labels, 6)}) is one of the model's "
+            f"({listed(labels, 6)}). Rename them in the data, or in id2label in the model's "
+            "config.json."
+        )

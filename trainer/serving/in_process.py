@@ -10,7 +10,6 @@ from trainer.data.rows import Row
 from trainer.distributed import start
 from trainer.distributed.ranks import Ranks
 from trainer.distributed.watchdog import Watchdog
-from trainer.errors import UsageError
 from trainer.machine import hardware
 from trainer.machine.device import Device
 from trainer.nn.pooling import POOLINGS
@@ -20,19 +19,15 @@ from trainer.serving.predictor import HEAD, Predictor
 
 def load(name: str, device_choice: str) -> Predictor:
     """A predictor with every pooling, and with the model's head if it has one."""
-    device, model = _device(device_choice), saved.read(name)
+    device, model = _device(device_choice), saved.read_with_head(name)
     outputs = [*POOLINGS, HEAD] if model.predicts else [*POOLINGS]
     return Predictor(model, outputs, Ranks(_Unwatched()), device)
 
 
 def head_rows(model: saved.Saved, texts: list[Any], pairs: list[str | None]) -> list[Row]:
     """The caller's texts as the rows that the model's head reads."""
-    if not (model.card and model.predicts):
-        name = model.pretrained.location.name
-        raise UsageError(
-            f"{name} was not trained here for a task, so it can embed but not predict. "
-            f"Train it first: trainer train --model {name} --train FILE"
-        )
+    if not model.predicts:
+        raise model.refusal()
     return model.schema.given_rows(texts, pairs)
 
 

@@ -18,7 +18,6 @@ from trainer.machine.device import Device
 from trainer.machine.quiet import tf
 from trainer.machine.settings import MachineSettings
 from trainer.models import weights
-from trainer.models.pretrained import Pretrained
 from trainer.nn import tuning
 from trainer.nn.compiled import choice as xla
 from trainer.nn.encoder import Encoder
@@ -79,7 +78,7 @@ class Predictor:
         if rows is not None:
             console.say(f"Forward pass: {compiling}")
         tuned = tuning.for_inference(machine, device, config, row_cap, compiling.on)
-        self._session, self._forward = _start(model.pretrained, heads, read, tuned, ranks, device)
+        self._session, self._forward = _start(model, heads, read, tuned, ranks, device)
 
     @classmethod
     def for_command(
@@ -152,7 +151,7 @@ class Predictor:
 
 
 def _start(
-    model: Pretrained,
+    model: saved.Saved,
     heads: Mapping[str, Callable[[Encoder], tf.Tensor]],
     snapshot: saved.Snapshot | None,
     tuned: tuning.Tuning,
@@ -160,14 +159,15 @@ def _start(
     device: Device,
 ) -> tuple[Session, dict[str, Forward]]:
     """Build a forward pass for each head, open a session, and load rank 0's `snapshot` into it."""
-    config = model.config
+    config, location = model.pretrained.config, model.pretrained.location
     with tf.Graph().as_default() as graph:
         parameters = Parameters()
         forward = {name: Forward(config, parameters, head, tuned) for name, head in heads.items()}
 
     def values() -> list[np.ndarray]:
         assert snapshot is not None
-        weights.check(snapshot.weights, parameters.shapes(), f"--model {model.location.name}")
+        weights.check(snapshot.weights, parameters.shapes(), f"--model {location.name}")
+        model.say_unused(parameters.shapes())
         return [parameter.join(snapshot.weights) for parameter in parameters]
 
     session = Session(graph, device, ranks)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -20,11 +21,12 @@ from trainer import console, formats
 from trainer.data.schema import Schema
 from trainer.data.settings import DataSettings
 from trainer.errors import UsageError
+from trainer.models import weights as weight_files
 from trainer.models.hub import Location
 from trainer.models.pretrained import CARD as CARD
 from trainer.models.pretrained import Pretrained, describe
 from trainer.models.weights import Weights
-from trainer.models.weights import load as load_weights
+from trainer.serving.published import NoHead, recognise
 from trainer.serving.seen_texts import SeenTexts
 from trainer.tasks.card import Card
 from trainer.text import files as tokenizer_files
@@ -42,11 +44,28 @@ class Saved:
     """All that a model folder says apart from its `Snapshot`. Small enough to send to all ranks."""
 
     pretrained: Pretrained
-    card: Card | None  # without `tuned`; None for a model that was not trained here
+    card: Card | None  # None for a model that has no head, or whose head was not asked for
+    published: bool = False  # whether the card was made from a transformers folder
+    no_head: str = "was not trained here"  # why there is no card
 
     @property
     def predicts(self) -> bool:
         return self.card is not None and self.card.spec.predicts
+
+    def refusal(self) -> UsageError:
+        """The error for a model that is asked to predict, and cannot."""
+        name = self.pretrained.location.name
+        why = f"was only pretrained, by --task {self.card.task}" if self.card else self.no_head
+        return UsageError(
+            f"--model {name} {why}. Give a run folder or a fine-tuned model, or train one: "
+            f"trainer train --model {name} --train FILE"
+        )
+
+    def say_unused(self, used: Collection[str]) -> None:
+        """Name the weights of a published model that its head does not read here."""
+        location, config = self.pretrained.location, self.pretrained.config
+        if self.published and (unused := weight_files.unused(location, config, used)):
+            console.say(f"Unused weights of {location.name}: {unused}.")
 
     @cached_property
     def schema(self) -> Schema:
@@ -62,7 +81,7 @@ class Saved:
     def embedding_tokenizer(self, max_length: int | None) -> Tokenizer:
         """With the length and windows of training, or with `max_length` and no windows."""
         config, vocabulary = self.pretrained.config, self.pretrained.vocabulary
-        if self.card and max_length is None:
+        if self.card and not self.published and max_length is None:
             return Tokenizer(vocabulary, self.card.max_length, self.card.window_overlap)
         length = max_length or min(DataSettings.max_length, config.max_position_embeddings)
         config.check_length(length)
@@ -71,7 +90,7 @@ class Saved:
 
 @dataclass(frozen=True)
 class Trained(Saved):
-    """A model that was trained here."""
+    """A model that was trained for a task, here or elsewhere."""
 
     card: Card
 
@@ -138,22 +157,32 @@ def seen_texts_of(location: Location, card: Card | None = None) -> SeenTexts | N
 
 
 def read(name: str, lowercase: bool | None = None) -> Saved:
-    """Any model that `--model` may name."""
+    """Any model that `--model` may name. It has a card only if it was trained here."""
     pretrained = describe(name, lowercase)
     return Saved(pretrained, card_of(pretrained.location))
 
 
-def read_trained(name: str, *, to_predict: bool = False) -> Trained:
-    """A model that was trained here; with `to_predict`, on a task that makes predictions."""
+def read_with_head(name: str) -> Saved:
+    """As `read`, but a published model has a card too. Says what that is taken for."""
     model = read(name)
-    card = model.card
-    if card is None or (to_predict and not model.predicts):
-        why = f"was only pretrained, by --task {card.task}" if card else "was not trained here"
-        raise UsageError(
-            f"--model {name} {why}{'' if card else f' (it has no {CARD})'}. Give a run folder, or "
-            f"train one first: trainer train --model {name} --train FILE"
-        )
-    return Trained(model.pretrained, card)
+    if model.card:
+        return model
+    try:
+        card, remarks = recognise(model.pretrained)
+    except NoHead as why:
+        return dataclasses.replace(model, no_head=str(why))
+    labels = f", {console.count(len(card.labels), 'label')}" if card.labels else ""
+    summary = f"{name} is read as --task {card.task}{labels}, {card.max_length} tokens."
+    console.say(" ".join([summary, *remarks]))
+    return dataclasses.replace(model, card=card, published=True)
+
+
+def read_trained(name: str, *, to_predict: bool = False) -> Trained:
+    """A model that has a task; with `to_predict`, one that makes predictions."""
+    model = read_with_head(name)
+    if model.card is None or (to_predict and not model.predicts):
+        raise model.refusal()
+    return Trained(model.pretrained, model.card, model.published)
 
 
 def read_snapshot(model: Saved, *, with_weights: bool = True) -> Snapshot:
@@ -161,8 +190,9 @@ def read_snapshot(model: Saved, *, with_weights: bool = True) -> Snapshot:
     import ml_dtypes  # noqa: F401  Teaches NumPy the name "bfloat16". Slow to import.
 
     location = model.pretrained.location
-    if model.card is None:
-        return Snapshot(load_weights(location, model.pretrained.config))
+    if model.card is None or model.published:
+        found = weight_files.load(location, model.pretrained.config) if with_weights else {}
+        return Snapshot(found, dict(model.card.tuned) if model.card else {})
     path = location.with_weights() / WEIGHTS
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
@@ -175,6 +205,6 @@ def read_snapshot(model: Saved, *, with_weights: bool = True) -> Snapshot:
 
 
 def tuned_card(name: str) -> Card:
-    """The card of a model that was trained here, with what it has tuned."""
+    """The card of a trained model, with what it has tuned."""
     model = read_trained(name)
     return dataclasses.replace(model.card, tuned=read_snapshot(model, with_weights=False).tuned)

@@ -39,6 +39,7 @@ class TaskSpec:
     options: type = NoOptions  # a frozen dataclass of `setting` fields, each of which is a flag
     check: Callable[[Any, str], None] | None = None  # raises if options and head do not agree
     predicts: bool = True  # False if it only prepares a model for further training
+    recognise: str | None = None  # "module:function" that knows its models; see `published`
     package: str | None = None  # the distribution that brings it, which the registry fills in
 
     @property

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import json
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
 
-from trainer import console
+from trainer import console, formats
 from trainer.machine.quiet import tf
 from trainer.models.pretrained import describe
 from trainer.nn.encoder import Encoder
@@ -24,10 +22,9 @@ from trainer.text import files
 class Export(Format):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
-        self._folder = source.saved.pretrained.location.folder
-        # Training has written here which class of transformers computes the same as the model.
-        classes = json.loads((self._folder / "config.json").read_bytes()).get("architectures")
-        self._whole = classes not in (None, [source.config.CLASSES.encoder])
+        classes = source.config.CLASSES
+        self._config = source.config.to_json() | source.task.transformers_config(classes)
+        self._whole = self._config["architectures"] != [classes.encoder]
         self.has_head = self._whole and source.saved.predicts
         if not self._whole:
             console.warn(
@@ -39,7 +36,7 @@ class Export(Format):
         return super().head() if self.has_head else mean_vectors
 
     def write(self, folder: Path) -> None:
-        shutil.copyfile(self._folder / "config.json", folder / "config.json")
+        (folder / "config.json").write_bytes(formats.json_bytes(self._config))
         model = self.source.saved
         tokenizer = files.for_model(model.pretrained.vocabulary, model.card.max_length)
         (folder / files.CONFIG).write_bytes(tokenizer[files.CONFIG])

@@ -23,6 +23,8 @@ def description(export: Format) -> dict[str, Any]:
         "task": task.card.task,
         "head": task.card.head if export.has_head else None,
         "labels": task.card.labels if export.has_head else [],
+        "label_names": task.card.label_names if export.has_head else [],
+        "input": task.card.input,
         **NO_DETAILS,
         **(task.export_details() if export.has_head else {}),
         "max_length": task.card.max_length,

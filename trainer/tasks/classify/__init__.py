@@ -9,4 +9,5 @@ SPEC = TaskSpec(
     schema="trainer.tasks.schemas:OneLabel",
     metrics=("accuracy", "macro_f1"),
     options=LabelOptions,
+    recognise="trainer.tasks.classify.published:recognise",
 )

@@ -14,10 +14,11 @@ from trainer.nn.encoder import Encoder
 from trainer.tasks.base import Examples
 from trainer.tasks.counts import Counts
 from trainer.tasks.labelled import LabelledTask
+from trainer.tasks.published import SINGLE_LABEL
 
 
 class Classify(LabelledTask):
-    PROBLEM_TYPE = "single_label_classification"
+    PROBLEM_TYPE = SINGLE_LABEL
     ABSENT_LABEL = "left out of macro_f1"
 
     def examples(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> Examples:

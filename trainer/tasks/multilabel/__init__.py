@@ -35,4 +35,5 @@ SPEC = TaskSpec(
     schema="trainer.tasks.schemas:LabelSet",
     metrics=("score", "micro_f1", "macro_f1"),
     options=Options,
+    recognise="trainer.tasks.multilabel.published:recognise",
 )

@@ -19,11 +19,12 @@ from trainer.tasks.card import Card
 from trainer.tasks.counts import Counts
 from trainer.tasks.labelled import LabelledTask
 from trainer.tasks.multilabel import rules, thresholds
+from trainer.tasks.published import MULTI_LABEL
 from trainer.tasks.row_blocks import row_blocks
 
 
 class MultiLabel(LabelledTask):
-    PROBLEM_TYPE = "multi_label_classification"
+    PROBLEM_TYPE = MULTI_LABEL
     ABSENT_LABEL = "counts as 1.0 in score, 0 in macro_f1"
 
     @property

@@ -22,4 +22,5 @@ SPEC = TaskSpec(
     schema="trainer.tasks.schemas:Number",
     metrics=("pearson", "spearman"),
     options=Options,
+    recognise="trainer.tasks.regress.published:recognise",
 )

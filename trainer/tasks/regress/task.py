@@ -15,6 +15,8 @@ from trainer.nn.architecture import TransformersClasses
 from trainer.nn.encoder import Encoder
 from trainer.tasks.base import Examples, Scaling, Task, sequence_classifier
 from trainer.tasks.mistakes import Mistake
+from trainer.tasks.published import REGRESSION
+from trainer.tasks.regress.published import ACTIVATIONS
 
 
 class Regress(Task):
@@ -34,10 +36,17 @@ class Regress(Task):
 
     def infer(self, encoder: Encoder) -> tf.Tensor:
         found = self.logits(encoder, 1)
+        if self._activation != "Identity":
+            return {"Sigmoid": tf.sigmoid, "Tanh": tf.tanh}[self._activation](found)
         return found * self.scaling.deviation + self.scaling.mean if self.scaling else found
 
     def output_bias(self, train: Split) -> np.ndarray:
         return self._scaled(train.targets(np.arange(len(train)))).mean(axis=0, dtype=float)
+
+    @property
+    def _activation(self) -> str:
+        """Only a published cross-encoder has one."""
+        return self.card.details.get("activation", "Identity")
 
     def _scaled(self, values: np.ndarray) -> np.ndarray:
         mean, deviation = self.scaling or (0.0, 1.0)
@@ -73,7 +82,11 @@ class Regress(Task):
     def transformers_config(self, classes: TransformersClasses) -> dict[str, Any]:
         if self.card.head != "cls":
             return super().transformers_config(classes)
-        return sequence_classifier(classes, "regression", ("value",))
+        config = sequence_classifier(classes, REGRESSION, ("value",))
+        if self.card.input.get("paired"):  # Without this, a `CrossEncoder` applies a sigmoid.
+            name = f"torch.nn.modules.{ACTIVATIONS[self._activation]}.{self._activation}"
+            config["sentence_transformers"] = {"activation_fn": name}
+        return config
 
 
 def _moments(x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -49,4 +49,5 @@ SPEC = TaskSpec(
     heads=("crf", "softmax", "bilstm-crf"),
     options=Options,
     check=_check,
+    recognise="trainer.tasks.tag.published:recognise",
 )
