@@ -65,7 +65,7 @@ def test_windows_are_read_as_by_the_command(windowed, predicted, tmp_path):
 def test_a_model_not_trained_here_only_embeds(small_inputs):
     model = trainer.load(small_inputs / "bert", device="cpu")
     assert (model.labels, model.embed(np.array(TEXTS)).shape) == ((), (len(TEXTS), 16))
-    with pytest.raises(trainer.TrainerError, match="can embed but not predict"):
+    with pytest.raises(trainer.TrainerError, match="has no head that the trainer can run"):
         model.predict(TEXTS)
 
 

@@ -119,12 +119,13 @@ def test_two_ranks_in_small_pieces_have_the_same_losses(tag_flags, tmp_path):
     assert len(set(runs.summary(two)["weights_sha256"])) == 1
 
 
-def test_a_head_is_kept_only_for_the_same_columns(taggers, tag_flags, tmp_path):
+def test_a_head_is_kept_for_its_tags_in_any_order(taggers, tag_flags, tmp_path):
     flags = (*tag_flags["softmax"], "--model", taggers["softmax"], "--max-steps", 1)
     assert "starts anew" not in runs.here(*flags, "--output", tmp_path / "same")
     assert runs.losses(tmp_path / "same")[0] < 0.5
     tags = save(tmp_path / "tags", "O\nB-person\nI-person\nB-place\nI-place\n")  # Another order.
-    assert "starts anew" in runs.here(*flags, "--labels", tags, "--output", tmp_path / "other")
+    assert "is kept" in runs.here(*flags, "--labels", tags, "--output", tmp_path / "other")
+    assert runs.losses(tmp_path / "other") == pytest.approx(runs.losses(tmp_path / "same"), 1e-4)
 
 
 @pytest.mark.parametrize("device", ["auto", "cpu"])

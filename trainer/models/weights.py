@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from trainer import console
 from trainer.data.labels import listed, ordered
 from trainer.errors import UsageError
 from trainer.models import hub
@@ -16,7 +17,7 @@ from trainer.nn.architecture import Architecture
 
 Weights = dict[str, np.ndarray]
 _Named = Iterator[tuple[str, np.ndarray]]
-_BUFFERS = ("position_ids", "token_type_ids")  # Older files store these constants.
+_NOT_LEARNED = ("position_ids", "token_type_ids", ".decoder.bias")  # two constants and a copy
 _MOST_PARTS = 6
 
 
@@ -32,14 +33,17 @@ def load(model: hub.Location, config: Architecture) -> Weights:
 
 def shapes_in(model: hub.Location) -> dict[str, tuple[int, ...]]:
     """The shape of each weight in the model's files, under its name there."""
-    found = _read(model.with_weights(), model.name)
-    return {name: value.shape for name, value in found if not name.endswith(_BUFFERS)}
+    found = _read(model.with_weights(), model.name, values=False)
+    return {name: value.shape for name, value in found}
 
 
-def unused(model: hub.Location, config: Architecture, used: Collection[str]) -> str:
-    """The parts of the model's files that are not among the `used` weights, as `parts` has them."""
-    found = {name: config.weight_name(name) in used for name in shapes_in(model)}
-    return parts([name for name in found if not found[name]], filter(found.get, found))
+def say_unused(model: hub.Location, config: Architecture, used: Collection[str]) -> None:
+    """Name the model's stored weights that are neither in its encoder nor otherwise `used`."""
+    shapes, used = shapes_in(model), {*used, *config.shapes()}
+    kept = {name for name in shapes if config.weight_name(name) in used}
+    tied = {name for name, shape in shapes.items() if shape == config.word_embeddings.shape}
+    if names := [name for name in shapes.keys() - kept - tied if not name.endswith(_NOT_LEARNED)]:
+        console.say(f"Unused weights of {model.name}: {parts(names, kept)}.")
 
 
 def parts(names: Collection[str], others: Iterable[str]) -> str:
@@ -76,9 +80,10 @@ def digest(weights: Mapping[str, np.ndarray]) -> str:
     return total.hexdigest()
 
 
-def _read(folder: Path, name: str) -> _Named:
+def _read(folder: Path, name: str, values: bool = True) -> _Named:
+    """Without `values`, only the arrays' shapes are sure to be right."""
     layouts = (
-        ("model*.safetensors", _safetensors, True),
+        ("model*.safetensors", _safetensors if values else _safetensors_header, True),
         ("pytorch_model*.bin", _pytorch, True),
         ("*.index", _google, False),
     )
@@ -107,6 +112,14 @@ def _safetensors(path: Path) -> _Named:
     with safe_open(path, framework="numpy") as file:
         for key in file.keys():  # noqa: SIM118  Not a dict.
             yield key, file.get_tensor(key)
+
+
+def _safetensors_header(path: Path) -> _Named:
+    from safetensors import safe_open
+
+    with safe_open(path, framework="numpy") as file:
+        for key in file.keys():  # noqa: SIM118  Not a dict.
+            yield key, np.broadcast_to(0, file.get_slice(key).get_shape())
 
 
 def _pytorch(path: Path) -> _Named:

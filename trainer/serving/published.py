@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from trainer import console, formats
 from trainer.data import labels as label_names
+from trainer.data.remembered import Input
 from trainer.errors import UsageError
 from trainer.models import weights
 from trainer.models.pretrained import Pretrained
@@ -44,7 +45,7 @@ def recognise(pretrained: Pretrained) -> Recognised:
             numbered = "Its labels have no names, so write them in data as numbers from 0."
             remarks = head.remarks + (numbered,) * (len(model.labels) > 1 and unnamed(model.labels))
             return Recognised(_card(task, head, model), remarks)
-    if model.exported and model.exported.get("head") is None:
+    if model.exported and not model.kind:
         raise NoHead("is an export of the encoder alone, without the head of its run")
     classes = model.document.get("architectures") or ()
     found = f" (its config.json names {', '.join(map(str, classes))})" if classes else ""
@@ -53,13 +54,14 @@ def recognise(pretrained: Pretrained) -> Recognised:
 
 def _card(task: str, head: PublishedHead, model: Published) -> Card:
     exported = model.exported
+    guessed = Input(paired=head.paired, numbered=unnamed(model.labels), published=not exported)
     card = Card(
         task,
         head.head,
         head.labels,
         exported.get("max_length") or head.max_length or model.max_length,
         label_names=tuple(exported.get("label_names", ())),
-        input=exported.get("input") or {"paired": head.paired, "published": not exported},
+        input=exported.get("input") or dataclasses.asdict(guessed),
         details=head.details,
         tuned=head.tuned,
     )

@@ -63,9 +63,8 @@ class Saved:
 
     def say_unused(self, used: Collection[str]) -> None:
         """Name the weights of a published model that its head does not read here."""
-        location, config = self.pretrained.location, self.pretrained.config
-        if self.published and (unused := weight_files.unused(location, config, used)):
-            console.say(f"Unused weights of {location.name}: {unused}.")
+        if self.published:
+            weight_files.say_unused(self.pretrained.location, self.pretrained.config, used)
 
     @cached_property
     def schema(self) -> Schema:

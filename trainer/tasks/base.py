@@ -19,7 +19,9 @@ from trainer.nn.architecture import Architecture, TransformersClasses
 from trainer.nn.batch import MicroBatch, Shape
 from trainer.nn.encoder import Encoder
 from trainer.nn.heads import HEADS
+from trainer.nn.weight import Weight
 from trainer.tasks.card import Card
+from trainer.tasks.head_match import HeadMatch
 from trainer.tasks.mistakes import Mistake
 from trainer.tasks.signature import Signature
 from trainer.text.tokens import Tokens, spans, starts
@@ -140,6 +142,10 @@ class Task(ABC):
             return card.task, card.head, card.labels, details
 
         return shape(earlier) == shape(self.card)
+
+    def head_match(self, earlier: Card, head: Sequence[Weight]) -> HeadMatch | None:
+        """What the weights of its `head` take from that model, if anything."""
+        return HeadMatch() if self.head_fits(earlier) else None
 
     # Evaluating
 

@@ -35,6 +35,11 @@ class Card:
     def spec(self) -> TaskSpec:
         return registry.find(self.task)
 
+    @property
+    def labels_are_listed(self) -> bool:
+        """Whether the user chose the order of the labels, by --labels."""
+        return bool(self.input.get("numbered"))
+
     def schema(self, options: Any = None) -> Schema:
         """The schema of the rows that the model reads. `options` are a command's task options."""
         spec = self.spec

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,12 @@ from trainer.data.labels import read_names
 from trainer.data.split import Split
 from trainer.errors import UsageError
 from trainer.nn.architecture import TransformersClasses
+from trainer.nn.weight import Weight
 from trainer.tasks import row_blocks
 from trainer.tasks.base import Setup, Task, sequence_classifier
 from trainer.tasks.card import Card
 from trainer.tasks.counts import Counts, row_counts, widened
+from trainer.tasks.head_match import NEW, HeadMatch, Origin, match_labels
 from trainer.tasks.mistakes import Mistake
 
 
@@ -41,6 +43,18 @@ class LabelledTask(Task):
                 "Write one for each line of --labels, in the same order."
             )
         return dataclasses.replace(self.card, label_names=names)
+
+    def head_match(self, earlier: Card, head: Sequence[Weight]) -> HeadMatch | None:
+        """Each label keeps its row of the output layer, also from another task with labels."""
+        card = self.card
+        if earlier.head != card.head or not issubclass(earlier.spec.task_class(), LabelledTask):
+            return None
+        places, remarks = match_labels(card.labels, earlier.labels, card.labels_are_listed)
+        if (places == NEW).all():
+            return None
+        if earlier.task != card.task:
+            remarks = (f"It was for --task {earlier.task}.", *remarks)
+        return HeadMatch({w.name: Origin(w.name, places) for w in head if w.is_output}, remarks)
 
     def repeats(self, train: Split) -> np.ndarray | None:
         cap = self.options.oversample

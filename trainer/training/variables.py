@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from trainer import console
 from trainer.distributed.session import Session
 from trainer.machine.quiet import tf
 from trainer.models import weights as weight_files
 from trainer.models.weights import Weights
 from trainer.nn.parameters import Parameter
 from trainer.nn.weight import Start
-from trainer.serving import saved
+from trainer.training.first_weights import first_weights
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job
 
@@ -39,26 +38,8 @@ class Variables:
 
     def start(self, pretrained: Weights) -> Arrays:
         """The pretrained weights, with new ones where the task needs them."""
-        job, name = self._job, self._job.settings.model.model
-        encoder = job.config.shapes()
-        added = [weight for weight in self._parameters.weights() if weight.name not in encoder]
-        brought = {w.name for w in (*job.config.optional_weights(), *added) if w.pretrained_as}
-        kept = {k: v for k, v in pretrained.items() if k in encoder or k in brought}
-        earlier = saved.card_of(job.pretrained.location)
-        if earlier and job.task.head_fits(earlier):
-            kept = self._rescaled(pretrained, to_data_units=False)
-        new = [weight for weight in added if weight.name not in kept]
-        if new and earlier and earlier.spec.predicts:
-            console.say(
-                f"The head of {name} is for another task or other labels, so it starts anew."
-            )
-        for what in dict.fromkeys(weight.pretrained_as for weight in new if weight.pretrained_as):
-            console.say(f"{name} has no {what}, so a new one is created and trained.")
-        prior = job.task.output_bias(job.corpus.train) if new else None
-        seed, deviation = job.settings.optimiser.seed, job.config.initializer_range
-        kept |= {weight.name: weight.initial(seed, deviation, prior) for weight in new}
-        weight_files.check(kept, {w.name: w.shape for w in added}, f"--model {name}")
-        return {"weights": kept}
+        scaled = self._rescaled(pretrained, to_data_units=False)
+        return {"weights": first_weights(self._job, self._parameters.weights(), scaled)}
 
     def load(self, arrays: Arrays | None) -> None:
         """Give all ranks rank 0's arrays; the others pass None. Sets left out start at zero."""

@@ -41,10 +41,6 @@ class MultiLabel(LabelledTask):
             card = dataclasses.replace(card, tuned={"thresholds": borrowed})
         return card
 
-    def head_fits(self, earlier: Card) -> bool:
-        """Rules are no part of the head, so they may differ."""
-        return super().head_fits(dataclasses.replace(earlier, details=self.card.details))
-
     def fingerprints(self) -> dict[str, Any]:
         return {"rules": self._rules_text, "thresholds_from": self.thresholds}
 

@@ -13,7 +13,10 @@ from trainer.data.rows import Row
 from trainer.machine.quiet import tf
 from trainer.nn.architecture import TransformersClasses
 from trainer.nn.encoder import Encoder
+from trainer.nn.weight import Weight
 from trainer.tasks.base import Examples, Scaling, Task, sequence_classifier
+from trainer.tasks.card import Card
+from trainer.tasks.head_match import HeadMatch
 from trainer.tasks.mistakes import Mistake
 from trainer.tasks.published import REGRESSION
 from trainer.tasks.regress.published import ACTIVATIONS
@@ -27,6 +30,13 @@ class Regress(Task):
         return dataclasses.replace(
             self, scaling=Scaling(float(values.mean()), float(values.std()) or 1.0)
         )
+
+    def head_match(self, earlier: Card, head: Sequence[Weight]) -> HeadMatch | None:
+        if not self.head_fits(dataclasses.replace(earlier, details={})):
+            return None
+        activation = earlier.details.get("activation")
+        dropped = f"Its {activation} is dropped: the output learns the data's own numbers."
+        return HeadMatch(remarks=(dropped,) if activation else ())
 
     def examples(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> Examples:
         return Examples(split.take(rows), {"truth": self._scaled(split.targets(rows))}, len(rows))

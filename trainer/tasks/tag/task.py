@@ -14,11 +14,14 @@ from trainer.errors import UsageError
 from trainer.machine.quiet import tf
 from trainer.nn.architecture import TransformersClasses
 from trainer.nn.encoder import Encoder
+from trainer.nn.weight import Weight
 from trainer.tasks.base import Examples, Setup, Task, label_ids
 from trainer.tasks.card import Card
 from trainer.tasks.counts import Counts
+from trainer.tasks.head_match import HeadMatch
 from trainer.tasks.mistakes import Mistake
 from trainer.tasks.tag import heads
+from trainer.tasks.tag.head_match import match
 from trainer.tasks.tag.signature import TaggedWords
 from trainer.tasks.tag.split import TaggedSplit
 from trainer.tasks.tag.tagging import Span, Tagging
@@ -45,6 +48,17 @@ class Tag(Task):
         if self.card.head == "bilstm-crf":
             return self.card.with_details(lstm_depth=self.options.lstm_depth)
         return self.card
+
+    def head_match(self, earlier: Card, head: Sequence[Weight]) -> HeadMatch | None:
+        """A softmax's output layer and a CRF's emissions stand in for each other."""
+        if earlier.task != self.card.task or self.head_fits(earlier):
+            return super().head_match(earlier, head)
+        theirs = Tag(earlier)
+        if theirs._lstm_depth != self._lstm_depth:
+            return None
+        layer = "classifier" if theirs._is_token_classifier else "tagger.emissions"
+        outputs = {w.name: f"{layer}.{w.name.rpartition('.')[2]}" for w in head if w.is_output}
+        return match(self.tagging, theirs.tagging, outputs, self.card.labels_are_listed)
 
     def examples(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> Examples:
         tags = _tagged(split).tag_ids(rows)
