@@ -27,11 +27,15 @@ def write_rows(path, rows):
     return path
 
 
-def write_model(folder, rows=ROWS, hidden=16, change=lambda weights, pieces: None):
-    """A random two-layer BERT without a pooler, whose vocabulary is the words of `rows`."""
+def pieces_of(rows):
     texts = (row["text"].lower().replace(".", " ").replace("?", " ") for row in rows)
     words = sorted({word for text in texts for word in text.split()})
-    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", ".", "?", ",", "'", "idle", *words]
+    return ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", ".", "?", ",", "'", "idle", *words]
+
+
+def write_model(folder, rows=ROWS, hidden=16, change=lambda weights, pieces: None):
+    """A random two-layer BERT without a pooler, whose vocabulary is the words of `rows`."""
+    pieces = pieces_of(rows)
     config, random = (
         Bert(len(pieces), hidden, 2, 2, 2 * hidden, 128),
         np.random.default_rng(0),

@@ -71,7 +71,7 @@ class Model:
         from trainer.nn.pooling import POOLINGS
 
         _check_choice("pooling", pooling, tuple(POOLINGS))
-        most = self._saved.pretrained.config.max_position_embeddings
+        most = self._saved.pretrained.config.max_length
         if max_length is not None and max_length not in range(3, most + 1):
             raise UsageError(f"max_length takes a number from 3 to {most}, not {max_length!r}")
         tokenizer = self._saved.embedding_tokenizer(max_length and int(max_length))

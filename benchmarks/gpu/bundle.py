@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import dataclasses
 import io
 import json
 import subprocess
@@ -25,7 +24,7 @@ from trainer.distributed.session import Session
 from trainer.machine.device import Device
 from trainer.models import weights
 from trainer.nn.batch import Shape
-from trainer.nn.dropout import Tables
+from trainer.nn.dropout import kinds
 from trainer.training.optimiser import learning_rate
 from trainer.training.variables import Variables
 
@@ -62,8 +61,7 @@ def record(step: Step, count: int) -> tuple[dict[str, Any], Arrays]:
                 "schedule": schedule,
             }
         )
-    rates = job.config.hidden_dropout_prob, job.config.attention_probs_dropout_prob
-    masks = zip(Tables._fields, graph.tables, rates, strict=True)
+    dropped = kinds(job.config, job.task.card.max_length)
     run = {
         "steps": recorded,
         "passes": list(passes.values()),
@@ -72,7 +70,8 @@ def record(step: Step, count: int) -> tuple[dict[str, Any], Arrays]:
         "programs": lowering.texts,
         "constants": lowering.constants,
         "masks": {
-            f"{name}_masks": (x.shape.as_list(), rate) for name, x, rate in masks if x is not None
+            f"{name}_masks": (x.shape.as_list(), dropped[name].rate)
+            for name, x in graph.tables.named().items()
         },
         "word_table": lowering.places[graph.word_table],
         "variables": [
@@ -103,7 +102,8 @@ def for_losses(
     }
     for number in range(job.steps):
         seed = {graph.seed: [job.settings.optimiser.seed, number + 1]}
-        tables = zip(run["masks"], session.run("masks", list(graph.tables), seed), strict=True)
+        drawn = session.run("masks", list(graph.tables.named().values()), seed)
+        tables = zip(run["masks"], drawn, strict=True)
         arrays |= {f"{number}_{name}": np.packbits(table > 0) for name, table in tables}
     if precision == "fp32":  # Without TF32, as under --deterministic, so that the check is tight.
         exact = {
@@ -134,7 +134,7 @@ def for_speed(model: str, rows: int, count: int, data: Mapping[str, str]) -> dic
             "labels": labels,
         }
         peer |= {f"{number}_{key}": array for key, array in given.items()}
-    run |= {"config": dataclasses.asdict(step.job.config), "mean_length": workload.mean_length}
+    run |= {"config": step.job.config.to_json(), "mean_length": workload.mean_length}
     return {
         "run.json": json.dumps(run).encode(),
         "arrays.npz": _npz(arrays),

@@ -33,7 +33,7 @@ LENGTHS = [2, 31, 7, 7, 64, 3, 12]
 def reference():
     """Weights far from BERT's small start, so that an error in any term shows."""
     torch.manual_seed(0)
-    config = transformers.BertConfig(**dataclasses.asdict(SMALL), num_labels=5)
+    config = transformers.BertConfig(**SMALL.to_json(), num_labels=5)
     model = transformers.BertForSequenceClassification(config)
     for parameter in model.parameters():
         parameter.data += 0.2 * torch.randn_like(parameter)
@@ -95,7 +95,7 @@ def test_gradients_equal_pytorchs(reference, small, head, tuning):
 @pytest.mark.parametrize("activation", ["gelu_new", "relu"])
 def test_other_activations(reference, small, activation):
     config = dataclasses.replace(SMALL, hidden_act=activation)
-    model = transformers.BertModel(transformers.BertConfig(**dataclasses.asdict(config)))
+    model = transformers.BertModel(transformers.BertConfig(**config.to_json()))
     model.load_state_dict(reference.bert.state_dict())
     tokens = random_tokens([9], SMALL.vocab_size)
     expected = model(**padded(tokens)).last_hidden_state[0].detach()

@@ -110,7 +110,7 @@ def test_a_cut_file(folder, tiny):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"model_type": "roberta"}, "model_type 'roberta'"),
+        ({"model_type": "deberta"}, "model_type 'deberta', and the trainer runs only 'bert' or"),
         ({"position_embedding_type": "relative_key"}, "relative_key"),
         ({"hidden_size": None}, "hidden_size is missing"),
         ({"vocab_size": 10}, "from different models"),

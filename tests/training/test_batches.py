@@ -8,8 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trainer.data.batches import BatchPlan, even_micro_batches, micro_batches, shards
-from trainer.nn.arrays import padded_width
-from trainer.nn.attention import bucket_cuts
+from trainer.nn.arrays import bucket_cuts, padded_width
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 lengths = st.lists(st.integers(2, 128), max_size=40).map(lambda values: np.array(values, np.int64))

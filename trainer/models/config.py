@@ -6,9 +6,23 @@ from collections.abc import Mapping
 from typing import Any
 
 from trainer.models.bert import Bert
-from trainer.nn.architecture import Architecture, unsupported
+from trainer.models.distilbert import DistilBert
+from trainer.models.electra import Electra
+from trainer.models.modernbert import ModernBert
+from trainer.models.mpnet import MpNet
+from trainer.models.roberta import Roberta, XlmRoberta
+from trainer.nn.architecture import Architecture
+from trainer.nn.config import unsupported
 
-ARCHITECTURES: tuple[type[Architecture], ...] = (Bert,)
+ARCHITECTURES: tuple[type[Architecture], ...] = (
+    Bert,
+    Roberta,
+    XlmRoberta,
+    DistilBert,
+    Electra,
+    MpNet,
+    ModernBert,
+)
 
 
 def parse(document: Mapping[str, Any], where: str) -> Architecture:

@@ -6,10 +6,12 @@ that it is given, so that reading a config does not import TensorFlow.
 
 from __future__ import annotations
 
-import dataclasses
+import functools
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from trainer.errors import UsageError
 from trainer.nn.config import Config
@@ -27,28 +29,39 @@ class TransformersClasses(NamedTuple):
     sequence_classifier: str
     token_classifier: str
     masked_lm: str
-
-
-class Architecture(Config, ABC):
-    MODEL_TYPE: ClassVar[str]  # as in config.json
-    CLASSES: ClassVar[TransformersClasses]
-
-    # The config
+    question_answering: str
 
     @classmethod
-    @abstractmethod
-    def from_json(cls, document: Mapping[str, Any], where: str) -> Self:
-        """Read a config.json, refusing one that would be computed differently here."""
+    def of(cls, name: str) -> TransformersClasses:
+        heads = ("SequenceClassification", "TokenClassification", "MaskedLM", "QuestionAnswering")
+        return cls(f"{name}Model", *(f"{name}For{head}" for head in heads))
 
-    def to_json(self) -> dict[str, Any]:
-        return {"model_type": self.MODEL_TYPE, **dataclasses.asdict(self)}
+
+class OutputLayers(NamedTuple):
+    """What those classes call their last dense layer."""
+
+    sequence_classifier: str = "classifier"
+    token_classifier: str = "classifier"
+    question_answering: str = "qa_outputs"
+
+
+@dataclass(frozen=True)
+class Architecture(Config, ABC):
+    CLASSES: ClassVar[TransformersClasses]
+    OUTPUT_LAYERS: ClassVar[OutputLayers] = OutputLayers()
+    PREFIX: ClassVar[str]  # of the encoder's weights, in a model that has a head
+    MODULES: ClassVar[tuple[str, ...]]  # what follows the prefix, in the names of `weights`
+    RENAMES: ClassVar[tuple[tuple[str, str], ...]] = ()  # other spellings, as regular expressions
+    TIED: ClassVar[tuple[str, ...]] = ()  # names under which a file may repeat a weight
+
+    kept: Mapping[str, Any] = field(default_factory=dict, kw_only=True, compare=False, repr=False)
 
     # The weights. They are saved under the names that transformers gives them.
 
     @property
     @abstractmethod
     def word_embeddings(self) -> Weight:
-        """[vocab_size, hidden_size]"""
+        """[vocab_size, width], where the width need not be `hidden_size`."""
 
     @abstractmethod
     def weights(self) -> list[Weight]:
@@ -58,12 +71,26 @@ class Architecture(Config, ABC):
         """Those that stay with a model that has them, whether or not its head uses them."""
         return []
 
-    @abstractmethod
+    def shared_weights(self) -> list[Weight]:
+        """Those of `weights` that more than one layer reads."""
+        return []
+
     def weight_name(self, name_in_file: str) -> str | None:
         """Our name for a weight in a file; None for one that this config has no use for."""
+        name = name_in_file
+        if name.partition(".")[0] in (*self.MODULES, "pooler"):  # saved without a head
+            name = f"{self.PREFIX}.{name}"
+        for pattern, replacement in self.RENAMES:
+            name = re.sub(pattern, replacement, name)
+        in_encoder = name.startswith(tuple(f"{self.PREFIX}.{each}." for each in self.MODULES))
+        return None if name in self.TIED or (in_encoder and name not in self._names) else name
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {weight.name: weight.shape for weight in self.weights()}
+
+    @functools.cached_property
+    def _names(self) -> set[str]:
+        return set(self.shapes())
 
     # The forward pass. Hidden states are [tokens, hidden_size], with no padding.
 
@@ -79,19 +106,32 @@ class Architecture(Config, ABC):
         """The last layer's output at each sequence's first token. Override it to skip the rest."""
         return net.first_tokens(self.layer(net, self.num_hidden_layers - 1, x))
 
+    # The model's own heads, up to their output layers
+
+    @property
+    def pooling(self) -> str:
+        """What its sequence classifier reads: "cls" or "mean"."""
+        return "cls"
+
     @abstractmethod
-    def pool(self, net: Blocks, cls_vectors: tf.Tensor) -> tf.Tensor:
-        """What the model's own sequence classifier does before its dropout and output layer."""
+    def pool(self, net: Blocks, vectors: tf.Tensor) -> tf.Tensor:
+        """What its sequence classifier does to those vectors before its last dropout."""
+
+    def before_tagger(self, net: Blocks, x: tf.Tensor) -> tf.Tensor:
+        """What its token classifier does to the last layer's output, dropout included."""
+        return net.dropout(x, net.masks.head_tokens())
+
+    def before_answer(self, net: Blocks, x: tf.Tensor) -> tf.Tensor:
+        """The same for its question-answering head."""
+        return x
 
     @abstractmethod
     def masked_lm_logits(self, net: Blocks, x: tf.Tensor) -> tf.Tensor:
-        """[len(x), vocab_size], by the model's own masked language model head."""
+        """[len(x), vocab_size], by its masked language model head."""
 
-
-def unsupported(where: str, key: str, value: Any, allowed: Iterable[Any]) -> UsageError:
-    """The error for a config that this code would compute differently from the model's authors."""
-    return UsageError(
-        f"{where} has {key} {value!r}, and the trainer runs only "
-        f"{' or '.join(map(repr, allowed))}. Choose a BERT, such as "
-        "--model google-bert/bert-base-uncased."
-    )
+    def check_masked_lm(self, model: str) -> None:
+        if not self.kept.get("tie_word_embeddings", True):
+            raise UsageError(
+                f"--model {model} has tie_word_embeddings false, and the trainer predicts masked "
+                "words only with the word embeddings. Choose another model, or another task."
+            )

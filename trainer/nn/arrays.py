@@ -1,7 +1,7 @@
 """The few array operations that index arrays are written in, so that each is written once.
 
 Training and prediction run them in NumPy, ahead of the step. An exported model has no host code,
-so it runs the same functions in its graph, through `serving/export/padded.py`.
+so it runs the same functions in its graph, through `nn/padded.py`.
 """
 
 from __future__ import annotations
@@ -72,6 +72,20 @@ NUMPY = Backend()
 def padded_width(length: Array) -> Array:
     """Round up to a multiple of 8, which suits tensor cores and keeps the number of shapes low."""
     return (length + 7) // 8 * 8
+
+
+def by_length(lengths: Array, buckets: int, xp: Backend) -> list[Array]:
+    """The numbers of the items in each bucket of similar length. One bucket keeps their order."""
+    if buckets == 1:
+        return [xp.arange(xp.size(lengths))]
+    order = xp.argsort(lengths)
+    return np.split(order, bucket_cuts(lengths[order], buckets))
+
+
+def bucket_cuts(lengths: np.ndarray, buckets: int) -> list[int]:
+    """Where to cut ascending lengths into buckets, perhaps empty, with the least padded work."""
+    widths = padded_width(lengths)
+    return cheapest_cuts(widths, widths * (widths + 64), buckets)  # Scores are square; gathers not.
 
 
 def cheapest_cuts(sizes: np.ndarray, costs: np.ndarray, groups: int) -> list[int]:

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from trainer.machine.quiet import tf
-from trainer.nn import ops
-from trainer.nn.arrays import Array, cheapest_cuts, padded_width
+from trainer.nn import ops, rotary, tiles
+from trainer.nn.arrays import Array, by_length, padded_width
 from trainer.nn.batch import MicroBatch
 from trainer.nn.gradients import custom_gradient
 from trainer.nn.inputs import Inputs
 
 MASKED = -1e9  # added to a score to hide its key
-Backward = Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor, tf.Tensor]]
+Backward = Callable[[tf.Tensor], list[tf.Tensor]]
 
 
 class Grid(NamedTuple):
@@ -34,11 +34,6 @@ class Grid(NamedTuple):
 def grids(batch: MicroBatch, buckets: int) -> list[Grid]:
     """The sequences in buckets of similar length. A single bucket keeps their order."""
     xp = batch.xp
-    if buckets == 1:
-        groups = [xp.arange(xp.size(batch.lengths))]
-    else:
-        order = xp.argsort(batch.lengths)
-        groups = np.split(order, bucket_cuts(batch.lengths[order], buckets))
 
     def grid(sequences: Array) -> Grid:
         lengths = xp.take(batch.lengths, sequences)
@@ -47,13 +42,7 @@ def grids(batch: MicroBatch, buckets: int) -> list[Grid]:
         tokens = xp.take(batch.starts, sequences)[:, None] + xp.minimum(columns, lengths - 1)
         return Grid(sequences, tokens, columns < lengths, width)
 
-    return list(map(grid, groups))
-
-
-def bucket_cuts(lengths: np.ndarray, buckets: int) -> list[int]:
-    """Where to cut ascending lengths into buckets, perhaps empty, with the least padded work."""
-    widths = padded_width(lengths)
-    return cheapest_cuts(widths, widths * (widths + 64), buckets)  # Scores are square; gathers not.
+    return list(map(grid, by_length(batch.lengths, buckets, xp)))
 
 
 class _Forward(NamedTuple):
@@ -117,6 +106,9 @@ class AttentionDropout(Protocol):
     def cls_attention(self, layer: int, width: tf.Tensor) -> tf.Tensor | None:
         """[sequences, heads, width] the same for the first token's query alone."""
 
+    def local_attention(self, layer: int, queries: tf.Tensor, keys: tf.Tensor) -> tf.Tensor | None:
+        """[tiles, heads, queries, keys] the same, given the tokens in each tile."""
+
 
 class Attention:
     def __init__(
@@ -125,45 +117,113 @@ class Attention:
         self._heads, self._head_size, self._buckets = heads, head_size, buckets
         self._inputs, self._dropout = inputs, dropout
         self._scale = head_size**-0.5
+        self._rotations: dict[float, rotary.Rotation] = {}
+        self._tiled: dict[int, tuple[list[tiles.Bucket], list[tf.Tensor], tf.Tensor]] = {}
 
     def __call__(self, qkv: tf.Tensor, layer: int) -> tf.Tensor:
-        """From [tokens, 3 * hidden] to [tokens, hidden].
+        """From [tokens, 3 * hidden] to [tokens, hidden]."""
+        return self._global(qkv, layer, None)
 
-        In training, dropout must zero the queries that are padding, because their output gradient
-        is an arbitrary row and not zero.
+    def biased(self, qkv: tf.Tensor, layer: int, by_distance: tf.Tensor) -> tf.Tensor:
+        """The same, with a bias on the scores.
+
+        `by_distance` is [2n + 1, heads], for keys from n tokens before their query to n after it.
+        Keys that are further away get its first or last row.
         """
-        size, hidden = self._head_size, self._heads * self._head_size
-        forward = self._inputs(_forward, self._buckets, self._heads)
-        keeps = self._dropout.attention(layer)
+        return self._global(qkv, layer, by_distance)
 
-        def unpad(parts: Sequence[tf.Tensor], index: tf.Tensor, columns: int) -> tf.Tensor:
-            cells = tf.concat([tf.reshape(part, [-1, size]) for part in parts], axis=0)
-            return tf.reshape(tf.gather(cells, index), [-1, columns])
+    def rotate(self, qkv: tf.Tensor, theta: float) -> tf.Tensor:
+        """`qkv` with rotary positions."""
+        if theta not in self._rotations:
+            positions = self._inputs(rotary.positions)
+            self._rotations[theta] = rotary.rotation(positions, theta, self._heads, self._head_size)
+        return rotary.rotate(qkv, self._rotations[theta], self._head_size)
+
+    def local(self, qkv: tf.Tensor, layer: int, reach: int) -> tf.Tensor:
+        """Attention to the tokens that are at most `reach` away."""
+        size, hidden = self._head_size, self._heads * self._head_size
+        buckets, masks, from_tiles = self._tiles(reach)
+        keeps = [
+            self._dropout.local_attention(layer, each.queries.tokens, each.keys.tokens)
+            for each in buckets
+        ]
 
         @custom_gradient
         def attend(qkv: tf.Tensor) -> Any:
             rows = tf.reshape(qkv, [-1, size])
-            buckets = [
-                self._attend(tf.unstack(tf.gather(rows, index), 3), mask, keep)
-                for index, mask, keep in zip(
-                    forward.qkv_rows, forward.key_masks, keeps, strict=True
-                )
+            attended = [
+                self._attend([tf.gather(rows, index) for index in each.qkv_rows], mask, keep)
+                for each, mask, keep in zip(buckets, masks, keeps, strict=True)
             ]
 
             def backward(dy: tf.Tensor) -> tf.Tensor:
+                dy, parts = tf.reshape(dy, [-1, size]), []
+                for each, (_, back) in zip(buckets, attended, strict=True):
+                    parts += back(tf.gather(dy, each.context_rows) * tf.cast(each.real, dy.dtype))
+                index = [tf.reshape(index, [-1]) for each in buckets for index in each.qkv_rows]
+                cells, count = self._end_to_end(parts), tf.shape(rows)[0]
+                summed = tf.math.unsorted_segment_sum(cells, tf.concat(index, 0), count)
+                return tf.reshape(summed, [-1, 3 * hidden])  # A key is in several tiles.
+
+            return self._unpad([context for context, _ in attended], from_tiles, hidden), backward
+
+        return attend(qkv)
+
+    def _tiles(self, reach: int) -> tuple[list[tiles.Bucket], list[tf.Tensor], tf.Tensor]:
+        """The buckets, their masks, and [tokens, heads] each token's rows in their outputs."""
+        if reach not in self._tiled:
+            heads, layout = (
+                self._heads,
+                self._inputs(tiles.tiles, reach, self._buckets, self._heads),
+            )
+            pairs = zip(layout.queries, layout.keys, strict=True)
+            buckets = [tiles.bucket(queries, keys, reach, heads) for queries, keys in pairs]
+            masks = [tf.where(each.seen, 0.0, MASKED) for each in buckets]
+            rows = layout.firsts[:, None] + layout.strides[:, None] * np.arange(heads)
+            self._tiled[reach] = buckets, masks, rows
+        return self._tiled[reach]
+
+    def _global(self, qkv: tf.Tensor, layer: int, by_distance: tf.Tensor | None) -> tf.Tensor:
+        """In training, dropout must zero the queries that are padding.
+
+        Their output gradient is an arbitrary row, and not zero.
+        """
+        size, hidden = self._head_size, self._heads * self._head_size
+        forward = self._inputs(_forward, self._buckets, self._heads)
+        keeps = self._dropout.attention(layer)
+        biases = [score_biases(by_distance, mask) for mask in forward.key_masks]
+
+        @custom_gradient
+        def attend(qkv: tf.Tensor, *_: tf.Tensor) -> Any:
+            rows = tf.reshape(qkv, [-1, size])
+            buckets = [
+                self._attend(tf.unstack(tf.gather(rows, index), 3), mask, keep, *bias)
+                for index, mask, keep, bias in zip(
+                    forward.qkv_rows, forward.key_masks, keeps, biases, strict=True
+                )
+            ]
+
+            def backward(dy: tf.Tensor) -> list[tf.Tensor]:
                 arrays = self._inputs(_backward, self._buckets, self._heads)
                 rows = tf.reshape(dy, [-1, size])
-                triples = [
+                found = [
                     back(tf.gather(rows, index))
                     for (_, back), index in zip(buckets, arrays.context_rows, strict=True)
                 ]
-                parts = [triple[part] for part in range(3) for triple in triples]
-                return unpad(parts, arrays.from_qkv_buckets, 3 * hidden)
+                parts = [each[part] for part in range(3) for each in found]
+                d_qkv = self._unpad(parts, arrays.from_qkv_buckets, 3 * hidden)
+                return [d_qkv, *(d_bias for each in found for d_bias in each[3:])]
 
             contexts = [context for context, _ in buckets]
-            return unpad(contexts, forward.from_buckets, hidden), backward
+            return self._unpad(contexts, forward.from_buckets, hidden), backward
 
-        return attend(qkv)
+        return attend(qkv, *tf.nest.flatten(biases))
+
+    def _end_to_end(self, parts: Sequence[tf.Tensor]) -> tf.Tensor:
+        return tf.concat([tf.reshape(part, [-1, self._head_size]) for part in parts], axis=0)
+
+    def _unpad(self, parts: Sequence[tf.Tensor], index: tf.Tensor, columns: int) -> tf.Tensor:
+        return tf.reshape(tf.gather(self._end_to_end(parts), index), [-1, columns])
 
     def from_cls(
         self,
@@ -196,26 +256,40 @@ class Attention:
         return tf.nn.softmax(scores)
 
     def _attend(
-        self, qkv: Sequence[tf.Tensor], mask: tf.Tensor, keep: tf.Tensor | None
+        self, qkv: Sequence[tf.Tensor], mask: tf.Tensor, keep: tf.Tensor | None, *biases: tf.Tensor
     ) -> tuple[tf.Tensor, Backward]:
-        """Scaled dot-product attention on [sequences, heads, width, head size]."""
+        """Scaled dot-product attention on [sequences, heads, width, head size].
+
+        The backward function gives the gradients of Q, K, V and the `biases` of the scores.
+        """
         q, k, v = qkv
         scores = tf.cast(tf.matmul(q, k, transpose_b=True), tf.float32)
-        weights = self._softmax(scores * self._scale + mask)
+        weights = self._softmax(sum(biases, scores * self._scale + mask))
         kept = weights if keep is None else weights * keep
         low_kept = tf.cast(kept, v.dtype)
 
-        def backward(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        def backward(dy: tf.Tensor) -> list[tf.Tensor]:
             pull = tf.cast(tf.matmul(dy, v, transpose_b=True), tf.float32) * kept
-            d_scores = (pull - weights * tf.reduce_sum(pull, 3, keepdims=True)) * self._scale
-            d_scores = tf.cast(d_scores, q.dtype)
-            return (
+            d_scores = pull - weights * tf.reduce_sum(pull, 3, keepdims=True)
+            d_biases = [tf.reduce_sum(d_scores, 0) for _ in biases]
+            d_scores = tf.cast(d_scores * self._scale, q.dtype)
+            return [
                 tf.matmul(d_scores, k),
                 tf.matmul(d_scores, q, transpose_a=True),
                 tf.matmul(low_kept, dy, transpose_a=True),
-            )
+                *d_biases,
+            ]
 
         return tf.matmul(low_kept, v), backward
+
+
+def score_biases(by_distance: tf.Tensor | None, mask: tf.Tensor) -> list[tf.Tensor]:
+    """The [heads, width, width] bias, if there is one, for scores as wide as `mask`."""
+    if by_distance is None:
+        return []
+    farthest, columns = by_distance.shape[0] // 2, tf.range(tf.shape(mask, tf.int64)[3])
+    rows = tf.minimum(tf.maximum(columns - columns[:, None] + farthest, 0), 2 * farthest)
+    return [tf.transpose(ops.lookup(by_distance, rows), [2, 0, 1])]
 
 
 def _swap(x: tf.Tensor) -> tf.Tensor:

@@ -55,12 +55,18 @@ class Blocks:
     def weight(self, weight: Weight) -> tf.Tensor:
         return self.parameters.get(weight)
 
-    def embedding(self, table: Weight, ids: tf.Tensor) -> tf.Tensor:
+    def stacked(self, *layers: Affine) -> tuple[tf.Tensor, tf.Tensor | None]:
+        """The weights and the biases of layers that all have a bias, or all have none."""
+        weight = self.parameters.get(*(layer.weight for layer in layers))
+        biases = [layer.bias for layer in layers if layer.bias]
+        return weight, self.parameters.get(*biases) if biases else None
+
+    def embedding(self, table: Weight, ids: Array) -> tf.Tensor:
         return tf.ensure_shape(ops.lookup(self.weight(table), ids), [None, table.shape[1]])
 
     def dense(self, x: tf.Tensor, *layers: Affine, fp32: bool = False) -> tf.Tensor:
         """In the run's precision, unless `fp32`. Several layers are joined into one matmul."""
-        weight, bias = (self.parameters.get(*part) for part in zip(*layers, strict=True))
+        weight, bias = self.stacked(*layers)
         dtype = _DTYPES["fp32" if fp32 else self.tuning.precision]
         return ops.dense(x, weight, bias, dtype, self.tuning.cpu_kernels)
 
@@ -73,8 +79,17 @@ class Blocks:
         residual: tf.Tensor | None = None,
     ) -> tf.Tensor:
         """`LayerNorm(dropout(x) + residual)`, in fp32."""
-        gain, bias = map(self.weight, layer)
+        gain, bias = self.stacked(layer)
         return ops.layer_norm(x, gain, bias, epsilon, mask, residual, self.tuning.cpu_kernels)
+
+    def add(self, residual: tf.Tensor, x: tf.Tensor, mask: ops.Mask | None = None) -> tf.Tensor:
+        """`residual + dropout(x)`, in fp32."""
+        return residual + ops.dropout(tf.cast(x, tf.float32), mask)
+
+    def gated(self, x: tf.Tensor, activation: str) -> tf.Tensor:
+        """The activation of the left half of `x`, times the right half."""
+        left, right = tf.split(x, 2, axis=1)
+        return self.activation(left, activation) * right
 
     def first_tokens(self, x: tf.Tensor) -> tf.Tensor:
         """[sequences, width] `x` at each sequence's first token."""

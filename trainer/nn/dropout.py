@@ -8,7 +8,7 @@ a thousand masks where ordinary dropout draws one for each token at each site.
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from trainer.machine.quiet import tf
 from trainer.nn.arrays import Array, padded_width
 from trainer.nn.attention import grids
 from trainer.nn.batch import MicroBatch
-from trainer.nn.config import Config
+from trainer.nn.config import Config, Dropped
 from trainer.nn.hashing import mix
 from trainer.nn.inputs import Inputs
 from trainer.nn.ops import Mask
@@ -31,20 +31,40 @@ class Tables(NamedTuple):
 
     hidden: tf.Tensor | None
     attention: tf.Tensor | None
+    others: Mapping[str, tf.Tensor] = {}  # for the kinds of vector that have their own dropout
+
+    @classmethod
+    def of(cls, named: Mapping[str, tf.Tensor]) -> Tables:
+        others = dict(named)
+        return cls(others.pop("hidden", None), others.pop("attention", None), others)
+
+    def named(self) -> dict[str, tf.Tensor]:
+        every = {"hidden": self.hidden, "attention": self.attention, **self.others}
+        return {name: table for name, table in every.items() if table is not None}
+
+
+def kinds(config: Config, max_length: int) -> dict[str, Dropped]:
+    """The rate and width of each table, by its name."""
+    hidden = Dropped(config.hidden_dropout_prob, config.hidden_size)
+    attention = Dropped(config.attention_probs_dropout_prob, padded_width(max_length))
+    return {"hidden": hidden, "attention": attention} | _own_kinds(config)
+
+
+def _own_kinds(config: Config) -> dict[str, Dropped]:
+    usual = config.hidden_dropout_prob, config.hidden_size
+    return {kind: dropped for kind, dropped in config.dropouts().items() if dropped != usual}
 
 
 def draw_tables(config: Config, seed: tf.Tensor, max_length: int) -> Tables:
     """Never compile this: XLA draws other numbers from the same seed."""
 
-    def table(seed: tf.Tensor, width: int, rate: float) -> tf.Tensor | None:
-        if not rate:
-            return None
+    def table(seed: tf.Tensor, rate: float, width: int) -> tf.Tensor:
         kept = tf.raw_ops.StatelessRandomUniform(shape=[MASKS, width], seed=seed) >= rate
         return tf.pad(tf.where(kept, 1 / np.float32(1 - rate), 0.0), [[0, 1], [0, 0]])
 
-    return Tables(
-        table(seed, config.hidden_size, config.hidden_dropout_prob),
-        table(-1 - seed, padded_width(max_length), config.attention_probs_dropout_prob),
+    drawn = {name: dropped for name, dropped in kinds(config, max_length).items() if dropped.rate}
+    return Tables.of(
+        {name: table(-1 - seed if name == "attention" else seed, *drawn[name]) for name in drawn}
     )
 
 
@@ -54,15 +74,22 @@ class NoDropout:
     def __init__(self, buckets: int) -> None:
         self._buckets = buckets
 
-    def tokens(self, site: int) -> Mask | None:
-        """For each token. An architecture numbers its sites from 0 to twice its layers."""
+    def tokens(self, site: int, kind: str = "hidden") -> Mask | None:
+        """For each token. An architecture numbers its sites from 0 to twice its layers.
+
+        A `kind` that is not among the config's `dropouts` is dropped as the hidden states are.
+        """
         return None
 
-    def first_tokens(self, site: int) -> Mask | None:
+    def first_tokens(self, site: int, kind: str = "hidden") -> Mask | None:
         """The same masks, at each sequence's first token alone."""
         return None
 
-    def head_tokens(self) -> Mask | None:
+    def head_tokens(self, kind: str = "tagger") -> Mask | None:
+        return None
+
+    def pooled_rows(self) -> Mask | None:
+        """For a head that drops its input too."""
         return None
 
     def head_rows(self) -> Mask | None:
@@ -74,6 +101,9 @@ class NoDropout:
     def cls_attention(self, layer: int, width: tf.Tensor) -> tf.Tensor | None:
         return None
 
+    def local_attention(self, layer: int, queries: tf.Tensor, keys: tf.Tensor) -> tf.Tensor | None:
+        return None
+
 
 class Dropout(NoDropout):
     """The masks of training. The host picks each token's row of the tables."""
@@ -83,18 +113,22 @@ class Dropout(NoDropout):
         self._tables, self._inputs = tables, inputs
         self._heads, self._last_site = config.num_attention_heads, 2 * config.num_hidden_layers
         self._bucket_tables: list[tf.Tensor] = []
+        self._own_kinds = _own_kinds(config)
 
-    def tokens(self, site: int) -> Mask | None:
-        return self._mask(site, "tokens")
+    def tokens(self, site: int, kind: str = "hidden") -> Mask | None:
+        return self._mask(site, "tokens", kind)
 
-    def first_tokens(self, site: int) -> Mask | None:
-        return self._mask(site, "sequences")
+    def first_tokens(self, site: int, kind: str = "hidden") -> Mask | None:
+        return self._mask(site, "sequences", kind)
 
-    def head_tokens(self) -> Mask | None:
-        return self._mask(self._last_site + 2, "tokens")
+    def head_tokens(self, kind: str = "tagger") -> Mask | None:
+        return self._mask(self._last_site + 2, "tokens", kind)
+
+    def pooled_rows(self) -> Mask | None:
+        return self._mask(self._last_site + 3, "rows", "classifier")
 
     def head_rows(self) -> Mask | None:
-        return self._mask(self._last_site + 1, "rows")
+        return self._mask(self._last_site + 1, "rows", "classifier")
 
     def attention(self, layer: int) -> Sequence[tf.Tensor | None]:
         if self._tables.attention is None:
@@ -109,8 +143,20 @@ class Dropout(NoDropout):
             return None
         return tf.gather(self._cut_to(width), self._inputs(_cls_picks, layer, self._heads))
 
-    def _mask(self, site: int, unit: str) -> Mask | None:
-        table = self._tables.hidden
+    def local_attention(self, layer: int, queries: tf.Tensor, keys: tf.Tensor) -> tf.Tensor | None:
+        """Single numbers are gathered, since whole rows would be as long as the sequences."""
+        if (table := self._tables.attention) is None:
+            return None
+        rows = tf.transpose(tf.gather(self._query_picks(layer), queries), [0, 2, 1])
+        columns = tf.gather(self._inputs(_positions), keys)[:, None, None, :]
+        return tf.gather(tf.reshape(table, [-1]), rows[:, :, :, None] * table.shape[1] + columns)
+
+    def _query_picks(self, layer: int) -> tf.Tensor:
+        """[tokens, heads]"""
+        return self._inputs(_token_picks, layer, self._heads)
+
+    def _mask(self, site: int, unit: str, kind: str) -> Mask | None:
+        table = self._tables.others.get(kind) if kind in self._own_kinds else self._tables.hidden
         return None if table is None else Mask(table, self._picks(site, unit))
 
     def _picks(self, site: int, unit: str) -> tf.Tensor:
@@ -132,6 +178,11 @@ def head_keys(batch: MicroBatch, heads: int) -> Array:
     """[heads, tokens] a scrambled key for each query."""
     numbers = np.arange(1, heads + 1, dtype=np.uint64)[:, None] << 24
     return mix(batch.get(_token_numbers) + numbers).view(np.int64)
+
+
+def token_head_keys(batch: MicroBatch, heads: int) -> Array:
+    """[tokens, heads]"""
+    return batch.per_token(batch.get(head_keys, heads).T)
 
 
 @functools.cache
@@ -162,6 +213,14 @@ def _attention_picks(batch: MicroBatch, layer: int, heads: int, buckets: int) ->
         np.where(grid.real[:, None, :], picks[:, grid.tokens].swapaxes(0, 1), MASKS)
         for grid in batch.get(grids, buckets)
     ]
+
+
+def _token_picks(batch: MicroBatch, layer: int, heads: int) -> Array:
+    return _picked(batch.get(token_head_keys, heads), layer)
+
+
+def _positions(batch: MicroBatch) -> Array:
+    return batch.per_token(batch.positions)
 
 
 def _cls_picks(batch: MicroBatch, layer: int, heads: int) -> Array:

@@ -37,7 +37,7 @@ class Encoder(Blocks):
         self._words: tf.Tensor | None = None
 
     def words(self) -> tf.Tensor:
-        """[tokens, hidden] each token's word embedding. Gradients stop here, short of the table."""
+        """[tokens, width] each token's word embedding. Gradients stop here, short of the table."""
         if self._words is None:
             table = self.weight(self.config.word_embeddings)
             self._words = tf.stop_gradient(tf.gather(table, self.ids.words))

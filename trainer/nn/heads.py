@@ -19,9 +19,11 @@ def output_layer(encoder: Encoder, name: str, x: tf.Tensor, outputs: int) -> tf.
 
 
 def _cls(encoder: Encoder, outputs: int) -> tf.Tensor:
-    pooled = encoder.config.pool(encoder, pooling.cls_vectors(encoder))
+    """The model's own sequence classifier."""
+    config = encoder.config
+    pooled = config.pool(encoder, pooling.POOLINGS[config.pooling](encoder))
     pooled = encoder.dropout(pooled, encoder.masks.head_rows())
-    return output_layer(encoder, "classifier", pooled, outputs)
+    return output_layer(encoder, config.OUTPUT_LAYERS.sequence_classifier, pooled, outputs)
 
 
 def _mean(encoder: Encoder, outputs: int) -> tf.Tensor:

@@ -21,30 +21,32 @@ class Mask(NamedTuple):
 
 
 def dense(
-    x: tf.Tensor, weight: tf.Tensor, bias: tf.Tensor, dtype: tf.DType, on_cpu: bool
+    x: tf.Tensor, weight: tf.Tensor, bias: tf.Tensor | None, dtype: tf.DType, on_cpu: bool
 ) -> tf.Tensor:
     """`x @ weight.T + bias`, computed and returned in `dtype`."""
 
     @custom_gradient
-    def matmul(x: tf.Tensor, weight: tf.Tensor, bias: tf.Tensor) -> Any:
+    def matmul(x: tf.Tensor, weight: tf.Tensor, *biases: tf.Tensor) -> Any:
         low_x, low_weight = tf.cast(x, dtype), tf.cast(weight, dtype)
 
         def backward(dy: tf.Tensor) -> Any:
             d_weight = tf.cast(tf.matmul(dy, low_x, transpose_a=True), tf.float32)
-            d_bias = column_sums(dy, on_cpu)
+            d_biases = [column_sums(dy, on_cpu) for _ in biases]
             # The weights' gradients come first: their exchange then overlaps the layers below.
-            with tf.control_dependencies([d_weight, d_bias]):
-                return tf.cast(tf.matmul(dy, low_weight), x.dtype), d_weight, d_bias
+            with tf.control_dependencies([d_weight, *d_biases]):
+                return tf.cast(tf.matmul(dy, low_weight), x.dtype), d_weight, *d_biases
 
         y = tf.matmul(low_x, low_weight, transpose_b=True)
-        return tf.nn.bias_add(y, tf.cast(bias, dtype)), backward
+        return _biased(y, bias), backward
 
-    return matmul(x, weight, bias)
+    return matmul(x, weight, *_given(bias))
 
 
 def activation(x: tf.Tensor, name: str) -> tf.Tensor:
     if name == "relu":
         return tf.nn.relu(x)
+    if name == "silu":
+        return x * tf.sigmoid(x)
     if name != "gelu":
         return tf.nn.gelu(x, approximate=True)
 
@@ -66,7 +68,7 @@ def activation(x: tf.Tensor, name: str) -> tf.Tensor:
 def layer_norm(
     x: tf.Tensor,
     gain: tf.Tensor,
-    bias: tf.Tensor,
+    bias: tf.Tensor | None,
     epsilon: float,
     mask: Mask | None,
     residual: tf.Tensor | None,
@@ -74,8 +76,10 @@ def layer_norm(
 ) -> tf.Tensor:
     """`LayerNorm(dropout(x) + residual)`, in fp32."""
 
+    biases, added = _given(bias), _given(residual)
+
     @custom_gradient
-    def block(x: tf.Tensor, gain: tf.Tensor, bias: tf.Tensor, *added: tf.Tensor) -> Any:
+    def block(x: tf.Tensor, gain: tf.Tensor, *_: tf.Tensor) -> Any:
         total = sum(added, dropout(tf.cast(x, tf.float32), mask))
         centred = total - _row_means(total)
         scale = tf.math.rsqrt(_row_means(tf.square(centred)) + epsilon)
@@ -86,16 +90,16 @@ def layer_norm(
             pull = dy * gain
             d_total = (pull - _row_means(pull) - normal * _row_means(pull * normal)) * scale
             dx = tf.cast(dropout(d_total, mask), x.dtype)
-            d_gain, d_bias = column_sums(dy * normal, on_cpu), column_sums(dy, on_cpu)
-            return dx, d_gain, d_bias, *[d_total] * len(added)
+            d_gain = column_sums(dy * normal, on_cpu)
+            return dx, d_gain, *(column_sums(dy, on_cpu) for _ in biases), *[d_total] * len(added)
 
-        return tf.nn.bias_add(normal * gain, bias), backward
+        return _biased(normal * gain, bias), backward
 
-    return block(x, gain, bias, *([] if residual is None else [residual]))
+    return block(x, gain, *biases, *added)
 
 
 def dropout(x: tf.Tensor, mask: Mask | None) -> tf.Tensor:
-    return x if mask is None else x * tf.gather(mask.table, mask.index)
+    return x if mask is None else x * tf.cast(tf.gather(mask.table, mask.index), x.dtype)
 
 
 def cross_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
@@ -143,6 +147,14 @@ def column_sums(x: tf.Tensor, on_cpu: bool) -> tf.Tensor:
     if on_cpu:
         return tf.cast(tf.raw_ops.BiasAddGrad(out_backprop=x), tf.float32)
     return tf.reduce_sum(tf.cast(x, tf.float32), axis=0)
+
+
+def _biased(x: tf.Tensor, bias: tf.Tensor | None) -> tf.Tensor:
+    return x if bias is None else tf.nn.bias_add(x, tf.cast(bias, x.dtype))
+
+
+def _given(x: tf.Tensor | None) -> list[tf.Tensor]:
+    return [] if x is None else [x]
 
 
 def _row_means(x: tf.Tensor) -> tf.Tensor:

@@ -56,10 +56,18 @@ class Weight:
 
 
 class Affine(NamedTuple):
-    """The two weights of a dense layer or a layer norm."""
+    """The weights of a dense layer or a layer norm."""
 
     weight: Weight
-    bias: Weight
+    bias: Weight | None
+
+    def with_bias(self, wanted: bool) -> Affine:
+        return self if wanted else Affine(self.weight, None)
+
+
+def present(*layers: Affine | None) -> list[Weight]:
+    """The weights that these layers have."""
+    return [weight for layer in layers for weight in layer or () if weight]
 
 
 def bias(name: str, *shape: int, start: Start = Start.ZEROS, **declared: Any) -> Weight:

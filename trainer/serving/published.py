@@ -102,7 +102,7 @@ def _labels(document: Mapping[str, Any]) -> tuple[str, ...]:
 
 def _max_length(pretrained: Pretrained) -> int:
     """The tokenizer's limit, where the model has that many positions."""
-    folder, most = pretrained.location.folder, pretrained.config.max_position_embeddings
+    folder, most = pretrained.location.folder, pretrained.config.max_length
     tokenizer = _json(folder / "tokenizer_config.json")
     stated = (
         _json(folder / "sentence_bert_config.json").get("max_seq_length")

@@ -82,7 +82,7 @@ class Saved:
         config, vocabulary = self.pretrained.config, self.pretrained.vocabulary
         if self.card and not self.published and max_length is None:
             return Tokenizer(vocabulary, self.card.max_length, self.card.window_overlap)
-        length = max_length or min(DataSettings.max_length, config.max_position_embeddings)
+        length = max_length or min(DataSettings.max_length, config.max_length)
         config.check_length(length)
         return Tokenizer(vocabulary, length)
 

@@ -38,7 +38,7 @@ class TrainingGraph:
         # The CRF and the LSTM have loops. The old kind adds no function to trace or inline.
         tf.compat.v1.disable_control_flow_v2()
         self._job = job
-        self.config = dataclasses.replace(job.config, vocab_size=len(job.words.ids))
+        self.config = job.config.with_vocab_size(len(job.words.ids))
         self.graph = tf.Graph()
         with self.graph.as_default():
             self.parameters = Parameters()
@@ -97,7 +97,7 @@ class TrainingGraph:
         gradients, (rows, places) = dict(backward.gradients), self.used_words
         if backward.word_gradients is not None:
             summed = tf.math.unsorted_segment_sum(backward.word_gradients, places, tf.size(rows))
-            summed.set_shape([None, self.config.hidden_size])
+            summed.set_shape([None, self.config.word_embeddings.shape[1]])
             from_head = gradients.pop(self.word_table, None)  # Then `rows` has every row.
             gradients[self.word_table] = summed if from_head is None else from_head + summed
         return gradients

@@ -94,14 +94,13 @@ def prepare(
     repeats = task.repeats(corpus.train)
     plan = BatchPlan(len(corpus.train), optimiser.batch_size, optimiser.seed, repeats)
     steps = optimiser.max_steps or math.ceil(round(optimiser.epochs * plan.steps_per_epoch, 6))
-    one_rate = config.hidden_dropout_prob == config.attention_probs_dropout_prob
     resolved = changed(
         settings,
         head=card.head,
         window_overlap=card.window_overlap,
         layers=config.num_hidden_layers,
         lowercase=vocabulary.lowercase,
-        dropout=config.hidden_dropout_prob if one_rate else None,
+        dropout=config.dropout,
         eval_every=settings.run.eval_every or plan.steps_per_epoch,
         best_metric=settings.run.best_metric or spec.metrics[0],
     )

@@ -11,7 +11,7 @@ from trainer.machine.quiet import tf
 from trainer.nn import dropout, gradients
 from trainer.nn.architecture import Architecture
 from trainer.nn.arrays import Array
-from trainer.nn.attention import MASKED, Attention
+from trainer.nn.attention import MASKED, Attention, score_biases
 from trainer.nn.batch import MicroBatch
 from trainer.nn.compiled.shapes import pack
 from trainer.nn.inputs import Inputs
@@ -53,7 +53,7 @@ class PackedAttention(Attention):
     They and the filler tokens read each other, so the filler's gradient stays zero without a mask.
     """
 
-    def __call__(self, qkv: tf.Tensor, layer: int) -> tf.Tensor:
+    def _global(self, qkv: tf.Tensor, layer: int, by_distance: tf.Tensor | None) -> tf.Tensor:
         heads, size, layout = self._heads, self._head_size, self._inputs(packs)
         count, width = tf.unstack(tf.shape(layout.tokens))
         together = tf.equal(layout.sequences[:, None, :, None], layout.sequences[:, None, None, :])
@@ -70,11 +70,17 @@ class PackedAttention(Attention):
             return tf.gather(cells, layout.cells)
 
         @gradients.custom_gradient
-        def attend(qkv: tf.Tensor) -> Any:
-            context, back = self._attend([*map(packed, tf.split(qkv, 3, axis=1))], mask, keep)
-            return unpacked(context), lambda dy: tf.concat([*map(unpacked, back(packed(dy)))], 1)
+        def attend(qkv: tf.Tensor, *biases: tf.Tensor) -> Any:
+            parts = [*map(packed, tf.split(qkv, 3, axis=1))]
+            context, back = self._attend(parts, mask, keep, *biases)
 
-        return attend(qkv)
+            def backward(dy: tf.Tensor) -> list[tf.Tensor]:
+                found = back(packed(dy))
+                return [tf.concat([*map(unpacked, found[:3])], 1), *found[3:]]
+
+            return unpacked(context), backward
+
+        return attend(qkv, *score_biases(by_distance, mask))
 
     def _softmax(self, scores: tf.Tensor) -> tf.Tensor:
         """Spelled out, so that the backward pass can recompute it from the two reductions."""
@@ -116,6 +122,10 @@ class PackedDropout(dropout.Dropout):
     def _picks(self, site: int, unit: str) -> tf.Tensor:
         return self._hashed(self._inputs(dropout.hidden_keys, unit), site)
 
+    def _query_picks(self, layer: int) -> tf.Tensor:
+        keys = self._inputs(dropout.token_head_keys, self._heads)
+        return tf.cast(self._hashed(keys, layer), tf.int64)
+
     def _hashed(self, keys: tf.Tensor, site: int) -> tf.Tensor:
         product = keys * self._constant(dropout.multiplier(site))
         top = tf.bitwise.right_shift(product, 64 - dropout.MASK_BITS)
@@ -124,5 +134,4 @@ class PackedDropout(dropout.Dropout):
 
 def _query_keys(batch: MicroBatch, heads: int) -> Array:
     """[packs, heads, width]"""
-    keys = batch.per_token(batch.get(dropout.head_keys, heads).T)
-    return keys[batch.get(packs).tokens].swapaxes(1, 2)
+    return batch.get(dropout.token_head_keys, heads)[batch.get(packs).tokens].swapaxes(1, 2)

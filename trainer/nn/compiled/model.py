@@ -63,6 +63,8 @@ class CompiledModel:
         self._beside = Inputs(sample)
         self._programs: dict[tuple[bytes, bool], _Programs] = {}
         parameters.get(config.word_embeddings)  # A variable of its own, as it is updated by rows.
+        for weight in config.shared_weights():  # Or the first layer would need its own programs.
+            parameters.get(weight)
 
     def feed(self, batch: MicroBatch) -> Feed:
         return self._beside.feed(replace(batch, shape=None))
@@ -83,7 +85,9 @@ class CompiledModel:
             if programs.backward is None:
                 return Backward(loss, gradients, None)
             dy, *found = programs.backward(stage.trace.arguments | {"dy": dy}).op.outputs
-            gradients |= zip(self._trained(stage, is_trained), found, strict=True)
+            for parameter, gradient in zip(self._trained(stage, is_trained), found, strict=True):
+                from_above = gradients.pop(parameter, None)
+                gradients[parameter] = gradient if from_above is None else from_above + gradient
         return Backward(loss, gradients, dy)
 
     def _encode(self, is_trained: IsTrained) -> tuple[tf.Tensor, list[tuple[_Stage, _Programs]]]:
@@ -179,9 +183,9 @@ class CompiledModel:
         packed = Packed(*map(trace.argument, Packed._fields, self._packed))
         inputs, masks = PackedInputs(buffers, packed), NoDropout(buckets=1)
         if self._tables is not None:
-            named = zip(Tables._fields, self._tables, strict=True)
-            tables = (x if x is None else trace.argument(f"{name}_masks", x) for name, x in named)
-            masks = PackedDropout(config, Tables(*tables), inputs, trace.constant)
+            named = self._tables.named().items()
+            tables = {name: trace.argument(f"{name}_masks", x) for name, x in named}
+            masks = PackedDropout(config, Tables.of(tables), inputs, trace.constant)
         tuning = replace(self._tuning, buckets=1, cpu_kernels=False)
         return Encoder(config, trace, inputs, tuning, masks, output, PackedAttention)
 

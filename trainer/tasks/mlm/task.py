@@ -18,7 +18,7 @@ from trainer.nn.arrays import Array
 from trainer.nn.batch import MicroBatch
 from trainer.nn.encoder import Encoder
 from trainer.nn.hashing import mix
-from trainer.tasks.base import Examples, Task
+from trainer.tasks.base import Card, Examples, Setup, Task
 from trainer.tasks.mlm import Options
 from trainer.text.tokens import Tokens, spans
 from trainer.text.word_starts import WordStarts
@@ -42,6 +42,10 @@ def _masked_tokens(batch: MicroBatch) -> _MaskedTokens:
 
 class MaskedWords(Task):
     USES_ALL_WORDS = True
+
+    def configure(self, setup: Setup) -> Card:
+        setup.config.check_masked_lm(setup.model)
+        return self.card
 
     def examples(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> Examples:
         keys = mix(np.array([seed << 32 | epoch], np.uint64)) + (rows.astype("u8") << 24)

@@ -45,7 +45,7 @@ def _chains(batch: MicroBatch) -> Chains:
 def word_vectors(encoder: Encoder, tagging: Tagging, lstm_depth: int = 0) -> tf.Tensor:
     """[words, width] the last layer at each word, its features, and the states of any LSTMs."""
     words = encoder.inputs(_words)
-    tokens = encoder.dropout(encoder.tokens(), encoder.masks.head_tokens())
+    tokens = encoder.config.before_tagger(encoder, encoder.tokens())
     parts = [_gathered(tokens, words.tokens)]
     for at, column in enumerate(tagging.features):
         ids = words.features[:, at]
