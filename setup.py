@@ -29,7 +29,7 @@ setup(
         "boto3>=1.36,<2",
         "chardet>=7.8,<8",
         "filelock>=3.13,<5",
-        "huggingface_hub>=1,<3",
+        "huggingface_hub>=2,<3",
         "jinja2>=3.1,<4",
         "kubernetes>=37,<38",
         "numpy>=2,<3",

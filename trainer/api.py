@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from trainer import console
 from trainer.errors import TrainerError, UsageError
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ class Model:
 
     def __init__(self, predictor: Predictor) -> None:
         self._predictor, self._saved = predictor, predictor.model
+        self._said: set[str] = set()
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -60,22 +62,31 @@ class Model:
         texts: Iterable[str],
         pairs: Iterable[str | None] | None = None,
         *,
-        pooling: str = "mean",
+        pooling: str | None = None,
         max_length: int | None = None,
+        prompt: str | None = None,
     ) -> np.ndarray:
-        """[texts, hidden] float32: the last layer, pooled by "mean", "cls" or "max".
+        """[texts, width] float32: the last layer, pooled by "mean", "cls" or "max".
 
-        `max_length` is the tokens kept of each text: by default as in training, or 128.
+        With no `pooling`, an embedding model gives its own vectors, after the `prompt` of that name
+        or else its default one. Any other model gives the mean.
+        `max_length` is the tokens kept of each text: by default the model's own, or 128.
         """
         from trainer.data.rows import given_texts
         from trainer.nn.pooling import POOLINGS
+        from trainer.serving import vectors
 
-        _check_choice("pooling", pooling, tuple(POOLINGS))
+        if pooling is not None:
+            _check_choice("pooling", pooling, tuple(POOLINGS))
         most = self._saved.pretrained.config.max_length
         if max_length is not None and max_length not in range(3, most + 1):
             raise UsageError(f"max_length takes a number from 3 to {most}, not {max_length!r}")
-        tokenizer = self._saved.embedding_tokenizer(max_length and int(max_length))
-        return self._predictor.embed(list(given_texts(*_rows(texts, pairs))), pooling, tokenizer)
+        chosen = vectors.choose(self._saved, pooling, max_length and int(max_length), prompt)
+        if chosen.notice and chosen.notice not in self._said:
+            self._said.add(chosen.notice)
+            console.say(chosen.notice)
+        rows = list(given_texts(*_rows(texts, pairs)))
+        return self._predictor.embed(rows, chosen.output, chosen.tokenizer)
 
 
 def _import_tensorflow() -> None:

@@ -1,9 +1,12 @@
 """Local inputs reach the pods through S3: a real API server and a real S3 server."""
 
+import json
+
 import pytest
 
 from tests.cluster.support import value_after
 from trainer import storage
+from trainer.models.bert import Bert
 
 ROW = '{"text": "a", "labels": []}\n'
 
@@ -16,7 +19,7 @@ def files(tmp_path, monkeypatch):
         "data/b/part.jsonl": ROW * 2,
         "data/b/notes.txt": "not data",
         "dev.jsonl": ROW * 3,
-        "run/model/config.json": "{}",
+        "run/model/config.json": json.dumps(Bert(10, 8, 1, 1, 8, 128).to_json()),
         "run/model/model.safetensors": "weights",
         "run/model/tf_model.h5": "the same weights again",
         "run/checkpoints/1": "not part of the model",

@@ -8,9 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tokenizers
+from transformers import AutoTokenizer
 
 import trainer
 from tests import runs
+from tests.models import tiny
+from tests.text import made_up
 from trainer.models.pretrained import describe
 
 RELEASED = Path(__file__).parents[1] / "released" / "format-1"
@@ -69,3 +72,31 @@ def test_decomposed_accents_score_alike_in_the_command_and_in_python(tmp_path):
     assert abs(expected[0] - expected[2]) > 1e-5
     found = [record["scores"]["a"] for record in trainer.load(run).predict(texts)]
     assert found == pytest.approx(expected, abs=1e-7)
+
+
+def test_a_run_of_version_1_resumes_though_new_ones_refuse_its_tokenizer(released):
+    Path("bert/tokenizer_config.json").write_text('{"word_tokenizer_type": "mecab"}')
+    assert "needs MeCab" in runs.here("--config", "job.yaml", "--output", "new", status=2)
+    assert "Resuming from the checkpoint of step 4" in runs.here("--config", "job.yaml")
+    assert fingerprints(Path("run")) == fingerprints(RELEASED / "run")
+
+
+@pytest.mark.parametrize("model_type", ["roberta", "xlm-roberta"])
+def test_a_taggers_export_gives_words_their_leading_space(tmp_path, model_type):
+    made = made_up.tokenizer(model_type)
+    made.add_tokens(["covid-19"])
+    base, run, export = tmp_path / "base", tmp_path / "run", tmp_path / "export"
+    for part in (made, tiny.reference(model_type, "encoder", vocab_size=len(made))):
+        part.save_pretrained(base)
+    words = ["the", "fox", "covid-19", "unbelievably", "离婚"]
+    rows = [{"tokens": words, "tags": ["O", "B-X", "B-Y", "O", "B-X"]}]
+    data = runs.write_rows(tmp_path / "train.jsonl", rows)
+    flags = ("--task", "tag", "--max-steps", 1, "--dev-fraction", 0, "--output", run)
+    runs.here("--model", base, "--train", data, *flags)
+    runs.here("export", "--model", run, "--format", "huggingface", "--output", export)
+    reference = AutoTokenizer.from_pretrained(base, add_prefix_space=True)
+    expected = reference(words, is_split_into_words=True)["input_ids"]
+    for folder in (run / "model", export):
+        found = AutoTokenizer.from_pretrained(folder)(words, is_split_into_words=True)
+        assert found["input_ids"] == expected
+        assert "token_type_ids" not in found

@@ -9,12 +9,11 @@ from typing import Any
 
 from trainer import console, launcher, storage
 from trainer.data import corpus, rows, sources
-from trainer.data.remembered import Input
 from trainer.data.schema import Schema
 from trainer.data.settings import ReadSettings
 from trainer.errors import FlagError, UsageError
 from trainer.models import hub
-from trainer.serving import onnx, saved
+from trainer.serving import onnx, saved, vectors
 from trainer.serving.settings import InferenceSettings
 from trainer.training.earlier_run import offering_weights
 from trainer.training.settings import TrainSettings
@@ -50,9 +49,10 @@ def inference(settings: InferenceSettings, options: Any = None, *, labelled: boo
         if settings.machine.precision == "int8":
             onnx.require("--precision int8")
         file, model = _first_file(settings.data), _local_model(settings.model)
-        card = saved.card_of(model) if model and options else None
-        if file and (card or options is None):
-            schema = card.schema(options) if card else Schema(trained_on=Input())
+        card = saved.card_of(model) if model else None
+        # A model that is not here yet may remember its columns.
+        if file and (card or (model and options is None)):
+            schema = card.schema(options) if card and options else vectors.schema(card)
             with rows.opened(0, file, settings.read, schema if labelled else schema.unlabelled()):
                 pass
 

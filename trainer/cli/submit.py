@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from trainer import console, settings
 from trainer.cli import flags
-from trainer.cluster import gpu_request, manifest, mpijob, plan
+from trainer.cluster import gpu_request, manifest, model_format, mpijob, plan
 from trainer.cluster.settings import SubmitSettings
 from trainer.errors import FlagError, TrainerError
 from trainer.training.settings import TrainSettings
@@ -29,7 +29,8 @@ _COMMANDS = ("train", "evaluate", "predict", "embed", "export", "doctor")
 
 def run(argv: Sequence[str]) -> int:
     chosen, planned = resolve(argv)
-    for warning in planned.warnings:
+    about_model = list(model_format.check(planned.model, planned.job)) if planned.model else []
+    for warning in (*planned.warnings, *about_model):
         console.warn(warning)
     if chosen.job.dry_run:
         for upload in planned.uploads:

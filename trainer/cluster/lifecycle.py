@@ -5,7 +5,7 @@ from __future__ import annotations
 from time import monotonic, sleep
 
 from trainer import console
-from trainer.cluster import diagnosis, follow, model_format, mpijob, pod, preflight, state, values
+from trainer.cluster import diagnosis, follow, mpijob, pod, preflight, state, values
 from trainer.cluster.api import Cluster
 from trainer.cluster.mpijob import Object
 from trainer.cluster.plan import Plan
@@ -14,7 +14,6 @@ from trainer.errors import TrainerError, UsageError
 
 def submit(cluster: Cluster, plan: Plan, will_wait: bool) -> None:
     previous, warnings = preflight.check(cluster, plan.job, will_wait)
-    warnings += model_format.check(plan.model, plan.job) if plan.model else ()
     for warning in warnings:
         console.warn(warning)
     for upload in plan.uploads:

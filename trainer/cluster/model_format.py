@@ -1,20 +1,48 @@
-"""Find out before a job gets its GPUs that the image cannot read the model's weights."""
+"""Find out before a job gets its GPUs that the trainer or its image cannot run the model."""
 
 from __future__ import annotations
 
 import fnmatch
-from collections.abc import Iterator
+import posixpath
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
-from trainer import storage
+from trainer import formats, storage
 from trainer.cluster import mpijob
 from trainer.cluster.mpijob import Object
 from trainer.errors import UsageError
-from trainer.models import hub
+from trainer.models import config, hub, modules
+
+Read = Callable[[str], bytes]  # one of the model's files, by its name
 
 
 def check(model: str, job: Object) -> Iterator[str]:
+    """Refuse an unsupported config, and weights that the image cannot read. Yields warnings."""
+    try:
+        names, read = _hub_files(model) if hub.is_hub_name(model) else _stored_files(model)
+        folder = _encoder_folder(names, read)
+        inside = [name.removeprefix(folder) for name in names if name.startswith(folder)]
+        file = next((name for name in ("config.json", "bert_config.json") if name in inside), None)
+        data = read(folder + file) if file else None
+    except Exception as error:  # The hub client lets its HTTP library's own errors through.
+        yield _unchecked(model, f"cannot be read from this machine ({type(error).__name__})")
+        return
+    if data is None:
+        yield _unchecked(model, "has no config.json that this machine can see")
+    else:
+        where = f"{model}/{folder}{file}"
+        document = formats.json_object(data, where)
+        if "settings" not in document:  # That is a run's own, before it has saved a model.
+            config.parse(document, where)
+    yield from _check_weights(model, inside, job)
+
+
+def _unchecked(model: str, why: str) -> str:
+    return f"--model {model} {why}, so only the job will show whether its type is supported."
+
+
+def _check_weights(model: str, names: list[str], job: Object) -> Iterator[str]:
     """Refuse weights that only PyTorch reads. With an image that may have it, only warn."""
-    names = _file_names(model)
     if fnmatch.filter(names, "model*.safetensors") or not fnmatch.filter(names, "pytorch_model*"):
         return
     problem = f"--model {model} has its weights only as pytorch_model.bin, which needs PyTorch"
@@ -28,13 +56,26 @@ def check(model: str, job: Object) -> Iterator[str]:
     )
 
 
-def _file_names(model: str) -> list[str]:
-    """The model's file names; none if this machine cannot see it, as the pods may."""
-    try:
-        if not hub.is_hub_name(model):
-            return storage.list_files(model)
-        from huggingface_hub import model_info
+def _encoder_folder(names: list[str], read: Read) -> str:
+    """With its final slash; empty for the top."""
+    if "model/config.json" in names:
+        return "model/"
+    listed = modules.parse(read(modules.LIST), modules.LIST) if modules.LIST in names else []
+    return posixpath.join(listed[0].path, "") if listed else ""
 
-        return [file.rfilename for file in model_info(model, timeout=10).siblings or ()]
-    except Exception:  # The hub client lets its HTTP library's own errors through.
-        return []
+
+def _stored_files(model: str) -> tuple[list[str], Read]:
+    return storage.list_files(model), lambda name: storage.read_bytes(storage.join(model, name))
+
+
+def _hub_files(model: str) -> tuple[list[str], Read]:
+    """Asks the hub and not the cache, as the pods will."""
+    from huggingface_hub import HfApi, hf_hub_download
+
+    repository, revision = hub.split(model)
+    found = HfApi().model_info(repository, revision=revision, timeout=10)
+
+    def read(name: str) -> bytes:
+        return Path(hf_hub_download(repository, name, revision=found.sha)).read_bytes()
+
+    return [file.rfilename for file in found.siblings or ()], read

@@ -48,8 +48,9 @@ def plan(source: str, folder: str, is_model: bool = False) -> Upload:
 
 
 def _model_files(source: str) -> tuple[Path, str, list[Path]]:
-    folder = _absolute(hub.folder(source, weights=True))
-    if not any((folder / name).exists() for name in ("config.json", "bert_config.json")):
+    location = hub.locate(source)
+    folder = _absolute(location.root)
+    if not any((location.folder / name).exists() for name in ("config.json", "bert_config.json")):
         raise UsageError(f"--model {source} has no config.json or bert_config.json")
     files = [Path(file) for file in storage.expand(str(folder))]
     return folder.parent, folder.name, [f for f in files if f.suffix not in _OTHER_WEIGHTS]

@@ -3,21 +3,31 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from trainer import storage
+from trainer import console, storage
 from trainer.errors import TrainerError, UsageError
+from trainer.models import modules
 from trainer.text import files
 
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-_SMALL_FILES = ["config.json", *files.READ]
-_WEIGHT_FILES = (["model*.safetensors*"], ["pytorch_model*.bin*"])
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@\w[\w./-]*)?")
+_OUR_FILES = ["trainer.json", "seen.npz", "export.json"]
+_SMALL_FILES = ["config.json", *files.READ, *_OUR_FILES, *modules.FILES]
+_WEIGHT_FILES = ("model*.safetensors*", "pytorch_model*.bin*")
 
 
 def is_hub_name(name: str) -> bool:
-    """`owner/model`, unless there is such a path here or `owner` is a local folder."""
+    """`owner/model[@revision]`, unless there is such a path here or `owner` is a local folder."""
     return bool(_HUB_NAME.fullmatch(name)) and not Path(name.partition("/")[0]).exists()
+
+
+def split(name: str) -> tuple[str, str | None]:
+    """A hub name's repository, and its revision if it has one."""
+    repository, _, revision = name.partition("@")
+    return repository, revision or None
 
 
 @dataclass(frozen=True)
@@ -25,23 +35,38 @@ class Location:
     """Where a model's files are on the machine that called `locate`."""
 
     name: str  # as the user gave it
-    folder: Path
-    on_hub: bool = False  # If so, the folder may not have the weights yet.
+    root: Path
+    commit: str | None = None  # of a model on the hub, whose weights may not be here yet
+    encoder: str = ""  # the encoder's folder in `root`, where sentence-transformers gave it one
+    missing: tuple[str, ...] = ()  # files that the hub has, and that could not be fetched
 
-    def with_weights(self) -> Path:
-        """The folder, once it has the weights."""
-        found = self.folder
-        for patterns in _WEIGHT_FILES if self.on_hub else ():
-            found = _download(self.name, patterns)
-            if any(found.glob(patterns[0])):
+    @property
+    def folder(self) -> Path:
+        """The folder of the encoder's config, tokenizer and weights."""
+        return self.root / self.encoder
+
+    def with_weights(self, part: str | None = None) -> Path:
+        """`folder`, or another `part` of `root`, once it has its weights."""
+        part = self.encoder if part is None else part
+        for pattern in _WEIGHT_FILES if self.commit else ():
+            wanted = [str(Path(part, pattern))]
+            try:
+                _download(self.name, self.commit, wanted)
+            except TrainerError:
+                if _lacking(self.name, self.root, wanted) or not any(self.root.glob(wanted[0])):
+                    raise
+            if any(self.root.glob(wanted[0])):
                 break
-        return found
+        return self.root / part
 
 
-def locate(name: str) -> Location:
-    """Find or fetch a model's files. Keep the result: for S3, each call asks the server again."""
+def locate(name: str, commit: str | None = None) -> Location:
+    """Find or fetch a model's files. Keep the result: for S3, each call asks the server again.
+
+    A `commit` overrules the revision of a model on the hub.
+    """
     if is_hub_name(name):
-        return Location(name, _download(name, _SMALL_FILES), on_hub=True)
+        return _on_hub(name, commit or split(name)[1])
     # A run folder stands for its model, and its checkpoints are not worth a download.
     inner = storage.join(name, "model")
     found = storage.fetch(inner if storage.exists(storage.join(inner, "config.json")) else name)
@@ -49,7 +74,7 @@ def locate(name: str) -> Location:
         raise UsageError(f"--model {name} does not exist. Give a folder, or a hub name.")
     if not found.is_dir():
         raise UsageError(f"--model {name} is a file. Give the folder that holds it.")
-    return Location(name, found)
+    return Location(name, found, encoder=modules.encoder_path(found))
 
 
 def folder(name: str, *, weights: bool) -> Path:
@@ -58,30 +83,81 @@ def folder(name: str, *, weights: bool) -> Path:
     return location.with_weights() if weights else location.folder
 
 
-def _download(name: str, patterns: list[str]) -> Path:
+def _on_hub(name: str, revision: str | None) -> Location:
+    """What is cached is used without asking the hub, so a restart sees the same commit."""
+    root, wanted, missing = _cached(name, revision), _SMALL_FILES, None
+    try:
+        root = _download(name, root.name if root else revision, wanted)
+        if parts := [module.path for module in modules.listed(root) if module.path]:
+            wanted = [f"{part}/{file}" for part in parts for file in _SMALL_FILES]
+            _download(name, root.name, wanted)
+    except TrainerError:
+        if root is None or not (root / modules.encoder_path(root) / "config.json").exists():
+            raise
+        missing = _lacking(name, root, wanted)
+        console.warn(
+            f"the Hugging Face hub cannot be reached, so the cached copy of {name} is used, which "
+            + (f"lacks {', '.join(missing)}." if missing else "may lack some of its files.")
+        )
+    return Location(name, root, root.name, modules.encoder_path(root), tuple(missing or ()))
+
+
+def _cached(name: str, revision: str | None) -> Path | None:
+    """The cache's folder for a revision, which is named after its commit and may be partial."""
+    from huggingface_hub import snapshot_download
+
+    with suppress(OSError, ValueError):
+        return Path(
+            snapshot_download(
+                split(name)[0], revision=revision, ignore_patterns="*", local_files_only=True
+            )
+        )
+    return None
+
+
+def _lacking(name: str, root: Path, patterns: Sequence[str]) -> list[str] | None:
+    """The commit's files that match and are not here. None if the cache has no list of them."""
+    from huggingface_hub import errors, get_cached_repo_tree, utils
+
+    try:
+        listed = [file.path for file in get_cached_repo_tree(split(name)[0], revision=root.name)]
+    except errors.CachedRepoTreeNotFoundError:
+        return None
+    wanted = utils.filter_repo_objects(listed, allow_patterns=list(patterns))
+    return [file for file in wanted if not (root / file).exists()]
+
+
+def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
+    """The cache's folder, with every file that matches."""
     from huggingface_hub import errors, snapshot_download, utils
 
     utils.logging.set_verbosity_error()
+    if (root := _cached(name, revision)) and _lacking(name, root, patterns) == []:
+        return root
     try:
-        # What is cached is used without asking the hub, so a restart sees the same revision.
-        cached = Path(snapshot_download(name, allow_patterns=patterns, local_files_only=True))
-        has_pieces = any((cached / file).exists() for file in ("vocab.txt", "tokenizer.json"))
-        if has_pieces and any(cached.glob(patterns[0])):
-            return cached
-    except (OSError, ValueError):
-        pass
-    try:
-        return Path(snapshot_download(name, allow_patterns=patterns))
+        root = Path(snapshot_download(split(name)[0], revision=revision, allow_patterns=patterns))
+    except errors.RevisionNotFoundError:
+        raise UsageError(
+            f"--model {name}: the Hugging Face hub has no revision {revision} of {split(name)[0]}. "
+            "After the @ comes a branch, a tag or a commit."
+        ) from None
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
         raise _unknown(name) from None
     except Exception as error:  # The hub client lets its HTTP library's own errors through.
         response = getattr(error.__cause__ or error, "response", None)
         if getattr(response, "status_code", None) in (401, 403, 404):
             raise _unknown(name) from None
-        raise TrainerError(
-            f"could not download {name} from the Hugging Face hub ({type(error).__name__}). "
-            "Check the network, set HF_ENDPOINT to a mirror, or give --model a folder."
-        ) from None
+        raise _unreachable(name, type(error).__name__) from None
+    if _lacking(name, root, patterns) != []:  # The client has fallen back on what was cached.
+        raise _unreachable(name, "no answer")
+    return root
+
+
+def _unreachable(name: str, cause: str) -> TrainerError:
+    return TrainerError(
+        f"could not download {name} from the Hugging Face hub ({cause}). "
+        "Check the network, set HF_ENDPOINT to a mirror, or give --model a folder."
+    )
 
 
 def _unknown(name: str) -> UsageError:

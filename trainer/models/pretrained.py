@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from trainer import formats
-from trainer.errors import UsageError
-from trainer.models import config, hub
+from trainer import console, formats
+from trainer.errors import TrainerError, UsageError
+from trainer.models import config, hub, sentence_transformers
+from trainer.models.embedding import Recipe
+from trainer.models.weights import Weights
 from trainer.nn.architecture import Architecture
 from trainer.text import files
 from trainer.text.vocabulary import Vocabulary
@@ -23,13 +25,28 @@ class Pretrained:
     vocabulary: Vocabulary
     # Format version 1 heeded only the list of pieces. Set where that gives other ids.
     version_1_vocabulary: Vocabulary | None = None
+    # Of a sentence-transformers folder. Its encoder can be used even if the rest cannot.
+    recipe_or_error: Recipe | TrainerError | None = None
+    dense_weights: Weights = field(default_factory=dict, compare=False)
+
+    @property
+    def recipe(self) -> Recipe | None:
+        """How a sentence-transformers folder makes its vectors; None for any other folder."""
+        if isinstance(self.recipe_or_error, TrainerError):
+            raise self.recipe_or_error
+        return self.recipe_or_error
 
     def as_in_version_1(self) -> Pretrained:
-        return Pretrained(self.location, self.config, self.version_1_vocabulary or self.vocabulary)
+        return replace(
+            self, vocabulary=self.version_1_vocabulary or self.vocabulary, version_1_vocabulary=None
+        )
 
 
-def describe(name: str, lowercase: bool | None = None) -> Pretrained:
-    location = hub.locate(name)
+def describe(
+    name: str, lowercase: bool | None = None, commit: str | None = None, resuming: bool = False
+) -> Pretrained:
+    """`commit` and `resuming` are for a run that has begun with this model."""
+    location = hub.locate(name, commit)
     folder = location.folder
     paths = (folder / "config.json", folder / "bert_config.json")
     path = next((path for path in paths if path.exists()), None)
@@ -41,9 +58,23 @@ def describe(name: str, lowercase: bool | None = None) -> Pretrained:
             f"--model {name} is a run that has not saved a model yet. Resume it first."
         )
     architecture = config.parse(document, f"{name}/{path.name}")
-    own, plain = _vocabularies(folder, document, architecture.vocab_size, lowercase)
+    try:
+        own, plain = _vocabularies(folder, document, architecture.vocab_size, lowercase)
+    except UsageError as error:
+        if not (resuming and (folder / files.PIECES).exists()):
+            raise
+        # Version 1 used this for every model. The run's fingerprint shows whether it did here.
+        own, plain = files.read_pieces(folder, lowercase), None
+        console.warn(f"{str(error).rstrip('.')}. The run goes on only if it began with vocab.txt.")
     own = own if architecture.type_vocab_size > 1 else replace(own, has_types=False)
-    return Pretrained(location, architecture, own, plain)
+    found = Pretrained(location, architecture, own, plain)
+    try:
+        recipe, dense = sentence_transformers.read(location, architecture)
+    except TrainerError as error:
+        return replace(found, recipe_or_error=error)
+    if recipe and lowercase is not None:
+        recipe = replace(recipe, lowercase=False)  # The flag has decided.
+    return replace(found, recipe_or_error=recipe, dense_weights=dense)
 
 
 def _vocabularies(

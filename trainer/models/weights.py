@@ -24,7 +24,7 @@ _MOST_PARTS = 6
 def load(model: hub.Location, config: Architecture) -> Weights:
     """The fp32 weights of `config`'s layers, and all that the model has beside its encoder."""
     weights: Weights = {}
-    for name_in_file, value in _read(model.with_weights(), model.name):
+    for name_in_file, value in read(model.with_weights(), model.name):
         if key := config.weight_name(name_in_file):
             weights[key] = np.asarray(value, np.float32, order="C")
     check(weights, config.shapes(), f"--model {model.name}")
@@ -33,7 +33,7 @@ def load(model: hub.Location, config: Architecture) -> Weights:
 
 def shapes_in(model: hub.Location) -> dict[str, tuple[int, ...]]:
     """The shape of each weight in the model's files, under its name there."""
-    found = _read(model.with_weights(), model.name, values=False)
+    found = read(model.with_weights(), model.name, values=False)
     return {name: value.shape for name, value in found}
 
 
@@ -80,7 +80,7 @@ def digest(weights: Mapping[str, np.ndarray]) -> str:
     return total.hexdigest()
 
 
-def _read(folder: Path, name: str, values: bool = True) -> _Named:
+def read(folder: Path, name: str, values: bool = True) -> _Named:
     """Without `values`, only the arrays' shapes are sure to be right."""
     layouts = (
         ("model*.safetensors", _safetensors if values else _safetensors_header, True),

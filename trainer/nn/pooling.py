@@ -48,6 +48,37 @@ def max_vectors(encoder: Encoder) -> tf.Tensor:
     return maxima(encoder.tokens(), encoder.inputs(row_tokens))
 
 
+def by_mode(encoder: Encoder, mode: str, prompt_length: int | None = None) -> tf.Tensor:
+    """By a mode of sentence-transformers. With a `prompt_length`, the prompt is left out.
+
+    That length is used only where the tokens do not bring their own.
+    """
+    if prompt_length is None and mode in POOLINGS:
+        return POOLINGS[mode](encoder)
+    x, members = encoder.tokens(), encoder.inputs(row_tokens)
+    weights = encoder.inputs(_token_weights, mode, prompt_length)
+    if mode == "max":
+        return maxima(x + (weights - 1) * 1e9, members)
+    share = tf.maximum(means(weights, members), 1e-9)
+    pooled = means(weights * x, members) / share
+    return pooled * tf.sqrt(share * members.counts) if mode == "mean_sqrt_len_tokens" else pooled
+
+
+def _token_weights(batch: MicroBatch, mode: str, prompt_length: int | None) -> Array:
+    """[tokens, 1] float32"""
+    xp, positions = batch.xp, batch.positions
+    last = xp.take(batch.lengths, batch.token_sequences) - 1
+    first: Array = prompt_length or 0
+    if prompt_length is not None and batch.tokens.prompt_lengths is not None:
+        first = xp.take(batch.tokens.prompt_lengths, batch.token_rows)
+    first = last if mode == "lasttoken" else xp.minimum(last, first)
+    weights = xp.cast(positions <= first if mode == "cls" else positions <= last, np.float32)
+    weights *= xp.cast(positions >= first, np.float32)
+    if mode == "weightedmean":
+        weights *= xp.cast(positions + 1, np.float32)
+    return batch.per_token(weights)[:, None]
+
+
 def means(x: tf.Tensor, members: Members) -> tf.Tensor:
     rows, counts = members
 

@@ -10,27 +10,32 @@ from trainer import console
 from trainer.distributed.ranks import Ranks
 from trainer.errors import UsageError
 from trainer.machine.device import Device
-from trainer.serving import saved, streaming
+from trainer.serving import saved, streaming, vectors
 from trainer.serving.predictor import Predictor
 from trainer.serving.settings import EmbedSettings
 
 
 def embed(settings: EmbedSettings, ranks: Ranks, device: Device) -> None:
-    model, pooling = ranks.from_first(lambda: _model(settings)), settings.pooling
-    tokenizer = ranks.together(lambda: model.embedding_tokenizer(settings.max_length))
-    width = model.pretrained.config.hidden_size
+    model = ranks.from_first(lambda: _model(settings))
+    chosen = ranks.together(
+        lambda: vectors.choose(model, settings.pooling, settings.max_length, settings.prompt)
+    )
+    if chosen.notice:
+        console.say(chosen.notice)
+    output, tokenizer = chosen.output, chosen.tokenizer
     with (
-        streaming.input_rows(settings, ranks, tokenizer) as source,
+        streaming.input_rows(settings, ranks, tokenizer, vectors.schema(model.card)) as source,
         streaming.output_file(settings.output, settings.data, ranks) as file,
     ):
-        predictor = Predictor.for_command(settings, model, [pooling], ranks, device, source.count)
+        predictor = Predictor.for_command(settings, model, [output], ranks, device, source.count)
+        width = predictor.width(output)
         if file:
             header = {"descr": "<f4", "fortran_order": False, "shape": (source.count, width)}
             np.lib.format.write_array_header_1_0(file, header)
         for rows in source.chunks(predictor.compile_seconds):
-            vectors = predictor.embed(rows, pooling, tokenizer)
+            found = predictor.embed(rows, output, tokenizer)
             if file:
-                file.write(vectors.astype("<f4", copy=False).tobytes())
+                file.write(found.astype("<f4", copy=False).tobytes())
     console.say(f"Wrote {console.count(source.count, 'vector')} of {width} to {settings.output}")
 
 

@@ -13,14 +13,14 @@ from trainer.distributed.watchdog import Watchdog
 from trainer.machine import hardware
 from trainer.machine.device import Device
 from trainer.nn.pooling import POOLINGS
-from trainer.serving import saved
+from trainer.serving import saved, vectors
 from trainer.serving.predictor import HEAD, Predictor
 
 
 def load(name: str, device_choice: str) -> Predictor:
     """A predictor with every pooling, and with the model's head if it has one."""
     device, model = _device(device_choice), saved.read_with_head(name)
-    outputs = [*POOLINGS, HEAD] if model.predicts else [*POOLINGS]
+    outputs = [*POOLINGS, *vectors.outputs(model), *[HEAD] * model.predicts]
     return Predictor(model, outputs, Ranks(_Unwatched()), device)
 
 

@@ -26,12 +26,13 @@ from trainer.nn.pooling import POOLINGS
 from trainer.serving import onnx, saved
 from trainer.serving.forward import Forward, chunk_size
 from trainer.serving.settings import InferenceSettings
+from trainer.serving.vectors import RECIPE
 from trainer.tasks import drift
 from trainer.tasks.base import Task, create
 from trainer.text.tokenizer import Tokenizer
 from trainer.text.tokens import Tokens
 
-HEAD = "head"  # the output of the model's own task; the others are named in `POOLINGS`
+HEAD = "head"  # the output of the model's own task; the others are RECIPE and `POOLINGS`
 
 
 class Predictor:
@@ -61,7 +62,7 @@ class Predictor:
         if model.card and HEAD in outputs:
             card = dataclasses.replace(model.card, tuned=chosen)
             self._task = create(card, model.pretrained.vocabulary, task_options)
-        heads = {name: self.task.infer if name == HEAD else POOLINGS[name] for name in outputs}
+        heads = {name: self._head(name) for name in outputs}
         row_cap = batch_size and math.ceil(batch_size / ranks.size)
         machine, config = machine or MachineSettings(), model.pretrained.config
         if machine.precision == "int8":
@@ -113,10 +114,14 @@ class Predictor:
         return records
 
     def embed(self, rows: Sequence[Row], pooling: str, tokenizer: Tokenizer) -> np.ndarray:
-        """[rows, hidden] float32."""
-        nothing = np.empty((0, self.model.pretrained.config.hidden_size), np.float32)
+        """[rows, width] float32."""
+        nothing = np.empty((0, self.width(pooling)), np.float32)
         chunks = self._run_rows(pooling, tokenizer, rows)
         return np.concatenate([nothing, *(vectors for _, vectors in chunks)])
+
+    def width(self, pooling: str) -> int:
+        config, recipe = self.model.pretrained.config, pooling == RECIPE and self.model.recipe
+        return recipe.width(config) if recipe else config.hidden_size
 
     def run_split(self, split: Split, advance: Callable[[int], None]) -> np.ndarray:
         """The head's outputs for labelled rows. `advance` hears how many rows are done."""
@@ -129,6 +134,11 @@ class Predictor:
     def close(self) -> None:
         """Free the device's memory now, and not only when the predictor is dropped."""
         self._session.close()
+
+    def _head(self, output: str) -> Callable[[Encoder], tf.Tensor]:
+        if output == RECIPE and (recipe := self.model.recipe):
+            return recipe.vectors
+        return self.task.infer if output == HEAD else POOLINGS[output]
 
     def _drift_measure(self) -> drift.Measure:
         if (task := self._task) is None:

@@ -22,6 +22,7 @@ from trainer.data.schema import Schema
 from trainer.data.settings import DataSettings
 from trainer.errors import UsageError
 from trainer.models import weights as weight_files
+from trainer.models.embedding import Recipe
 from trainer.models.hub import Location
 from trainer.models.pretrained import CARD as CARD
 from trainer.models.pretrained import Pretrained, describe
@@ -77,6 +78,14 @@ class Saved:
         assert card is not None
         return self.schema.tokenizer(vocabulary, card.max_length, card.window_overlap)
 
+    @property
+    def recipe(self) -> Recipe | None:
+        """How it makes its own vectors, if it was trained to make any, here or elsewhere."""
+        if self.card is None or self.published:
+            return self.pretrained.recipe
+        document = self.card.details.get(Recipe.KEY)
+        return Recipe.from_json(document) if document else None
+
     def embedding_tokenizer(self, max_length: int | None) -> Tokenizer:
         """With the length and windows of training, or with `max_length` and no windows."""
         config, vocabulary = self.pretrained.config, self.pretrained.vocabulary
@@ -105,7 +114,9 @@ class Snapshot:
 def constant_files(pretrained: Pretrained, task: Task, seen_texts: SeenTexts) -> dict[str, bytes]:
     card, config = task.card, pretrained.config
     return {
-        **tokenizer_files.for_model(pretrained.vocabulary, card.max_length),
+        **tokenizer_files.for_model(
+            Saved(pretrained, card).tokenizer().vocabulary, card.max_length
+        ),
         CARD: formats.encode("model", card.to_json()),  # After the tokenizer that it promises.
         SEEN: seen_texts.encode(),
         "config.json": formats.json_bytes(
@@ -191,6 +202,7 @@ def read_snapshot(model: Saved, *, with_weights: bool = True) -> Snapshot:
     location = model.pretrained.location
     if model.card is None or model.published:
         found = weight_files.load(location, model.pretrained.config) if with_weights else {}
+        found |= model.pretrained.dense_weights
         return Snapshot(found, dict(model.card.tuned) if model.card else {})
     path = location.with_weights() / WEIGHTS
     try:

@@ -49,14 +49,19 @@ class EmbedSettings(InferenceSettings):
         REQUIRED, f"a hub name, a model folder, or {_TRAINED}", metavar="NAME_OR_DIR", path=True
     )
     output: str = setting(REQUIRED, "the NumPy file to write", metavar="FILE.npy")
-    pooling: str = setting(
-        "mean", "how token vectors become one vector", choices=("mean", "cls", "max")
+    pooling: str | None = setting(
+        None,
+        "how token vectors become one vector (default: an embedding model's own steps, or mean)",
+        choices=("mean", "cls", "max"),
+    )
+    prompt: str | None = setting(
+        None, "which of an embedding model's prompts precedes each text", metavar="NAME"
     )
     layer: int | None = setting(
         None, "the layer whose output is pooled, from 1 (default: the last)", at_least=1
     )
     max_length: int | None = setting(
-        None, "tokens kept of each text (default: as in training, or 128)", at_least=3
+        None, "tokens kept of each text (default: the model's own, or 128)", at_least=3
     )
     lowercase: bool | None = setting(
         None, "lower-case the text (default: as the model was trained)"

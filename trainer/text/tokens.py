@@ -30,6 +30,7 @@ class Tokens:
     windows: np.ndarray  # [rows] sequences in each row, at least 1
     targets: np.ndarray | None = None  # [tokens] what to predict at each, or -1
     words: Words | None = None
+    prompt_lengths: np.ndarray | None = None  # [rows] tokens up to the end of a prompt
 
     def __len__(self) -> int:
         return len(self.windows)
@@ -45,7 +46,9 @@ class Tokens:
         targets = None if self.targets is None else self.targets[tokens]
         lengths, windows = self.lengths[sequences], self.windows[rows]
         words = self.words and self.words.take(rows)
-        return Tokens(self.ids[tokens], self.types[tokens], lengths, windows, targets, words)
+        prompts = None if self.prompt_lengths is None else self.prompt_lengths[rows]
+        ids, types = self.ids[tokens], self.types[tokens]
+        return Tokens(ids, types, lengths, windows, targets, words, prompts)
 
 
 def starts(lengths: np.ndarray) -> np.ndarray:

@@ -89,6 +89,15 @@ class Vocabulary:
             return self
         return replace(self, definition=json.dumps(document))
 
+    @cached_property
+    def lowercased(self) -> Vocabulary:
+        """With sentence-transformers' `do_lower_case`, which strips no accents."""
+        if {"type": "Lowercase"} in self.normalizers:
+            return self
+        normalizer = sequence([{"type": "Lowercase"}, *self.normalizers])
+        document = json.loads(self.definition) | {"normalizer": normalizer}
+        return replace(self, definition=json.dumps(document))
+
     @property
     def normalizers(self) -> list[dict[str, Any]]:
         """The steps of its normaliser, as `tokenizer.json` writes them."""

@@ -23,9 +23,10 @@ _MOST_LABELS = 30  # in the closing table; the report has all
 def plan(job: Job, output: str, audit: Audit, seen_texts: SeenTexts) -> None:
     settings, corpus, config = job.settings, job.corpus, job.config
     optimiser = settings.optimiser
-    frozen = settings.model.freeze_layers
+    frozen, commit = settings.model.freeze_layers, job.pretrained.location.commit
     say(
-        f"Model: {settings.model.model}, {count(config.num_hidden_layers, 'layer')} of width "
+        f"Model: {settings.model.model}{f' (commit {commit[:7]})' if commit else ''}, "
+        f"{count(config.num_hidden_layers, 'layer')} of width "
         f"{config.hidden_size}, {'uncased' if job.pretrained.vocabulary.lowercase else 'cased'}, "
         f"head {job.task.card.head}"
         + ("" if frozen is None else f"; embeddings and {count(frozen, 'layer')} frozen")

@@ -1,13 +1,27 @@
-"""Advice for a run that version 1 began on files which this release refuses. No TensorFlow."""
+"""What a run folder tells of a run that has begun, before the job is prepared. No TensorFlow."""
 
 from __future__ import annotations
 
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from trainer import formats, storage
 from trainer.errors import TrainerError, UsageError
+
+
+def begun_with(model: str, output: str | None) -> dict[str, Any]:
+    """The config of the run in `output`, if it has this `--model`. Otherwise empty."""
+    if not (output and storage.exists(path := storage.join(output, "config.json"))):
+        return {}
+    data = storage.read_bytes(path)
+    with suppress(
+        UsageError, KeyError, TypeError
+    ):  # Opening the run folder will say what is wrong.
+        stored = formats.json_object(data, path)
+        return stored if stored["settings"]["model"] == model else {}
+    return {}
 
 
 @contextmanager

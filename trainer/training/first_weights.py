@@ -21,6 +21,7 @@ from trainer.training.job import Job
 def first_weights(job: Job, needed: Iterable[Weight], pretrained: Weights) -> Weights:
     """Says which of the model's weights are dropped, and which of the `needed` ones are new."""
     name, config, encoder = job.settings.model.model, job.config, job.config.shapes()
+    pretrained = job.pretrained.dense_weights | pretrained
     added = [weight for weight in needed if weight.name not in encoder]
     brought = {w.name for w in (*config.optional_weights(), *added) if w.pretrained_as}
     found = {k: v for k, v in pretrained.items() if k in encoder or k in brought}

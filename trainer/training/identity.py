@@ -34,6 +34,7 @@ def describe(job: Job, pretrained: Weights) -> dict[str, Any]:
             versions[name] = metadata.version(name)
     return {
         "settings": flatten(job.settings),
+        "model_commit": job.pretrained.location.commit,
         "fingerprints": job.corpus.fingerprints
         | {k: _sha256(json.dumps(v)) for k, v in job.task.fingerprints().items() if v}
         | {"model": _sha256(model)},

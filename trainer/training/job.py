@@ -25,7 +25,7 @@ from trainer.serving import saved
 from trainer.settings import changed
 from trainer.tasks.base import Examples, Setup, Task, create
 from trainer.tasks.card import Card
-from trainer.training.earlier_run import offering_weights
+from trainer.training.earlier_run import begun_with, offering_weights
 from trainer.training.settings import TrainSettings
 from trainer.training.words import WordRows
 
@@ -126,8 +126,9 @@ def prepare(
 
 
 def _model(settings: TrainSettings) -> Pretrained:
-    chosen = settings.model
-    found = describe(chosen.model, chosen.lowercase)
+    chosen, run = settings.model, settings.run
+    begun = {} if run.overwrite else begun_with(chosen.model, run.output)
+    found = describe(chosen.model, chosen.lowercase, begun.get("model_commit"), bool(begun))
     config = found.config.first_layers(chosen.layers).with_dropout(chosen.dropout)
     config.check_length(settings.data.max_length)
     if (chosen.freeze_layers or 0) > config.num_hidden_layers:

@@ -21,7 +21,7 @@ class ModelSettings:
 
     model: str = setting(
         DEFAULT_MODEL,
-        "a hub name, a Hugging Face folder, a Google checkpoint folder or a model trained here",
+        "a hub NAME[@REVISION], a Hugging Face or Google checkpoint folder, or one trained here",
         metavar="NAME_OR_DIR",
         path=True,
     )

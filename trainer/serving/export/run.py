@@ -47,7 +47,7 @@ def export(
         folder = Path(name)
         with _explained():
             chosen.write(folder)
-            sidecar.write_tokenizer(folder, model.pretrained.vocabulary, card.max_length)
+            sidecar.write_tokenizer(folder, model.tokenizer().vocabulary, card.max_length)
         checked = check(chosen, folder)
         about = {"trainer_version": __version__, "format": settings.format}
         destination.store(folder, about | sidecar.description(chosen) | {"checked": checked})

@@ -1,0 +1,63 @@
+"""Which vectors `embed` and `Model.embed` give: the model's own, or those of a named pooling."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from trainer.data.remembered import Input
+from trainer.data.schema import Schema
+from trainer.errors import TrainerError, UsageError
+from trainer.models.embedding import Recipe
+from trainer.serving.saved import Saved
+from trainer.tasks.card import Card
+from trainer.text.tokenizer import Tokenizer
+
+RECIPE = "recipe"  # the predictor's output for the model's own vectors
+
+
+@dataclass(frozen=True)
+class Choice:
+    output: str  # of the predictor
+    tokenizer: Tokenizer
+    notice: str | None = None  # what is applied, where that is the model's choice
+
+
+def choose(model: Saved, pooling: str | None, max_length: int | None, prompt: str | None) -> Choice:
+    if pooling and prompt is not None:
+        raise UsageError("a prompt is part of the model's own vectors, so give no pooling with it.")
+    try:
+        recipe = None if pooling else model.recipe
+    except TrainerError as error:
+        raise type(error)(
+            f"{error} To pool its encoder's output in place of its own vectors, give --pooling "
+            "(in Python, pooling=)."
+        ) from None
+    if recipe is None:
+        Recipe().prompt(prompt)
+        return Choice(pooling or "mean", model.embedding_tokenizer(max_length))
+    config, vocabulary = model.pretrained.config, model.pretrained.vocabulary
+    length = max_length or recipe.max_length or model.embedding_tokenizer(None).max_length
+    config.check_length(length)
+    tokenizer = recipe.tokenizer(vocabulary, length, prompt)
+    notice = f"The model's own vectors: {recipe}; up to {length} tokens"
+    if tokenizer.prompt:
+        notice += f"; prompt {tokenizer.prompt!r}{'' if recipe.include_prompt else ', not pooled'}"
+    elif prompt is None and (names := [name for name, text in recipe.prompts.items() if text]):
+        notice += f"; no prompt (it has {', '.join(names)})"
+    return Choice(RECIPE, tokenizer, f"{notice}.")
+
+
+def outputs(model: Saved) -> list[str]:
+    """RECIPE, if the model has vectors of its own that can be computed."""
+    with suppress(TrainerError):
+        return [RECIPE] if model.recipe else []
+    return []
+
+
+def schema(card: Card | None) -> Schema:
+    """Texts or pairs, from the columns that the model was trained on if the file has those."""
+    if card is None or card.schema().BY_WORD or Recipe.KEY in card.details:
+        return Schema(trained_on=Input())
+    # Any model can embed single texts and pairs alike.
+    return Schema(trained_on=replace(Input.from_json(card.input), paired=None))
