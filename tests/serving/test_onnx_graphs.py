@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
+from tests.models import tiny
 from trainer.machine.quiet import tf
 from trainer.models.bert import Bert
 from trainer.serving.export import graph
@@ -52,7 +53,7 @@ def batches(names):
 
 
 def compare(config, task):
-    """Returns how many ops of each kind the ONNX graph has."""
+    """Returns how many ops of each kind the graph has in int8."""
     random = np.random.default_rng(0)
     with translatable_graph() as built:
         traced = graph.trace(config, task.infer, task.signature)
@@ -62,20 +63,35 @@ def compare(config, task):
     }
     model = translate(*traced, weights, axes=("batch", "length"))
     onnx.checker.check_model(model, full_check=True)
-    served = runtime.session(model.SerializeToString(), 1)
+    quantised = translate(*traced, weights, int8=True)
+    served, in_int8 = (runtime.session(each.SerializeToString(), 1) for each in (model, quantised))
     values = {each.value: each.join(weights) for each in traced.parameters}
     with graph.session(built) as session:
         for inputs in batches(task.signature.inputs):
             expected = session.run(list(traced.outputs.values()), values | graph.feed(inputs))
             for found, wanted in zip(served.run(None, inputs), expected, strict=True):
                 np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-4, strict=True)
-    return collections.Counter(node.op_type for node in model.graph.node)
+            for found, wanted in zip(in_int8.run(None, inputs), expected, strict=True):
+                assert found.shape == wanted.shape
+                assert (np.abs(found - wanted) > 0.2).sum() <= 0.1 * found.size
+    return collections.Counter(node.op_type for node in quantised.graph.node)
 
 
 @pytest.mark.parametrize(("task", "head"), HEADS)
 def test_every_head(task, head):
     kinds = compare(BERT, task_with(task, head))
     assert (kinds["LayerNormalization"], kinds["Gelu"]) == (5, 2)
+
+
+@pytest.mark.parametrize("model_type", tiny.TYPES)
+def test_every_architecture(model_type):
+    config, _ = tiny.ours(tiny.reference(model_type))
+    kinds = compare(config, task_with("classify", "cls"))
+    layers = config.num_hidden_layers
+    assert kinds["LayerNormalization"] > 2 * layers
+    assert kinds["Gelu"] >= layers
+    assert kinds["Erf"] == kinds["Reciprocal"] == 0
+    assert kinds["MatMulInteger"] >= 4 * layers
 
 
 def test_loops_are_translated_in_a_process_that_has_trained(request):

@@ -16,7 +16,6 @@ from trainer.errors import UsageError
 from trainer.machine.device import Device
 from trainer.machine.quiet import tf
 from trainer.models import weights
-from trainer.models.pretrained import Pretrained
 from trainer.nn.batch import SAMPLE
 from trainer.nn.parameters import Parameters
 from trainer.nn.passes import Head
@@ -24,7 +23,7 @@ from trainer.nn.tuning import Tuning
 from trainer.serving.forward import Forward, Keep
 from trainer.serving.onnx import MOST_BYTES, runtime
 from trainer.serving.onnx.translate import translatable_graph, translate
-from trainer.serving.saved import Snapshot
+from trainer.serving.saved import Saved, Snapshot
 from trainer.tasks import drift
 from trainer.text.tokens import Tokens
 
@@ -32,7 +31,7 @@ COMPARED_ROWS = 32
 
 
 def start(
-    model: Pretrained,
+    model: Saved,
     heads: Mapping[str, Head],
     snapshot: Snapshot | None,
     tuned: Tuning,
@@ -42,19 +41,21 @@ def start(
 ) -> tuple[Session, dict[str, Forward]]:
     """For a command's one head. Rank 0 quantises its `snapshot`, and sends the others the model."""
     ((name, head),) = heads.items()
+    config, named = model.pretrained.config, f"--model {model.pretrained.location.name}"
     plain = Tuning(buckets=1, token_cap=tuned.token_cap, row_cap=tuned.row_cap)
     with translatable_graph() as graph:
         parameters = Parameters()
-        forward = _Compared(model.config, parameters, head, plain)
+        forward = _Compared(config, parameters, head, plain)
     fed = {tensor.name: tensor for tensor in forward.placeholders()}
 
     def quantised() -> bytes:
         assert snapshot is not None
-        weights.check(snapshot.weights, parameters.shapes(), f"--model {model.location.name}")
+        weights.check(snapshot.weights, parameters.shapes(), named)
+        model.say_unused(parameters.shapes())
         built = translate(fed, {name: forward.outputs}, parameters, snapshot.weights, int8=True)
         if sum(tensor.ByteSize() for tensor in built.graph.initializer) > MOST_BYTES:
             raise UsageError(
-                f"--model {model.location.name} needs over 2 GiB in int8, which is the most that "
+                f"{named} needs over 2 GiB in int8, which is the most that "
                 "--precision int8 takes. Use another --precision."
             )
         return built.SerializeToString()

@@ -72,7 +72,7 @@ class Predictor:
             console.say("Forward pass: ONNX Runtime (--precision int8)")
             tuned = tuning.for_inference(machine, device, config, row_cap)
             self._session, self._forward = int8.start(
-                model.pretrained, heads, read, tuned, ranks, device, self._drift_measure()
+                model, heads, read, tuned, ranks, device, self._drift_measure()
             )
             return
         compiling = xla.for_inference(machine, device, config, (rows or 0) / ranks.size)
