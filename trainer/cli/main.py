@@ -19,7 +19,7 @@ COMMANDS = {
     "evaluate": "score a model on labelled data",
     "predict": "write one JSON line for each input row",
     "embed": "write a sentence vector for each input row",
-    "export": "write a model for serving: frozen graph, SavedModel or Hugging Face",
+    "export": "write a model for serving: ONNX, SavedModel, frozen graph or Hugging Face",
     "audit": "check data for leaks, rare labels and truncation",
     "compare": "show the settings and scores of runs side by side",
     "doctor": "check that this machine can train",
