@@ -8,6 +8,5 @@ dev-fraction: 0
 model: google/bert_uncased_L-2_H-128_A-2
 head: bilstm-crf
 learning-rate: 5.0e-4
-head-learning-rate: 3.0e-3
 epochs: 5
 bias-correction: true

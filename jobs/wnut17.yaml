@@ -7,7 +7,6 @@ model: google/bert_uncased_L-2_H-128_A-2
 head: crf
 max-length: 256
 learning-rate: 3.0e-4
-head-learning-rate: 3.0e-3
 epochs: 8
 bias-correction: true
 adam-epsilon: 1.0e-8

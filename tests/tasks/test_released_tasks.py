@@ -73,3 +73,38 @@ def test_training_goes_on_from_a_stored_head(stored):
     assert "starts anew" not in runs.here("--config", "job.yaml", *flags)
     for name, value in runs.weights(stored / "run").items():
         np.testing.assert_allclose(runs.weights(Path("next"))[name], value, atol=1e-6)
+
+
+def head_rate(run):
+    return json.loads((run / "config.json").read_text())["settings"]["head_learning_rate"]
+
+
+@pytest.mark.parametrize(
+    ("stored", "name", "kept"),
+    [
+        ("tag-crf", "train-cbe794aa", "--head-learning-rate unset"),
+        ("regress", "train-a53cae59", "--standardize set to False"),
+    ],
+    indirect=["stored"],
+)
+def test_a_run_without_output_is_found_and_keeps_its_earlier_defaults(stored, name, kept):
+    job, run = Path("job.yaml"), Path("runs", name)  # as version 1 named it
+    job.write_text(job.read_text().replace("output: run\n", ""))
+    run.parent.mkdir()
+    Path("run").rename(run)
+    assert f"This run began with {kept}, and keeps it" in runs.here("--config", job)
+    assert list(run.parent.iterdir()) == [run]
+
+
+@pytest.mark.parametrize("stored", ["tag-softmax"], indirect=True)
+def test_only_a_new_tagger_gets_the_tasks_head_learning_rate(stored):
+    flags = "--config", "job.yaml", "--max-steps", 1, "--learning-rate", 1e-4, "--bias-correction"
+    assert "the head's learning rate is 0.003" in runs.here(*flags, "--overwrite")
+    assert head_rate(Path("run")) == 3e-3
+    # Adam's first step moves a weight by its learning rate, and the bias starts at zero.
+    assert np.abs(runs.weights(Path("run"))["classifier.bias"]) == pytest.approx(3e-3, rel=0.01)
+    assert "already finished" in runs.here(*flags, "--head-learning-rate", 3e-3)
+    said = runs.here(*flags, "--head-learning-rate", 1e-4, status=2)
+    assert "--head-learning-rate was 0.003 and is now 0.0001" in said
+    runs.here(*flags, "--model", "run", "--output", "next")
+    assert head_rate(Path("next")) is None

@@ -36,6 +36,7 @@ class TaskSpec:
     metrics: tuple[str, ...]  # those that can choose the best model, the headline one first
     lower_is_better: tuple[str, ...] = ()  # of those metrics
     heads: tuple[str, ...] = POOLED_HEADS  # the default first
+    head_learning_rate: float | None = None  # a new head's default, if above --learning-rate
     options: type = NoOptions  # a frozen dataclass of `setting` fields, each of which is a flag
     check: Callable[[Any, str], None] | None = None  # raises if options and head do not agree
     predicts: bool = True  # False if it only prepares a model for further training

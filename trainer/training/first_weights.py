@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from contextlib import suppress
 
 import numpy as np
 
@@ -12,10 +11,8 @@ from trainer.errors import UsageError
 from trainer.models import weights as weight_files
 from trainer.models.weights import Weights
 from trainer.nn.weight import Weight
-from trainer.serving import published, saved
-from trainer.tasks.card import Card
 from trainer.tasks.head_match import NEW, Origin
-from trainer.training.job import Job
+from trainer.training.job import Job, earlier_card
 
 
 def first_weights(job: Job, needed: Iterable[Weight], pretrained: Weights) -> Weights:
@@ -47,7 +44,7 @@ def first_weights(job: Job, needed: Iterable[Weight], pretrained: Weights) -> We
 
 def _head_origins(job: Job, head: list[Weight]) -> dict[str, Origin]:
     """Empty unless the model has a head that the task can go on from."""
-    name, earlier = job.settings.model.model, _earlier_card(job)
+    name, earlier = job.settings.model.model, earlier_card(job.pretrained)
     if earlier is None or not earlier.spec.predicts:
         return {}
     if (match := job.task.head_match(earlier, head)) is None:
@@ -55,12 +52,6 @@ def _head_origins(job: Job, head: list[Weight]) -> dict[str, Origin]:
         return {}
     console.say(" ".join([f"The head of {name} is kept.", *match.remarks]))
     return {w.name: match.origins.get(w.name, Origin(w.name)) for w in head}
-
-
-def _earlier_card(job: Job) -> Card | None:
-    with suppress(published.NoHead):
-        return saved.card_of(job.pretrained.location) or published.recognise(job.pretrained).card
-    return None
 
 
 def _filled(new: np.ndarray, earlier: np.ndarray, origin: Origin, model: str) -> np.ndarray:

@@ -6,14 +6,13 @@ import hashlib
 import json
 import platform
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from importlib import metadata
 from pathlib import PurePosixPath
 from typing import Any
 
 from trainer import __version__
-from trainer.models import weights
-from trainer.models.weights import Weights
 from trainer.settings import declared, flag, flatten
 from trainer.tasks import registry
 from trainer.training.job import Job
@@ -25,9 +24,9 @@ _DECIDING = {
 }
 
 
-def describe(job: Job, pretrained: Weights) -> dict[str, Any]:
-    """The content of the run's `config.json`."""
-    model = json.dumps([weights.digest(pretrained), job.pretrained.vocabulary.fingerprint])
+def describe(job: Job, weights_digest: str) -> dict[str, Any]:
+    """The content of the run's `config.json`, given the hash of the weights that it starts from."""
+    model = json.dumps([weights_digest, job.pretrained.vocabulary.fingerprint])
     versions = {"trainer": __version__, "python": platform.python_version()}
     for name in _LIBRARIES:
         with suppress(metadata.PackageNotFoundError):
@@ -64,6 +63,23 @@ def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
                 else f"{flag(name)} was {paths[0]} and is now {paths[1]}"
             )
     return found
+
+
+def earlier_defaults(
+    stored: dict[str, Any], wanted: dict[str, Any], from_task: Collection[str]
+) -> dict[str, Any]:
+    """The settings that are at today's default in `wanted`, and at an earlier one in `stored`.
+
+    Those in `from_task` took their value from the task, and were unset before it had one.
+    """
+    before, now = _deciding(stored), _deciding(wanted)
+    return {
+        name: before[name]
+        for name in now
+        if before["task"] == now["task"]
+        and (name in from_task or now[name] == _default(name))
+        and now[name] != before[name] == _when_not_stored(name)
+    }
 
 
 def key(config: dict[str, Any]) -> str:

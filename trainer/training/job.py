@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,13 +24,20 @@ from trainer.nn import tuning
 from trainer.nn.architecture import Architecture
 from trainer.nn.compiled import choice as xla
 from trainer.nn.tuning import Tuning
-from trainer.serving import saved
+from trainer.serving import published, saved
 from trainer.settings import changed
 from trainer.tasks.base import Examples, Setup, Task, create
 from trainer.tasks.card import Card
 from trainer.training.earlier_run import begun_with, offering_weights
 from trainer.training.settings import TrainSettings
 from trainer.training.words import WordRows
+
+
+class Begun(NamedTuple):
+    """How a stored run began, where the same command would begin otherwise today."""
+
+    version_1_ids: bool = False
+    settings: Mapping[str, Any] = {}
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,7 @@ class Job:
     tuning: Tuning
     compiling: xla.Choice
     is_demo: bool = False
+    task_defaults: tuple[str, ...] = ()  # the settings that were unset, and that the task filled in
 
     @property
     def config(self) -> Architecture:
@@ -71,8 +82,10 @@ class Job:
 
 
 def prepare(
-    settings: TrainSettings, ranks: Ranks, device: Device, version_1_ids: bool = False
+    settings: TrainSettings, ranks: Ranks, device: Device, begun: Begun | None = None
 ) -> Job:
+    version_1_ids, kept = begun or Begun()
+    settings = changed(settings, **kept)
     if is_demo := settings.data.train is None:
         settings = changed(settings, **demo.FILES)
     spec, data, optimiser = settings.spec, settings.data, settings.optimiser
@@ -94,8 +107,10 @@ def prepare(
     repeats = task.repeats(corpus.train)
     plan = BatchPlan(len(corpus.train), optimiser.batch_size, optimiser.seed, repeats)
     steps = optimiser.max_steps or math.ceil(round(optimiser.epochs * plan.steps_per_epoch, 6))
+    defaults = ranks.from_first(lambda: _task_defaults(settings, pretrained))
     resolved = changed(
         settings,
+        **(defaults | dict(kept)),
         head=card.head,
         window_overlap=card.window_overlap,
         layers=config.num_hidden_layers,
@@ -122,7 +137,15 @@ def prepare(
         tuned,
         compiling,
         is_demo,
+        tuple(defaults),
     )
+
+
+def earlier_card(model: Pretrained) -> Card | None:
+    """What the model was trained to do, here or elsewhere, if it has a head."""
+    with suppress(published.NoHead):
+        return saved.card_of(model.location) or published.recognise(model).card
+    return None
 
 
 def _model(settings: TrainSettings) -> Pretrained:
@@ -137,6 +160,17 @@ def _model(settings: TrainSettings) -> Pretrained:
             f"{config.num_hidden_layers} layers"
         )
     return dataclasses.replace(found, config=config)
+
+
+def _task_defaults(settings: TrainSettings, pretrained: Pretrained) -> dict[str, Any]:
+    """A task's own head learning rate is for a new head, not one that it has trained before."""
+    rate, optimiser = settings.spec.head_learning_rate, settings.optimiser
+    if rate is None or optimiser.head_learning_rate is not None:
+        return {}
+    earlier = earlier_card(pretrained)
+    if earlier and earlier.task == settings.task:
+        return {}
+    return {"head_learning_rate": max(rate, optimiser.learning_rate)}
 
 
 def _card(settings: TrainSettings, corpus: Corpus, config: Architecture) -> Card:

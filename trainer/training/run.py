@@ -2,32 +2,21 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from trainer import console, demo, storage
+from trainer import console, demo
 from trainer.data.audit import Audit, audit
 from trainer.distributed.ranks import Ranks
 from trainer.distributed.session import Session
-from trainer.errors import UsageError
 from trainer.machine.device import Device
 from trainer.models import hub, weights
 from trainer.report import page
 from trainer.serving import saved, scoring
 from trainer.serving.seen_texts import SeenTexts
-from trainer.settings import changed
-from trainer.training import (
-    announce,
-    earlier_defaults,
-    heartbeat,
-    identity,
-    rereading,
-    signals,
-    version_1,
-)
+from trainer.training import announce, heartbeat, identity, lookup, rereading, signals
 from trainer.training.batching import Batching
 from trainer.training.checkpoints import Checkpoints
 from trainer.training.compiling import compile_all
@@ -58,13 +47,8 @@ def train(settings: TrainSettings, ranks: Ranks, device: Device) -> None:
     heartbeat.start(ranks.size)
     if settings.data.train is None:
         console.say(demo.NOTICE)
-    job = prepare(settings, ranks, device)
-    if version_1_ids := ranks.from_first(lambda: version_1.began_with_other_ids(job)):
-        job = prepare(settings, ranks, device, version_1_ids)
-    if kept := ranks.from_first(lambda: earlier_defaults.to_keep(job)):
-        job = prepare(changed(settings, **kept), ranks, device, version_1_ids)
-    opened = ranks.on_first(lambda: _open(job))
-    path, finished = ranks.gather(opened and (opened.folder.path, opened.summary))[0] or ("", None)
+    job, path, opened = _find_and_open(settings, ranks, device)
+    finished = ranks.gather(opened and opened.summary)[0]
     if finished:
         return announce.already_finished(job, path, finished)
     precision = ranks.from_first(lambda: opened and opened.config["settings"]["precision"])
@@ -94,21 +78,27 @@ def train(settings: TrainSettings, ranks: Ranks, device: Device) -> None:
     ranks.on_first(lambda: announce.finished(job, path, summary))
 
 
-def _open(job: Job) -> _Opened:
-    model, run = job.settings.model.model, job.settings.run
-    pretrained = weights.load(job.pretrained.location, job.config)
-    config = identity.describe(job, pretrained)
-    path = config["settings"]["output"] = run.output or identity.default_output(config)
-    if _same(model, path) or _same(model, storage.join(path, "model")):
-        raise UsageError(
-            f"--model {model} is in --output, and the run would replace the weights that it "
-            "starts from. Choose another --output."
-        )
-    seen_texts = _seen_texts(job)
-    folder = RunFolder(path)
+def _find_and_open(
+    settings: TrainSettings, ranks: Ranks, device: Device
+) -> tuple[Job, str, _Opened | None]:
+    """The job as the run in its folder began, that folder's path, and on rank 0 the folder."""
+    job = prepare(settings, ranks, device)
+    pretrained = ranks.on_first(lambda: weights.load(job.pretrained.location, job.config)) or {}
+    digest = ranks.from_first(lambda: weights.digest(pretrained))
+    path, begun = ranks.from_first(lambda: lookup.find(job, digest))
+    if any(begun):
+        job = prepare(settings, ranks, device, begun)
+    return job, path, ranks.on_first(lambda: _open(job, RunFolder(path), pretrained, digest))
+
+
+def _open(job: Job, folder: RunFolder, pretrained: weights.Weights, digest: str) -> _Opened:
+    config, run, seen_texts = identity.describe(job, digest), job.settings.run, _seen_texts(job)
+    config["settings"]["output"] = folder.path
     if job.settings.machine.precision == "auto":  # A run keeps the precision that it began with.
-        begun = None if run.overwrite else folder.stored_settings().get("precision")
-        config["settings"]["precision"] = begun or job.tuning.precision
+        stored = None if run.overwrite else folder.stored_config()
+        config["settings"]["precision"] = (
+            stored["settings"]["precision"] if stored else job.tuning.precision
+        )
     summary = folder.open(
         config, run.overwrite, lambda old: rereading.check(job, folder, old, config)
     )
@@ -221,7 +211,3 @@ def _conclude(
         review = review or page.Review.of(name, task, found, splits[name])
     report = page.render(opened.config, summary, recorder.logs.lines, opened.audit, review)
     recorder.write(page.FILE, report)
-
-
-def _same(one: str, other: str) -> bool:
-    return os.path.realpath(os.path.expanduser(one)) == os.path.realpath(os.path.expanduser(other))

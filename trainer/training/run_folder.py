@@ -79,10 +79,9 @@ class RunFolder:
         self.write(CONFIG, formats.encode("run folder", config))
         return None
 
-    def stored_settings(self) -> dict[str, Any]:
-        """Those of the run in this folder; none if it holds no run."""
-        stored = self._stored_config(self.names(), overwrite=False)
-        return stored["settings"] if stored else {}
+    def stored_config(self) -> dict[str, Any] | None:
+        """That of the run in this folder, if it holds one."""
+        return self._stored_config(self.names(), overwrite=False)
 
     def names(self) -> list[str]:
         return storage.list_files(self.path)

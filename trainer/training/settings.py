@@ -52,7 +52,9 @@ class OptimiserSettings:
     max_steps: int | None = setting(None, "updates to make; replaces --epochs", at_least=1)
     learning_rate: float = setting(5e-5, "the peak, reached after the warm-up", above=0)
     head_learning_rate: float | None = setting(
-        None, "the peak for the layers on top of BERT (default: --learning-rate)", above=0
+        None,
+        "the peak for the layers on top of BERT (default: --learning-rate; 3e-3 for a new tagger)",
+        above=0,
     )
     layer_decay: float = setting(
         1.0, "each layer's learning rate, as a share of that of the layer above it", above=0

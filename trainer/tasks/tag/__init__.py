@@ -47,6 +47,7 @@ SPEC = TaskSpec(
     schema="trainer.tasks.tag.schema:Sentences",
     metrics=("f1", "accuracy"),
     heads=("crf", "softmax", "bilstm-crf"),
+    head_learning_rate=3e-3,
     options=Options,
     check=_check,
     recognise="trainer.tasks.tag.published:recognise",
