@@ -7,6 +7,7 @@ import torch
 import transformers
 
 from tests import runs
+from tests.models import tiny
 
 TEXTS = [row["text"] for row in runs.ROWS[:6]]
 TEXTS.append(" ".join(TEXTS))  # longer than any of the models reads
@@ -24,7 +25,7 @@ class Model:
         else:
             config["id2label"] = dict(enumerate(labels))
         self.folder = folder
-        self.network = _write(folder, model_type, head, **config)
+        self.network = tiny.write(folder, model_type, head, **config)
         edit(folder / "tokenizer_config.json", model_max_length=LENGTH)
 
     def logits(self, texts, pairs=None, **options):
@@ -32,6 +33,8 @@ class Model:
         self.encoded = tokenizer(
             texts, pairs, padding=True, truncation=True, return_tensors="pt", **options
         )
+        if getattr(self.network.config, "type_vocab_size", 1) == 1:
+            self.encoded.pop("token_type_ids", None)
         with torch.no_grad():
             return self.network(**self.encoded).logits
 
@@ -42,19 +45,6 @@ class Model:
             found[row, [self.encoded.word_to_tokens(row, at).start for at in range(len(words))]]
             for row, words in enumerate(sentences)
         ]
-
-
-def _write(folder, model_type, head, **config):
-    runs.write_model(folder)
-    sizes = json.loads((folder / "config.json").read_text()) | {"initializer_range": 0.3}
-    del sizes["model_type"]
-    torch.manual_seed(0)
-    kind = {"sequence_classifier": "Sequence", "token_classifier": "Token"}[head]
-    network = getattr(transformers, f"BertFor{kind}Classification")(
-        transformers.BertConfig(**sizes, **config)
-    )
-    network.save_pretrained(folder)
-    return network.eval()
 
 
 def edit(path, **changes):

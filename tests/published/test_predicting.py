@@ -12,6 +12,7 @@ from sentence_transformers import CrossEncoder
 
 import trainer
 from tests import runs
+from tests.models.tiny import TYPES
 from tests.published.models import PAIRS, TAGS, TEXTS, WORDS, Model, close, edit, predict
 from tests.serving.models import export, scores
 from trainer.serving import saved
@@ -48,6 +49,19 @@ def test_a_classifier_has_its_own_labels_and_length(tmp_path):
     assert "--task classify, 12 labels, 40 tokens. It names no problem_type" in said
     assert "1 of 7 rows are too long" in said
     assert "Unused" not in said
+
+
+@pytest.mark.parametrize("model_type", TYPES)
+def test_every_architectures_classifier_and_tagger(tmp_path, model_type):
+    model = Model(tmp_path / "classifier", MOODS, model_type=model_type)
+    records, said = predict(model.folder, ROWS, tmp_path)
+    close(scores(records), model.logits(TEXTS).softmax(-1))
+    model = Model(tmp_path / "tagger", TAGS, "token_classifier", model_type)
+    records, also = predict(model.folder, [{"tokens": words} for words in WORDS], tmp_path)
+    expected = np.concatenate(model.by_word(WORDS))
+    close(np.concatenate([record["scores"] for record in records]), expected.max(1))
+    assert [tag for r in records for tag in r["tags"]] == [TAGS[n] for n in expected.argmax(1)]
+    assert "Unused" not in said + also
 
 
 @pytest.mark.parametrize("labels", [MOODS, ("toxic",)])

@@ -53,19 +53,22 @@ def test_which_labels_match(ours, theirs, listed, places):
 
 
 def test_rows_follow_their_labels_from_a_published_model_and_from_a_run(tmp_path):
-    model = Model(tmp_path / "model", ("c", "b", "a"))
-    theirs = model.network.classifier.weight.detach().numpy()
+    model = Model(tmp_path / "model", ("c", "b", "a"), model_type="roberta")
+    head = model.network.classifier
+    weight, bias = "classifier.out_proj.weight", "classifier.out_proj.bias"
+    theirs = head.out_proj.weight.detach().numpy()
     first, said = train_on(model.folder, labelled(*"acd"), tmp_path / "one", "--task", "classify")
-    close(first["classifier.weight"][:2], theirs[[2, 0]])
-    assert not np.isclose(first["classifier.weight"][2], theirs, atol=1e-3).all(axis=1).any()
+    close(first["classifier.dense.weight"], head.dense.weight.detach())
+    close(first[weight][:2], theirs[[2, 0]])
+    assert not np.isclose(first[weight][2], theirs, atol=1e-3).all(axis=1).any()
     assert "is kept. New labels: d. Dropped labels: b.\n" in said
     assert "New weights" not in said
     assert "Unused weights" not in said
 
     second, said = train_on(tmp_path / "one", labelled(*"cde"), tmp_path / "two")
-    close(second["classifier.weight"][:2], first["classifier.weight"][1:])
-    close(second["classifier.bias"][:2], first["classifier.bias"][1:])
-    assert second["classifier.bias"][2] == pytest.approx(np.log(2.5 / 5.5))  # 2 rows of 7
+    close(second[weight][:2], first[weight][1:])
+    close(second[bias][:2], first[bias][1:])
+    assert second[bias][2] == pytest.approx(np.log(2.5 / 5.5))  # 2 rows of 7
     assert "It was for --task classify. New labels: e." in said
 
 
@@ -78,7 +81,7 @@ def test_what_is_dropped_or_new_is_said(tmp_path):
 
 
 def test_a_cross_encoder_starts_from_its_own_scores(tmp_path):
-    model = Model(tmp_path / "model", 1)
+    model = Model(tmp_path / "model", 1, model_type="distilbert")
     edit(model.folder / "config.json", sentence_transformers={"activation_fn": "torch.nn.Sigmoid"})
     rows = [{"text": a, "text_pair": b, "label": len(a)} for a, b in zip(TEXTS, PAIRS, strict=True)]
     said = train_on(model.folder, rows, tmp_path / "run", "--task", "regress", "--max-length", 40)[
@@ -90,12 +93,13 @@ def test_a_cross_encoder_starts_from_its_own_scores(tmp_path):
 
 
 def test_a_crf_starts_from_a_published_tagger(tmp_path):
-    model = Model(tmp_path / "model", TAGS, "token_classifier")
+    model = Model(tmp_path / "model", TAGS, "token_classifier", "modernbert")
     rows = tagged(tags=("B-DAY", "I-DAY", "O", "B-ITEM"))
     found, said = train_on(model.folder, rows, tmp_path / "run", "--task", "tag")
     # Its tags are B-DAY, B-ITEM, I-DAY and O.
     theirs = model.network.classifier.weight.detach().numpy()
     close(found["tagger.emissions.weight"][[0, 2, 3]], theirs[[3, 4, 0]])
+    close(found["head.dense.weight"], model.network.head.dense.weight.detach())
     assert "New labels: B-ITEM. Dropped labels: B-PLACE, I-PLACE." in said
     assert "New weights: tagger.ends, tagger.starts, tagger.transitions." in said
 

@@ -54,8 +54,9 @@ def parts(names: Collection[str], others: Iterable[str]) -> str:
         return [".".join(steps[:n]) for n in range(1 + (len(steps) > 2), len(steps) + 1)]
 
     shared = {module for name in others for module in modules(name)}
-    found = (next((m for m in modules(name) if m not in shared), name) for name in names)
-    return listed(ordered(set(found)), _MOST_PARTS)
+    found = {next((m for m in modules(name) if m not in shared), name) for name in names}
+    outermost = (module for module in found if module.rpartition(".")[0] not in found)
+    return listed(ordered(outermost), _MOST_PARTS)
 
 
 def check(weights: Weights, shapes: Mapping[str, tuple[int, ...]], where: str) -> None:

@@ -114,8 +114,11 @@ def _max_length(pretrained: Pretrained) -> int:
 
 def _activation(folder: Path, document: Mapping[str, Any]) -> str | None:
     """sentence-transformers has recorded it in three places. The newest wins."""
+    newest = _json(folder / "config_sentence_transformers.json")
+    if newest.get("activation_fn") and newest.get("default_prompt_name"):
+        raise NoHead("is a cross-encoder with a prompt, which the trainer does not apply")
     path = (
-        _json(folder / "config_sentence_transformers.json").get("activation_fn")
+        newest.get("activation_fn")
         or (document.get("sentence_transformers") or {}).get("activation_fn")
         or document.get("sbert_ce_default_activation_function")
     )

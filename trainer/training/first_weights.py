@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from trainer import console
+from trainer.data.labels import listed
 from trainer.errors import UsageError
 from trainer.models import weights as weight_files
 from trainer.models.weights import Weights
@@ -48,7 +49,11 @@ def _head_origins(job: Job, head: list[Weight]) -> dict[str, Origin]:
     if earlier is None or not earlier.spec.predicts:
         return {}
     if (match := job.task.head_match(earlier, head)) is None:
-        console.say(f"The head of {name} is for another task, --head or labels, so it starts anew.")
+        labels = f", labels {listed(earlier.labels, 3)}" if earlier.labels else ""
+        console.say(
+            f"The head of {name} (--task {earlier.task}, --head {earlier.head}{labels}) does not "
+            "fit this run, so it starts anew."
+        )
         return {}
     console.say(" ".join([f"The head of {name} is kept.", *match.remarks]))
     return {w.name: match.origins.get(w.name, Origin(w.name)) for w in head}
