@@ -1,4 +1,4 @@
-"""Our own Hugging Face exports, read back: they predict what their runs do."""
+"""Our own Hugging Face exports, and our models from the hub: they predict what their runs do."""
 
 import json
 import shutil
@@ -6,6 +6,8 @@ import shutil
 import pytest
 
 from tests import runs
+from tests.models.hub_server import NAME
+from tests.models.test_hub import server  # noqa: F401
 from tests.published.models import TEXTS, close, edit, predict
 from tests.serving.models import export, scores
 from trainer.serving import saved
@@ -32,11 +34,13 @@ def multilabel(small_inputs, tmp_path_factory):
     return trained_and_exported(folder, small_inputs / "bert", rows, *flags)
 
 
-def test_thresholds_rules_windows_and_columns_are_kept(multilabel, tmp_path):
-    (expected, _), (found, _) = (predict(model, ROWS, tmp_path) for model in multilabel)
-    close(scores(found), scores(expected))
-    assert [record["labels"] for record in found] == [record["labels"] for record in expected]
-    assert (scores(found) == 1).any()  # by the rule
+def test_thresholds_rules_windows_and_columns_are_kept(multilabel, server, tmp_path):  # noqa: F811
+    expected, _ = predict(multilabel[0], ROWS, tmp_path)
+    assert (scores(expected) == 1).any()  # by the rule
+    for folder in (multilabel[0] / "model", multilabel[1]):
+        found, _ = predict(f"{NAME}@{server.push(folder)}", ROWS, tmp_path)
+        close(scores(found), scores(expected))
+        assert [record["labels"] for record in found] == [record["labels"] for record in expected]
     ours, exported = (saved.tuned_card(str(model)).tuned["thresholds"] for model in multilabel)
     assert exported == pytest.approx(ours)
     assert set(ours) != {0.5}
