@@ -78,10 +78,10 @@ def test_a_run_records_its_commit_and_resumes_with_it_on_a_new_machine(server, b
     assert runs.losses(run) == losses
     assert json.loads((run / "config.json").read_text())["model_commit"] == first
 
-    server.push(run / "model", "trained")
-    model = saved.read_trained(f"{NAME}@trained")
-    assert saved.seen_texts_of(model.pretrained.location) is not None
-    assert saved.read_snapshot(model).weights.keys() == runs.weights(run).keys()
+    for uploaded in (run / "model", run):
+        model = saved.read_trained(f"{NAME}@{server.push(uploaded, 'trained')}")
+        assert saved.seen_texts_of(model.pretrained.location) is not None
+        assert saved.read_snapshot(model).weights.keys() == runs.weights(run).keys()
 
 
 @pytest.mark.parametrize("encoder", ["", "0_Transformer"])

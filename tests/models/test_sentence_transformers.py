@@ -158,7 +158,8 @@ def test_a_classifier_trained_from_one_gives_the_mean_of_its_own_column(full, tm
     rows = [{"note": "x", "body": text, "label": n % 2} for n, text in enumerate(TEXTS)]
     data, run = runs.write_rows(tmp_path / "train.jsonl", rows), tmp_path / "run"
     flags = ("--task", "classify", "--text-column", "body", "--max-steps", 1, "--dev-fraction", 0)
-    runs.here("--model", full, "--train", data, "--output", run, *flags)
+    said = runs.here("--model", full, "--train", data, "--output", run, *flags)
+    assert "are not used in this task" in said
     said, found = embedded(run, tmp_path)
     assert "own vectors" not in said
     rows = [{"text": "not this column", "body": text} for text in TEXTS]

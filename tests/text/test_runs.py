@@ -100,3 +100,4 @@ def test_a_taggers_export_gives_words_their_leading_space(tmp_path, model_type):
         found = AutoTokenizer.from_pretrained(folder)(words, is_split_into_words=True)
         assert found["input_ids"] == expected
         assert "token_type_ids" not in found
+        assert not (folder / "vocab.txt").exists()

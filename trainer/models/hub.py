@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,6 +17,7 @@ from trainer.text import files
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@\w[\w./-]*)?")
 _OUR_FILES = ["trainer.json", "seen.npz", "export.json"]
 _SMALL_FILES = ["config.json", *files.READ, *_OUR_FILES, *modules.FILES]
+_RUN_MODEL = "model"  # in a run folder
 _WEIGHT_FILES = ("model*.safetensors*", "pytorch_model*.bin*")
 
 
@@ -37,7 +39,7 @@ class Location:
     name: str  # as the user gave it
     root: Path
     commit: str | None = None  # of a model on the hub, whose weights may not be here yet
-    encoder: str = ""  # the encoder's folder in `root`, where sentence-transformers gave it one
+    encoder: str = ""  # the encoder's folder in `root`, if it has one of its own
     missing: tuple[str, ...] = ()  # files that the hub has, and that could not be fetched
 
     @property
@@ -68,7 +70,7 @@ def locate(name: str, commit: str | None = None) -> Location:
     if is_hub_name(name):
         return _on_hub(name, commit or split(name)[1])
     # A run folder stands for its model, and its checkpoints are not worth a download.
-    inner = storage.join(name, "model")
+    inner = storage.join(name, _RUN_MODEL)
     found = storage.fetch(inner if storage.exists(storage.join(inner, "config.json")) else name)
     if not found.exists():
         raise UsageError(f"--model {name} does not exist. Give a folder, or a hub name.")
@@ -85,21 +87,27 @@ def folder(name: str, *, weights: bool) -> Path:
 
 def _on_hub(name: str, revision: str | None) -> Location:
     """What is cached is used without asking the hub, so a restart sees the same commit."""
-    root, wanted, missing = _cached(name, revision), _SMALL_FILES, None
+    root, missing = _cached(name, revision), None
+    wanted = [*_SMALL_FILES, *(f"{_RUN_MODEL}/{file}" for file in _SMALL_FILES)]
     try:
         root = _download(name, root.name if root else revision, wanted)
         if parts := [module.path for module in modules.listed(root) if module.path]:
             wanted = [f"{part}/{file}" for part in parts for file in _SMALL_FILES]
             _download(name, root.name, wanted)
     except TrainerError:
-        if root is None or not (root / modules.encoder_path(root) / "config.json").exists():
+        if root is None or not (root / _encoder_path(root) / "config.json").exists():
             raise
         missing = _lacking(name, root, wanted)
         console.warn(
             f"the Hugging Face hub cannot be reached, so the cached copy of {name} is used, which "
             + (f"lacks {', '.join(missing)}." if missing else "may lack some of its files.")
         )
-    return Location(name, root, root.name, modules.encoder_path(root), tuple(missing or ()))
+    return Location(name, root, root.name, _encoder_path(root), tuple(missing or ()))
+
+
+def _encoder_path(root: Path) -> str:
+    is_run = (root / _RUN_MODEL / "config.json").exists()
+    return _RUN_MODEL if is_run else modules.encoder_path(root)
 
 
 def _cached(name: str, revision: str | None) -> Path | None:
@@ -117,13 +125,13 @@ def _cached(name: str, revision: str | None) -> Path | None:
 
 def _lacking(name: str, root: Path, patterns: Sequence[str]) -> list[str] | None:
     """The commit's files that match and are not here. None if the cache has no list of them."""
-    from huggingface_hub import errors, get_cached_repo_tree, utils
+    from huggingface_hub import errors, get_cached_repo_tree
 
     try:
         listed = [file.path for file in get_cached_repo_tree(split(name)[0], revision=root.name)]
     except errors.CachedRepoTreeNotFoundError:
         return None
-    wanted = utils.filter_repo_objects(listed, allow_patterns=list(patterns))
+    wanted = [file for pattern in patterns for file in fnmatch.filter(listed, pattern)]
     return [file for file in wanted if not (root / file).exists()]
 
 

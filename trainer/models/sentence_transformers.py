@@ -112,7 +112,8 @@ def _dense(path: Path) -> Dense:
 def _dense_weights(
     location: Location, parts: list[str], recipe: Recipe, config: Architecture
 ) -> Weights:
-    found, width = {}, len(recipe.pooling) * config.hidden_size
+    found: Weights = {}
+    width = len(recipe.pooling) * config.hidden_size
     for number, (part, layer) in enumerate(zip(parts, recipe.dense, strict=True)):
         where = f"{location.name}/{part}"
         if layer.inputs != width:

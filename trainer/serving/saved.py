@@ -81,10 +81,7 @@ class Saved:
     @property
     def recipe(self) -> Recipe | None:
         """How it makes its own vectors, if it was trained to make any, here or elsewhere."""
-        if self.card is None or self.published:
-            return self.pretrained.recipe
-        document = self.card.details.get(Recipe.KEY)
-        return Recipe.from_json(document) if document else None
+        return self.card.recipe if self.card and not self.published else self.pretrained.recipe
 
     def embedding_tokenizer(self, max_length: int | None) -> Tokenizer:
         """With the length and windows of training, or with `max_length` and no windows."""

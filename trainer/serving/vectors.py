@@ -57,7 +57,7 @@ def outputs(model: Saved) -> list[str]:
 
 def schema(card: Card | None) -> Schema:
     """Texts or pairs, from the columns that the model was trained on if the file has those."""
-    if card is None or card.schema().BY_WORD or Recipe.KEY in card.details:
+    if card is None or card.schema().BY_WORD or card.recipe:
         return Schema(trained_on=Input())
     # Any model can embed single texts and pairs alike.
     return Schema(trained_on=replace(Input.from_json(card.input), paired=None))

@@ -9,6 +9,7 @@ from typing import Any
 from trainer.data.remembered import Input
 from trainer.data.schema import Schema
 from trainer.errors import UsageError
+from trainer.models.embedding import Recipe
 from trainer.tasks import registry
 from trainer.tasks.spec import TaskSpec
 
@@ -39,6 +40,12 @@ class Card:
     def labels_are_listed(self) -> bool:
         """Whether the user chose the order of the labels, by --labels."""
         return bool(self.input.get("numbered"))
+
+    @property
+    def recipe(self) -> Recipe | None:
+        """How the model makes a vector of a text, if its task trained it to."""
+        document = self.details.get(Recipe.KEY)
+        return Recipe.from_json(document) if document else None
 
     def schema(self, options: Any = None) -> Schema:
         """The schema of the rows that the model reads. `options` are a command's task options."""

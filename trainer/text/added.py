@@ -65,7 +65,7 @@ def add_special(
 
 
 def _named(config: Mapping[str, Any]) -> list[Entry]:
-    listed = next((config[key] for key in _LISTS if config.get(key)), [])
+    listed: Any = next((config[key] for key in _LISTS if config.get(key)), [])
     others = listed.values() if isinstance(listed, Mapping) else listed
     return [*(config[role] for role in _ROLES if config.get(role)), *others]
 

@@ -20,8 +20,10 @@ NAMES = (DEFINITION, PIECES, CONFIG)  # those that are written
 _ADDED, _SPECIAL = "added_tokens.json", "special_tokens_map.json"
 READ = (*NAMES, _ADDED, _SPECIAL, *families.ROBERTA.files)
 # `cleaning.clean`, as the first steps of the normaliser in a `tokenizer.json` that is written.
-_CLEANING = [{"type": "Strip", "strip_left": True, "strip_right": True}, {"type": "NFC"}]
-_ONE_LINE = {ord("\n"): "\\n", ord("\r"): "\\r"}
+_CLEANING: list[dict[str, Any]] = [
+    {"type": "Strip", "strip_left": True, "strip_right": True},
+    {"type": "NFC"},
+]
 _BERT_OPTIONS = {  # from their names in tokenizer_config.json to those in tokenizer.json
     "do_lower_case": "lowercase",
     "strip_accents": "strip_accents",
@@ -125,9 +127,16 @@ def for_model(vocabulary: Vocabulary, max_length: int) -> dict[str, bytes]:
     }
     return {
         DEFINITION: _with_cleaning(vocabulary).to_str().encode(),
-        PIECES: "".join(f"{piece.translate(_ONE_LINE)}\n" for piece in vocabulary.pieces).encode(),
+        **piece_list(vocabulary),
         CONFIG: formats.json_bytes(config),
     }
+
+
+def piece_list(vocabulary: Vocabulary) -> dict[str, bytes]:
+    """`vocab.txt`, by its name. Only WordPiece can be rebuilt from one, so no other gets it."""
+    if not isinstance(vocabulary.backend.model, tokenizers.models.WordPiece):
+        return {}
+    return {PIECES: "".join(f"{piece}\n" for piece in vocabulary.pieces).encode()}
 
 
 def for_server(vocabulary: Vocabulary, max_length: int) -> bytes:

@@ -39,6 +39,8 @@ def first_weights(job: Job, needed: Iterable[Weight], pretrained: Weights) -> We
         console.say(f"{name} has no {what}, so a new one is created and trained.")
     if names := {weight.name for weight in new if not weight.pretrained_as}:
         console.say(f"New weights: {weight_files.parts(names, found.keys() - names)}.")
+    if job.pretrained.dense_weights.keys() - used:
+        console.say(f"The dense layers after the pooling of {name} are not used in this task.")
     weight_files.say_unused(job.pretrained.location, config, used)
     return found
 

@@ -13,7 +13,8 @@ from trainer.text.vocabulary import Vocabulary
 
 def write_tokenizer(folder: Path, vocabulary: Vocabulary, max_length: int) -> None:
     (folder / files.DEFINITION).write_bytes(files.for_server(vocabulary, max_length))
-    (folder / files.PIECES).write_bytes(files.for_model(vocabulary, max_length)[files.PIECES])
+    for name, data in files.piece_list(vocabulary).items():
+        (folder / name).write_bytes(data)
 
 
 def description(export: Format) -> dict[str, Any]:
