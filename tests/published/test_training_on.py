@@ -5,6 +5,9 @@ import pytest
 
 from tests import runs
 from tests.published.models import PAIRS, TAGS, TEXTS, WORDS, Model, close, edit, predict
+from tests.support import shared
+from trainer.models import weights
+from trainer.models.pretrained import describe
 from trainer.tasks.head_match import match_labels
 
 STILL = ("--max-steps", 1, "--learning-rate", 1e-9, "--dev-fraction", 0)  # It stays as it starts.
@@ -78,6 +81,14 @@ def test_what_is_dropped_or_new_is_said(tmp_path):
     assert "starts anew" in said
     assert "New weights: classifier.\n" in said
     assert f"Unused weights of {folder}: bert.encoder.layer.1, classifier.\n" in said
+
+
+def test_a_google_checkpoints_unused_weights_are_said(capsys):
+    model = describe(str(shared("tf1-checkpoints/toy")))
+    weights.say_unused(model.location, model.config, ())
+    assert capsys.readouterr().err.endswith(
+        ": bert.pooler, cls.predictions, cls.seq_relationship.\n"
+    )
 
 
 def test_a_cross_encoder_starts_from_its_own_scores(tmp_path):

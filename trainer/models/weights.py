@@ -18,6 +18,7 @@ from trainer.nn.architecture import Architecture
 Weights = dict[str, np.ndarray]
 _Named = Iterator[tuple[str, np.ndarray]]
 _NOT_LEARNED = ("position_ids", "token_type_ids", ".decoder.bias")  # two constants and a copy
+_ADAM_SLOT = re.compile(r"/(adam_[mv]|Adam(_1)?)$")
 _MOST_PARTS = 6
 
 
@@ -86,7 +87,7 @@ def read(folder: Path, name: str, values: bool = True) -> _Named:
     layouts = (
         ("model*.safetensors", _safetensors if values else _safetensors_header, True),
         ("pytorch_model*.bin", _pytorch, True),
-        ("*.index", _google, False),
+        ("*.index", _google if values else _google_index, False),
     )
     for pattern, reader, sharded in layouts:
         paths = sorted(folder.glob(pattern), key=lambda path: (len(path.name), path.name))
@@ -155,6 +156,15 @@ def _google(index: Path) -> _Named:
         )
     reader = tf.train.load_checkpoint(str(prefix))
     for key in reader.get_variable_to_shape_map():
-        if key.startswith(("bert/", "cls/")) and not re.search(r"/(adam_[mv]|Adam(_1)?)$", key):
+        if key.startswith(("bert/", "cls/")) and not _ADAM_SLOT.search(key):
             value = reader.get_tensor(key)
             yield key.replace("/", "."), value.T if key.endswith("/kernel") else value
+
+
+def _google_index(index: Path) -> _Named:
+    """With any fine-tuned head, which `_google` leaves out. Scalars are the optimiser's."""
+    from trainer.machine.quiet import tf
+
+    for key, shape in tf.train.list_variables(str(index.with_suffix(""))):
+        if shape and not _ADAM_SLOT.search(key):
+            yield key.replace("/", "."), np.broadcast_to(0, shape)
