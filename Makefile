@@ -9,12 +9,12 @@ EXTRAS := xlsx,parquet,onnx$(if $(shell nvidia-smi --list-gpus 2>/dev/null | gre
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
 .PHONY: help install demo dev dev-packages test-tools test lint wheel-check bench soak gpu-graph
-.PHONY: gpu-check gpu-bundle gpu-test picture lock rehearse-elastic rehearse-slurm
+.PHONY: kernel-check gpu-check gpu-bundle gpu-test picture lock rehearse-elastic rehearse-slurm
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
 
-install: $(VENV)/installed ## Install the trainer and Horovod in .venv
+install: $(VENV)/installed ## Install the trainer, Horovod and the fused CPU kernels in .venv
 	@$(PYTHON) -m trainer install-horovod
 
 demo: install ## Run the built-in demo on four ranks
@@ -60,6 +60,9 @@ rehearse-slurm: dev ## Train under srun and sbatch, on a Slurm of its own; needs
 
 gpu-graph: dev ## Check that every op of a step has a GPU kernel
 	$(PYTHON) -m pytest -s tests/slow/test_gpu_graph.py
+
+kernel-check: dev ## Test the fused CPU kernels under AddressSanitizer, on each instruction set
+	$(PYTHON) -m pytest tests/slow/test_sanitizer.py
 
 gpu-check: dev $(GPU_TOOLS)/installed ## Compile the step for an H100, an A100 and a T4; needs no GPU
 	$(PYTHON) -m benchmarks.gpu.check $(GPU_TOOLS)/bin/python

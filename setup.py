@@ -19,7 +19,7 @@ setup(
     license_expression="Apache-2.0",
     python_requires=">=3.11,<3.15",  # TensorFlow 2.22 has no wheels for later ones.
     packages=find_packages(include=["trainer", "trainer.*"]),
-    package_data={"": ["*.jsonl", "*.html", "*.css", "*.pyi", "py.typed"]},
+    package_data={"": ["*.jsonl", "*.html", "*.css", "*.cc", "*.h", "*.pyi", "py.typed"]},
     entry_points={
         "console_scripts": ["trainer = trainer.cli.main:main"],
         "trainer.tasks": [f"{name} = trainer.tasks.{name}:SPEC" for name in TASKS],

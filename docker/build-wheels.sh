@@ -1,6 +1,7 @@
 #!/bin/sh
-# Usage: build-wheels.sh cpu|gpu, in the source folder. Leaves the trainer and Horovod in /wheels.
-# Horovod is compiled only if /var/cache/trainer holds no wheel for this TensorFlow and MPI.
+# Usage: build-wheels.sh cpu|gpu, in the source folder. Leaves the trainer, Horovod and the fused
+# CPU kernels in /wheels. Horovod is compiled only if /var/cache/trainer holds no wheel for
+# this TensorFlow and MPI.
 set -eu
 export TRAINER_CACHE=/var/cache/trainer
 pip wheel --no-deps --wheel-dir /wheels .
@@ -12,3 +13,4 @@ case $1 in
 esac
 version=$(python -c 'from importlib.metadata import version; print(version("horovod"))')
 cp "$TRAINER_CACHE"/horovod/*/horovod-"$version"-*.whl /wheels/
+cp -r "$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')/trainer_kernels" /wheels/

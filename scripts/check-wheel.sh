@@ -29,7 +29,7 @@ test -f environment/lib/python*/site-packages/trainer-*.dist-info/licenses/LICEN
 
 environment/bin/trainer --version # By its path, in case another is on PATH.
 trainer install-horovod
-environment/bin/horovodrun -np 2 python -m trainer --max-steps 10 --device cpu
+environment/bin/horovodrun -np 2 python -m trainer --max-steps 10 --device cpu --kernels fused
 grep -q '"world_size": 2' runs/demo/summary.json
 grep -q '<svg' runs/demo/report.html
 trainer submit --gpus-per-worker 4 --workers 2 --dry-run > job.yaml

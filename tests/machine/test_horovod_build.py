@@ -43,7 +43,7 @@ def machine(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
     monkeypatch.setenv("TRAINER_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(horovod_build, "_version", made_up.packages.get)
+    monkeypatch.setattr(horovod_build.packages, "version", made_up.packages.get)
     monkeypatch.setattr(horovod_build, "_build_wheel", build_wheel)
     monkeypatch.setattr(horovod_build, "_run", run)
     for name in ("_cuda_home", "_nccl_home"):

@@ -13,14 +13,13 @@ import sysconfig
 import tarfile
 import tempfile
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 
 from trainer import console
 from trainer.cache import cache_folder
 from trainer.distributed import horovod_source
 from trainer.errors import TrainerError
-from trainer.machine import hardware
+from trainer.machine import hardware, packages
 
 _PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check")
 _BUILD_TOOLS = ("setuptools>=70.1,<80", "packaging")
@@ -71,7 +70,7 @@ class Build:
 
 def install(require_nccl: bool = False, rebuild: bool = False) -> None:
     build = plan(require_nccl)
-    if not rebuild and _version("horovod") == f"{horovod_source.VERSION}+{build.tag}":
+    if not rebuild and packages.version("horovod") == f"{horovod_source.VERSION}+{build.tag}":
         console.say(f"{build.describe()} is installed.")
         return
     folder = cache_folder("horovod") / build.tag
@@ -88,8 +87,7 @@ def install(require_nccl: bool = False, rebuild: bool = False) -> None:
 
 def plan(require_nccl: bool = False) -> Build:
     """Choose the build for this machine: Gloo always, MPI and NCCL where they are present."""
-    found = (f"{name} {v}" for name in ("tensorflow", "tensorflow-cpu") if (v := _version(name)))
-    tensorflow = next(found, None)
+    tensorflow = packages.tensorflow_release()
     if tensorflow is None:
         raise TrainerError("TensorFlow is not installed. Run: pip install 'tensorflow==2.22.*'")
     cuda_home = _cuda_home()
@@ -159,13 +157,6 @@ def _run(purpose: str, command: list[str], log: Path, env: dict[str, str] | None
         lines = log.read_text(errors="replace").splitlines()
         telling = [line for line in lines if "error" in line.lower()][:8] or lines[-8:]
         raise TrainerError("\n".join([f"could not {purpose}:", *telling, f"The log is {log}"]))
-
-
-def _version(distribution: str) -> str | None:
-    try:
-        return metadata.version(distribution)
-    except metadata.PackageNotFoundError:
-        return None
 
 
 def _mpi_version() -> str | None:

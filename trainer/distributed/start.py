@@ -11,6 +11,7 @@ from trainer.distributed.ranks import Ranks
 from trainer.distributed.rendezvous import join
 from trainer.doctor import tensorflow_build
 from trainer.errors import TrainerError, UsageError
+from trainer.kernels import choice as kernels
 from trainer.machine import hardware
 from trainer.machine.device import Device
 from trainer.machine.settings import MachineSettings
@@ -47,8 +48,10 @@ def start(machine: MachineSettings, *, demo: bool = False) -> tuple[Ranks, Devic
 
         tf.config.experimental.enable_op_determinism()
         tf.config.experimental.enable_tensor_float_32_execution(False)
+    fused = ranks.together(lambda: kernels.is_fused(machine, device.kind))
+    device = dataclasses.replace(device, fused=fused)
     device = _in_common(device, ranks.gather(device))
-    _announce(ranks, device, machine.precision)
+    _announce(ranks, device, machine)
     return ranks, device
 
 
@@ -58,7 +61,7 @@ def as_guest(use_gpu: bool) -> Device:
 
     visible, cores = gpus.pin_as_guest(use_gpu), hardware.usable_cores()
     if not use_gpu:
-        return _cpu(cores)
+        return dataclasses.replace(_cpu(cores), fused=kernels.is_fused(MachineSettings(), "cpu"))
     if not visible:
         raise TrainerError(
             "TensorFlow finds no GPU that it can use. Run `trainer doctor` for the cause, or pass "
@@ -80,17 +83,18 @@ def _in_common(mine: Device, everyone: list[Device]) -> Device:
         native=tuple(each for each in mine.native if all(each in d.native for d in everyone)),
         xla_problem=next((device.xla_problem for device in everyone if device.xla_problem), None),
         compiles_kernels=any(device.compiles_kernels for device in everyone),
+        fused=all(device.fused for device in everyone),
     )
 
 
-def _announce(ranks: Ranks, device: Device, asked: str) -> None:
+def _announce(ranks: Ranks, device: Device, machine: MachineSettings) -> None:
     workers = f"{console.count(ranks.size, 'rank')} ({ranks.transport})"
     threads = console.count(device.threads, "thread") + (" each" if ranks.size > 1 else "")
-    precision, best = device.precision(asked), device.precision("auto")
+    precision, best = device.precision(machine.precision), device.precision("auto")
     line = f"Device: {device.kind.upper()} ({device.name}), {workers}, {threads}, {precision}"
     if precision == "fp32" != best:
         line += f" (--precision auto would use {best}, which is faster here)"
-    console.say(line)
+    console.say(", ".join(filter(None, [line, kernels.describe(machine, device)])))
     if precision not in (*device.native, "int8"):
         problem = "this processor emulates" if device.kind == "cpu" else "this GPU emulates"
         console.warn(f"{problem} {precision}, so {best} will be faster")

@@ -9,7 +9,7 @@ PRECISIONS = ("bf16", "fp16", "fp32")  # best first: bf16 needs no loss scaling
 
 @dataclass(frozen=True)
 class Device:
-    """In a job, the last three fields describe all of its ranks' devices together."""
+    """In a job, the last four fields describe all of its ranks' devices together."""
 
     kind: str  # "cpu" or "gpu"
     name: str
@@ -18,6 +18,7 @@ class Device:
     native: tuple[str, ...] = ("fp32",)  # the precisions that it has in hardware, best first
     xla_problem: str | None = None  # why XLA might not compile for it
     compiles_kernels: bool = False  # too new for TensorFlow's own, which it must build from PTX
+    fused: bool = False  # It runs the fused CPU kernels.
 
     def precision(self, asked: str) -> str:
         return self.native[0] if asked == "auto" else asked

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 import platform
@@ -38,8 +39,13 @@ def processor_name() -> str:
     return next(names, "").partition(":")[2].strip() or platform.machine()
 
 
+@functools.cache
+def processor_features() -> frozenset[str]:
+    return frozenset(_read(Path("/proc/cpuinfo")).split())
+
+
 def has_native_bf16() -> bool:
-    return bool({"avx512_bf16", "amx_bf16", "bf16"} & set(_read(Path("/proc/cpuinfo")).split()))
+    return bool({"avx512_bf16", "amx_bf16", "bf16"} & processor_features())
 
 
 def _cpu_quota(root: Path) -> float:

@@ -40,6 +40,12 @@ class MachineSettings:
         "run as compiled XLA programs (default: on a GPU, if the run is long enough to repay it)",
         may_change_on_resume=True,
     )
+    kernels: str = setting(
+        "auto",
+        "on a CPU, the trainer's fused kernels or TensorFlow's own ops; auto is fused where built",
+        choices=("auto", "fused", "plain"),
+        may_change_on_resume=True,
+    )
     deterministic: bool = setting(
         False,
         "repeat bit for bit on GPUs too, more slowly and without TF32",

@@ -109,6 +109,9 @@ class AttentionDropout(Protocol):
     def local_attention(self, layer: int, queries: tf.Tensor, keys: tf.Tensor) -> tf.Tensor | None:
         """[tiles, heads, queries, keys] the same, given the tokens in each tile."""
 
+    def query_masks(self, layer: int) -> ops.Mask | None:
+        """The table of masks, and [heads, tokens] each query's row of it."""
+
 
 class Attention:
     def __init__(

@@ -104,6 +104,10 @@ class NoDropout:
     def local_attention(self, layer: int, queries: tf.Tensor, keys: tf.Tensor) -> tf.Tensor | None:
         return None
 
+    def query_masks(self, layer: int) -> Mask | None:
+        """For the fused kernel, which reads the table itself. The index is [heads, tokens]."""
+        return None
+
 
 class Dropout(NoDropout):
     """The masks of training. The host picks each token's row of the tables."""
@@ -150,6 +154,10 @@ class Dropout(NoDropout):
         rows = tf.transpose(tf.gather(self._query_picks(layer), queries), [0, 2, 1])
         columns = tf.gather(self._inputs(_positions), keys)[:, None, None, :]
         return tf.gather(tf.reshape(table, [-1]), rows[:, :, :, None] * table.shape[1] + columns)
+
+    def query_masks(self, layer: int) -> Mask | None:
+        table = self._tables.attention
+        return None if table is None else Mask(table, self._inputs(_head_picks, layer, self._heads))
 
     def _query_picks(self, layer: int) -> tf.Tensor:
         """[tokens, heads]"""
@@ -206,9 +214,14 @@ def _hidden_picks(batch: MicroBatch, site: int, unit: str) -> Array:
     return _picked(batch.get(hidden_keys, unit), site)
 
 
+def _head_picks(batch: MicroBatch, layer: int, heads: int) -> Array:
+    """[heads, tokens]"""
+    return _picked(batch.get(head_keys, heads), layer)
+
+
 def _attention_picks(batch: MicroBatch, layer: int, heads: int, buckets: int) -> list[Array]:
     """For each bucket, [sequences, heads, width]."""
-    picks = _picked(batch.get(head_keys, heads), layer)
+    picks = _head_picks(batch, layer, heads)
     return [
         np.where(grid.real[:, None, :], picks[:, grid.tokens].swapaxes(0, 1), MASKS)
         for grid in batch.get(grids, buckets)

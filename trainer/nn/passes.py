@@ -10,6 +10,7 @@ from trainer.nn.architecture import Architecture
 from trainer.nn.batch import MicroBatch
 from trainer.nn.dropout import Dropout, Tables
 from trainer.nn.encoder import Encoder
+from trainer.nn.fused import FusedAttention, FusedEncoder
 from trainer.nn.inputs import Feed, Inputs
 from trainer.nn.parameters import Parameter, Parameters
 from trainer.nn.tuning import Tuning
@@ -39,7 +40,10 @@ class PlainModel:
     ) -> None:
         self._parameters, self._inputs = parameters, Inputs(sample)
         masks = None if tables is None else Dropout(config, tables, self._inputs, tuning.buckets)
-        self._encoder = Encoder(config, parameters, self._inputs, tuning, masks)
+        given = config, parameters, self._inputs, tuning, masks
+        self._encoder = (
+            FusedEncoder(*given, attention_kind=FusedAttention) if tuning.fused else Encoder(*given)
+        )
 
     def feed(self, batch: MicroBatch) -> Feed:
         return self._inputs.feed(batch)

@@ -19,13 +19,16 @@ class Tuning:
     token_cap: int = 8192  # for a micro-batch
     row_cap: int | None = None
     cpu_kernels: bool = True  # Use the ops that are quickest on a CPU.
+    fused: bool = False  # Use the kernels of `trainer/kernels`.
+    constant_weights: bool = False  # They are loaded once, so they may be laid out once.
 
 
 def for_training(machine: MachineSettings, device: Device, xla: bool) -> Tuning:
     # A CPU pays for padded arithmetic, and a GPU for each launch, of which a bucket adds many.
     on_cpu = device.kind == "cpu"
     precision = device.precision(machine.precision)
-    return Tuning(precision, 4 if on_cpu else 1, xla, machine.token_cap, None, on_cpu)
+    buckets, fused = 4 if on_cpu else 1, _is_fused(machine, device)
+    return Tuning(precision, buckets, xla, machine.token_cap, None, on_cpu, fused)
 
 
 def for_inference(
@@ -34,9 +37,16 @@ def for_inference(
     config: Config,
     rows: int | None = None,
     xla: bool = False,
+    constant_weights: bool = False,
 ) -> Tuning:
     """Rows come sorted by length, so one bucket wastes little."""
     cap, on_cpu = machine.token_cap, device.kind == "cpu"
     if on_cpu:  # Enough for matmuls to near their peak; more only fills the cache.
         cap = min(cap, _CPU_ACTIVATIONS * device.threads // config.hidden_size)
-    return Tuning(device.precision(machine.precision), 1, xla, cap, rows, on_cpu)
+    precision, fused = device.precision(machine.precision), _is_fused(machine, device)
+    return Tuning(precision, 1, xla, cap, rows, on_cpu, fused, constant_weights)
+
+
+def _is_fused(machine: MachineSettings, device: Device) -> bool:
+    """A run that began on plain kernels goes back to them after the device is chosen."""
+    return device.fused and machine.kernels != "plain"

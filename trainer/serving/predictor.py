@@ -78,7 +78,9 @@ class Predictor:
         compiling = xla.for_inference(machine, device, config, (rows or 0) / ranks.size)
         if rows is not None:
             console.say(f"Forward pass: {compiling}")
-        tuned = tuning.for_inference(machine, device, config, row_cap, compiling.on)
+        tuned = tuning.for_inference(
+            machine, device, config, row_cap, compiling.on, constant_weights=True
+        )
         self._session, self._forward = _start(model, heads, read, tuned, ranks, device)
 
     @classmethod

@@ -16,6 +16,7 @@ import numpy as np
 
 from trainer.machine.quiet import tf
 from trainer.nn.compiled.program import Program
+from trainer.nn.fused import kernels
 from trainer.nn.inputs import Feed
 from trainer.nn.parameters import Parameter, variable
 from trainer.nn.tuning import Tuning
@@ -38,7 +39,7 @@ def learning_rate(settings: OptimiserSettings, step: int, steps: int) -> float:
 
 
 def optimiser_class(tuning: Tuning) -> type[AdamW]:
-    return CompiledAdamW if tuning.xla else AdamW
+    return CompiledAdamW if tuning.xla else FusedAdamW if tuning.fused else AdamW
 
 
 class Scalars(NamedTuple):
@@ -235,6 +236,29 @@ class AdamW:
             return gradient
         count = parameter.value.shape[0]
         return tf.math.unsorted_segment_sum(gradient, self._rows[parameter], count)
+
+
+class FusedAdamW(AdamW):
+    """The same with one fused CPU kernel, and so one pass, for each variable."""
+
+    def _apply(
+        self,
+        parameter: Parameter,
+        gradient: tf.Tensor,
+        scalars: Scalars,
+        rate: tf.Tensor,
+        kept: tf.Tensor | None,
+    ) -> tf.Operation:
+        return kernels().trainer_adam(
+            *(each.handle for each in self._variables(parameter)),
+            self._dense(parameter, gradient),
+            factor=scalars.factor,
+            rate=rate,
+            kept=1.0 if kept is None else kept,
+            beta_1=scalars.beta_1,
+            beta_2=scalars.beta_2,
+            epsilon=scalars.epsilon,
+        )
 
 
 class CompiledAdamW(AdamW):

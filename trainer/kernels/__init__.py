@@ -1,0 +1,1 @@
+"""The fused CPU kernels: their C++ sources, and building and finding them. No TensorFlow."""
