@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -15,7 +16,11 @@ from trainer import console, demo
 from trainer.errors import TrainerError
 from trainer.machine import hardware
 
-SUITES = {"peer": trials.repeated, "scaling": trials.scaling, "options": trials.options}
+SUITES = ("peer", "architectures", "scaling", "options")  # The first two are timed in rounds.
+ARCHITECTURES = {
+    "distilroberta": "distilbert/distilroberta-base",
+    "modernbert": "answerdotai/ModernBERT-base",
+}
 _DATA = Path(os.environ.get("TRAINER_TEST_DATA", "../shared/data"))
 
 
@@ -28,12 +33,14 @@ def arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--data", default=str(_DATA / "cail2019/divorce/train.json"), help="a labelled file")
     add("--model", default="google-bert/bert-base-chinese", help="the larger model")
+    add("--english", default=str(_DATA / "banking77/train.csv"), help="for the architectures")
     add("--device", default="cpu", choices=("cpu", "gpu"), help="for both sides")
     add("--ranks", default=2, type=int, help="for the trials on several ranks; 1 leaves them out")
     add("--batch-size", default=32, type=int, help="over all ranks")
     add("--steps", default=4, type=int, help="timed steps; BERT-Tiny takes 50 times as many")
-    add("--rounds", default=3, type=int, help="of the suite `peer`")
+    add("--rounds", default=3, type=int, help="of the suites `peer` and `architectures`")
     add("--suites", default=list(SUITES), nargs="*", choices=SUITES, help="which to run")
+    add("--only", default="", metavar="REGEX", help="run only the trials whose names match")
     add("--peer-python", default=sys.executable, help="if PyTorch is in another environment")
     add("--output", default="runs/bench", type=Path, help="for the results and the plot")
     add("--keep", action="store_true", help="keep the results in --output, and run what they lack")
@@ -45,18 +52,27 @@ def run(chosen: argparse.Namespace, scratch: Path) -> None:
         Bench(scratch, chosen.device, chosen.peer_python),
         chosen.output / "results.json",
     )
-    base, tiny = (
-        workload.load(chosen.data, model, chosen.batch_size, scratch / f"{name}.jsonl")
-        for name, model in (("base", chosen.model), ("tiny", demo.MODEL))
-    )
+
+    def load(name: str, model: str, data: str = chosen.data) -> workload.Workload:
+        return workload.load(data, model, chosen.batch_size, scratch / f"{name}.jsonl")
+
+    def trials_of(suite: str) -> trials.Trials:
+        if suite == "architectures":
+            others = {name: load(name, m, chosen.english) for name, m in ARCHITECTURES.items()}
+            return trials.architectures(bench, others, chosen.steps)
+        make = {"peer": trials.repeated, "scaling": trials.scaling, "options": trials.options}
+        return make[suite](bench, base, tiny, chosen.steps, chosen.ranks)
+
+    base, tiny = load("base", chosen.model), load("tiny", demo.MODEL)
     chosen.output.mkdir(parents=True, exist_ok=True)
     results: table.Results = (
         json.loads(stored.read_text()) if chosen.keep and stored.exists() else {}
     )
     for suite in chosen.suites:
-        for number in range(chosen.rounds if suite == "peer" else 1):
-            for name, trial in SUITES[suite](bench, base, tiny, chosen.steps, chosen.ranks).items():
-                if len(results.get(name, ())) <= number:
+        planned = trials_of(suite)
+        for number in range(chosen.rounds if suite in SUITES[:2] else 1):
+            for name, trial in planned.items():
+                if re.search(chosen.only, name) and len(results.get(name, ())) <= number:
                     found = trial()
                     console.say(f"{name}: " + ", ".join(f"{k} {v:.4g}" for k, v in found.items()))
                     results.setdefault(name, []).append(found)

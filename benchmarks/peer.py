@@ -8,7 +8,6 @@ from __future__ import annotations
 import json
 import os
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
@@ -30,14 +29,14 @@ class Peer:
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(order["model"])
         self.rows = [json.loads(line) for line in Path(order["data"]).read_bytes().splitlines()]
         self.labels = sorted({label for row in self.rows for label in row["labels"]})
-        self.model = transformers.BertForSequenceClassification.from_pretrained(
+        self.model = transformers.AutoModelForSequenceClassification.from_pretrained(
             order["model"],
             num_labels=len(self.labels),
             problem_type="multi_label_classification",
             attn_implementation="sdpa",
         ).to(self.device)
         if order["compile"]:
-            for layer in self.model.bert.encoder.layer:
+            for layer in self.model.base_model.encoder.layer:
                 layer.compile(dynamic=True)
 
     def train(self) -> None:
@@ -74,30 +73,6 @@ class Peer:
                 with open(self.order["log"], "a") as log:
                     log.write(line + "\n")
 
-    def infer(self) -> None:
-        """Prints the seconds that `predict` and `embed` take, each after a warm-up batch."""
-        self.model.eval()
-        seconds = {}
-        for name, compute in (("predict", self._probabilities), ("embed", self._vectors)):
-            with torch.inference_mode(), self._precision():
-                longest = sorted(self._tokenise(), key=len)[-self.order["batch_size"] :]
-                compute(self._padded(longest, list(range(len(longest)))))
-                began = time.perf_counter()
-                ids = self._tokenise()
-                order, size = np.argsort([len(row) for row in ids]), self.order["batch_size"]
-                batches = [order[first : first + size] for first in range(0, len(ids), size)]
-                parts = [compute(self._padded(ids, list(rows))).float().cpu() for rows in batches]
-                np.save(self.order["log"], torch.cat(parts).numpy()[np.argsort(order)])
-            seconds[name] = time.perf_counter() - began
-        print(json.dumps(seconds))
-
-    def _probabilities(self, batch: dict[str, Any]) -> Any:
-        return self.model(**batch).logits.sigmoid()
-
-    def _vectors(self, batch: dict[str, Any]) -> Any:
-        mask = batch["attention_mask"][..., None]
-        return (self.model.bert(**batch).last_hidden_state * mask).sum(1) / mask.sum(1)
-
     def _tokenise(self) -> list[list[int]]:
         texts = [row["text"] for row in self.rows]
         return self.tokenizer(texts, truncation=True, max_length=self.order["length"])["input_ids"]
@@ -105,7 +80,7 @@ class Peer:
     def _padded(self, ids: list[list[int]], rows: list[int]) -> dict[str, Any]:
         lengths = np.array([len(ids[row]) for row in rows])
         mask = np.arange(lengths.max()) < lengths[:, None]
-        padded = np.zeros(mask.shape, np.int64)
+        padded = np.full(mask.shape, self.tokenizer.pad_token_id, np.int64)
         padded[mask] = np.concatenate([ids[row] for row in rows])
         arrays = {"input_ids": padded, "attention_mask": mask.astype(np.int64)}
         return {name: torch.from_numpy(array).to(self.device) for name, array in arrays.items()}
@@ -116,4 +91,4 @@ class Peer:
 
 
 if __name__ == "__main__":
-    getattr(Peer(json.loads(Path(sys.argv[2]).read_text())), sys.argv[1])()
+    Peer(json.loads(Path(sys.argv[1]).read_text())).train()

@@ -12,17 +12,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import psutil
 
-from benchmarks.workload import MAX_LENGTH, SEED, Workload
+from benchmarks.workload import SEED, Workload
 from trainer.errors import TrainerError
 from trainer.machine import hardware, huge_pages
 from trainer.training import meter
 
-WARM_UP_STEPS = 4  # Memory pools grow over the first steps, and new pages are slow.
+WARM_UP_STEPS = 3  # Memory pools grow over the first steps, and new pages are slow.
 HUGE_PAGES = {"GLIBC_TUNABLES": f"{huge_pages.TUNABLE}=1"} | os.environ
 
 
@@ -49,6 +48,7 @@ class Bench:
             "dev-fraction": 0,
             "model": work.model,
             "batch-size": work.batch_size,
+            "max-length": work.max_length,
             "max-steps": WARM_UP_STEPS + steps,
             "log-every": 1,
             "seed": SEED,
@@ -77,21 +77,23 @@ class Bench:
         huge: bool = False,
     ) -> dict[str, float]:
         batches = work.grouped_batches(WARM_UP_STEPS, steps)
-        order = self._order(work.model, work.path, precision, ranks, compiled)
-        order["batches"] = [rows.tolist() for rows in batches]
-        Path(order["log"]).unlink(missing_ok=True)
+        (log := self.scratch / "peer-steps").unlink(missing_ok=True)
+        order = {
+            "model": work.model,
+            "data": str(work.path),
+            "length": work.max_length,
+            "batches": [rows.tolist() for rows in batches],
+            "device": self.device,
+            "precision": precision,
+            "threads": max(1, hardware.usable_cores() // ranks),
+            "compile": compiled,
+            "log": str(log),
+        }
+        (path := self.scratch / "order.json").write_text(json.dumps(order))
         torchrun = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
         torchrun += ["--master-addr=127.0.0.1", "--master-port=29517"]
-        command = self._command("peer", "train", order, torchrun if ranks > 1 else [])
-        return self._clocked(
-            command, Path(order["log"]), work, batches, HUGE_PAGES if huge else None
-        )
-
-    def inference(self, side: str, model: str, data: Path, batch_size: int) -> dict[str, float]:
-        """Rows a second for `predict` and `embed`. `side` is "probes" (ours) or "peer"."""
-        order = self._order(model, data, "fp32", 1, False) | {"batch_size": batch_size}
-        rows = len(data.read_bytes().splitlines())
-        return {name: rows / value for name, value in self._answer(side, "infer", order).items()}
+        command = [self.peer_python, *torchrun * (ranks > 1), "-m", "benchmarks.peer", str(path)]
+        return self._clocked(command, log, work, batches, HUGE_PAGES if huge else None)
 
     def quick(self, *arguments: str) -> dict[str, float]:
         began = time.perf_counter()
@@ -99,36 +101,10 @@ class Bench:
         return {"seconds": time.perf_counter() - began}
 
     def matmul(self) -> dict[str, float]:
-        return self._answer("probes", "matmul", {"device": self.device})
-
-    def _order(
-        self, model: str, data: Path, precision: str, ranks: int, compiled: bool
-    ) -> dict[str, Any]:
-        return {
-            "model": model,
-            "data": str(data),
-            "length": MAX_LENGTH,
-            "device": self.device,
-            "precision": precision,
-            "threads": max(1, hardware.usable_cores() // ranks),
-            "compile": compiled,
-            "log": str(self.scratch / "child-output"),
-        }
-
-    def _command(
-        self, module: str, action: str, order: dict[str, Any], launcher: Sequence[str] = ()
-    ) -> list[str]:
-        path = self.scratch / "order.json"
-        path.write_text(json.dumps(order))
-        python = self.peer_python if module == "peer" else sys.executable
-        return [python, *launcher, "-m", f"benchmarks.{module}", action, str(path)]
-
-    def _answer(self, module: str, action: str, order: dict[str, Any]) -> dict[str, float]:
-        command = self._command(module, action, order)
-        env = HUGE_PAGES if module == "probes" else None  # as the trainer's commands set it
-        done = subprocess.run(command, capture_output=True, text=True, check=False, env=env)
+        command = [sys.executable, "-m", "benchmarks.matmul", self.device]
+        done = subprocess.run(command, capture_output=True, text=True, check=False, env=HUGE_PAGES)
         _check(command, done.returncode, done.stderr)
-        return json.loads(done.stdout)
+        return {"rate": float(done.stdout)}
 
     def _clocked(
         self,

@@ -4,41 +4,59 @@ from __future__ import annotations
 
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 Results = dict[str, list[dict[str, float]]]  # each trial's rounds
 
-# The title, our trial, the peer's trials (of which the best counts), the measure and the target.
+# The title, the start of its trials' names, and those of the peer's, of which the best counts.
 COMPARISONS = (
-    ("BERT-base fp32, one process", "base ours", ("base peer", "base ranks peer"), "rate", 1.5),
-    ("BERT-base bf16, one process", "bf16 ours", ("bf16 peer",), "rate", 1.4),
-    ("BERT-base fp32, ranks", "base ranks ours", ("base ranks peer",), "rate", 1.3),
-    ("BERT-Tiny, one process", "tiny ours", ("tiny peer",), "rate", 1.2),
-    ("BERT-Tiny, ranks", "tiny ranks ours", ("tiny ranks peer",), "rate", 1.2),
-    ("BERT-base, predict", "infer ours", ("infer peer",), "predict", 1.3),
-    ("BERT-base, embed", "infer ours", ("infer peer",), "embed", 1.3),
+    ("BERT-base, fp32", "base", ("base", "base ranks")),
+    ("BERT-base, fp32, ranks", "base ranks", ("base ranks",)),
+    ("BERT-base, bf16", "bf16", ("bf16",)),
+    ("BERT-base, fp32, length 512", "long", ("long",)),
+    ("BERT-Tiny", "tiny", ("tiny", "tiny ranks")),
+    ("BERT-Tiny, ranks", "tiny ranks", ("tiny ranks",)),
+    ("distilroberta-base", "distilroberta", ("distilroberta",)),
+    ("ModernBERT-base", "modernbert", ("modernbert",)),
 )
+_PEER_WAYS = ("", ", torch.compile", ", huge pages")
 HEADS = ("rcnn", "rcnn-att")  # each timed against the default head
 
 
-def compared(results: Results) -> list[tuple[str, list[float], list[float], float]]:
-    """The peer counts at its best, which includes torch.compile where that was tried and won."""
+class Comparison(NamedTuple):
+    title: str
+    ours: list[float]  # a rate for each round
+    plain: list[float]  # without the fused kernels; empty where that was not timed
+    peer: list[float]
+
+
+def compared(results: Results) -> list[Comparison]:
+    """The peer counts at its best, which includes torch.compile and huge pages where they won."""
     rows = []
-    for title, ours, peers, key, target in COMPARISONS:
-        names = [n for peer in peers for n in (peer, f"{peer}, torch.compile") if n in results]
-        if ours in results and names:
-            best = max((_values(results, name, key) for name in names), key=median)
-            rows.append((title, _values(results, ours, key), best, target))
+    for title, name, peers in COMPARISONS:
+        ways = [f"{peer} peer{way}" for peer in peers for way in _PEER_WAYS]
+        tried = [_values(results, way) for way in ways if way in results]
+        if (ours := _values(results, f"{name} ours")) and tried:
+            plain = _values(results, f"{name} plain")
+            rows.append(Comparison(title, ours, plain, max(tried, key=median)))
     return rows
 
 
 def markdown(results: Results, flops_an_example: float) -> str:
-    def middle(name: str, key: str = "rate") -> float:
-        return median(_values(results, name, key))
+    def middle(name: str) -> float:
+        return median(_values(results, name))
 
-    lines = ["| Examples a second | trainer | Peer | Ratio | Target |", "|---|---|---|---|---|"]
-    for title, ours, peer, target in compared(results):
-        ratio = median(ours) / median(peer)
-        lines.append(f"| {title} | {_spread(ours)} | {_spread(peer)} | {ratio:.2f} | {target} |")
+    lines = [
+        "| Examples a second | trainer | Peer | Ratio | Plain kernels | Ratio |",
+        "|---" * 6 + "|",
+    ]
+    for row in compared(results):
+        cells = [row.title, _spread(row.ours)]
+        for other in (row.peer, row.plain):
+            cells += (
+                [_spread(other), f"{median(row.ours) / median(other):.2f}"] if other else ["", ""]
+            )
+        lines.append(f"| {' | '.join(cells)} |")
     if {"base ours", "matmul"} <= results.keys():
         useful, limit = middle("base ours") * flops_an_example / 1e9, middle("matmul")
         lines += ["", f"Useful work: {useful:.0f} of {limit:.0f} GFLOP/s ({useful / limit:.0%})"]
@@ -61,9 +79,9 @@ def plot(results: Results, title: str, path: Path) -> None:
     from matplotlib.figure import Figure
 
     rows = compared(results)[::-1]
-    figure = Figure(figsize=(7.5, 3.2), layout="constrained")
+    figure = Figure(figsize=(7.5, 3.6), layout="constrained")
     axes = figure.subplots()
-    for place, (_, ours, peer, _) in enumerate(rows):
+    for place, (_, ours, _, peer) in enumerate(rows):
         for values, shift, colour in ((ours, 0.19, "#1f6fb2"), (peer, -0.19, "#b0b0b0")):
             middle, least, most = (f(values) / median(peer) for f in (median, min, max))
             whisker = [[middle - least], [most - middle]]
@@ -75,8 +93,8 @@ def plot(results: Results, title: str, path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
-def _values(results: Results, name: str, key: str) -> list[float]:
-    return [found[key] for found in results[name]]
+def _values(results: Results, name: str, key: str = "rate") -> list[float]:
+    return [found[key] for found in results.get(name, ())]
 
 
 def _spread(values: list[float]) -> str:

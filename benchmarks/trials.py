@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 from benchmarks.sides import Bench
 from benchmarks.table import HEADS
@@ -12,45 +13,53 @@ from benchmarks.workload import Workload
 from trainer.machine import hardware
 
 Trials = dict[str, Callable[[], dict[str, float]]]
+_LONG, _ROWS_OF_LONG = 512, 4
 
 
 def repeated(bench: Bench, base: Workload, tiny: Workload, steps: int, ranks: int) -> Trials:
-    """The comparisons with the peer, which every round repeats."""
-    sample = base.sample(steps + 1)
-    infer = partial(bench.inference, data=sample, batch_size=base.batch_size)
-    trials: Trials = {
-        "matmul": bench.matmul,
-        "base ours": partial(bench.ours, base, steps),
-        "base peer": partial(bench.peer, base, steps),
-        "infer ours": partial(infer, "probes", str(bench.scratch / "run")),  # just trained
-        "infer peer": partial(infer, "peer", base.model),
-    }
-    for head in HEADS:
-        trials[f"base ours, {head}"] = partial(bench.ours, base, steps, flags=[f"--head={head}"])
-    for side, run in (("ours", bench.ours), ("peer", bench.peer)):
-        if bench.device == "gpu" or hardware.has_native_bf16():
-            trials[f"bf16 {side}"] = partial(run, base, steps, precision="bf16")
-    for name, work, count, many in (
-        ("base ranks", base, steps, ranks),
-        ("tiny", tiny, 50 * steps, 1),
-        ("tiny ranks", tiny, 50 * steps, ranks),
-    ):
-        if many > 1 or name == "tiny":
-            trials[f"{name} ours"] = partial(bench.ours, work, count, many)
-            trials[f"{name} peer"] = partial(bench.peer, work, count, many)
-    for words in (["--help"], ["--wrong-flag"], ["submit", "--cpu-only", "--dry-run"]):
-        trials[f"quick {words[0]}"] = partial(bench.quick, *words)
+    """The comparisons with the peer, and with our own plain graph, which every round repeats."""
+    trials: Trials = {"matmul": bench.matmul} | _sides(bench, "base", base, steps, plain=True)
+    if bench.device == "gpu" or hardware.has_native_bf16():
+        trials |= _sides(bench, "bf16", base, steps, plain=True, precision="bf16")
+    trials |= _sides(bench, "long", base.filled(_LONG, _ROWS_OF_LONG), steps)
+    trials |= _sides(bench, "tiny", tiny, 50 * steps, plain=True)
+    if ranks > 1:
+        trials |= _sides(bench, "base ranks", base, steps, ranks=ranks)
+        trials |= _sides(bench, "tiny ranks", tiny, 50 * steps, ranks=ranks)
     return trials
+
+
+def architectures(bench: Bench, others: Mapping[str, Workload], steps: int) -> Trials:
+    """Their rows are short, so they take more steps."""
+    trials: Trials = {}
+    for name, work in others.items():
+        trials |= _sides(bench, name, work, 2 * steps)
+    return trials
+
+
+def _sides(
+    bench: Bench, name: str, work: Workload, steps: int, plain: bool = False, **how: Any
+) -> Trials:
+    trials: Trials = {f"{name} ours": partial(bench.ours, work, steps, **how)}
+    if plain and bench.device == "cpu":
+        trials[f"{name} plain"] = partial(bench.ours, work, steps, flags=["--kernels=plain"], **how)
+    return trials | {f"{name} peer": partial(bench.peer, work, steps, **how)}
 
 
 def options(bench: Bench, base: Workload, tiny: Workload, steps: int, ranks: int) -> Trials:
     """Other ways to run either side, timed once each."""
     trials: Trials = {
-        "base ours, padded to 128": lambda: bench.ours(base.filled(), max(1, steps // 2)),
+        "base ours, padded to 128": lambda: bench.ours(
+            base.filled(base.max_length, base.batch_size), max(1, steps // 2)
+        ),
         "base ours, --xla": partial(bench.ours, base, steps, flags=["--xla"]),
         "tiny ours, --xla": partial(bench.ours, tiny, 50 * steps, flags=["--xla"]),
         "base peer, huge pages": partial(bench.peer, base, steps, huge=True),
     }
+    for head in HEADS:
+        trials[f"base ours, {head}"] = partial(bench.ours, base, steps, flags=[f"--head={head}"])
+    for words in (["--help"], ["--wrong-flag"], ["submit", "--cpu-only", "--dry-run"]):
+        trials[f"quick {words[0]}"] = partial(bench.quick, *words)
     if ranks > 1 and shutil.which("mpirun"):  # Otherwise Gloo is what the rounds have timed.
         for name, work, count in (("base", base, steps), ("tiny", tiny, 50 * steps)):
             gloo = partial(bench.ours, work, count, ranks, launcher=["--gloo"])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +25,7 @@ class Workload:
     lengths: np.ndarray
     encoder_weights: int  # in the layers' matrices
     batch_size: int
+    max_length: int
 
     @property
     def mean_length(self) -> float:
@@ -63,28 +63,29 @@ class Workload:
         path.write_bytes(b"".join(lines[row] for row in np.sort(rows)))
         return path
 
-    def filled(self) -> Workload:
-        """Every text repeated up to the length limit: the arithmetic of padding to it."""
+    def filled(self, length: int, batch_size: int) -> Workload:
+        """Every text repeated up to `length` tokens, so that neither side has padding."""
         rows = [json.loads(line) for line in self.path.read_bytes().splitlines()]
-        times = 2 * MAX_LENGTH // np.maximum(self.lengths - 2, 1)
-        path = self.path.with_suffix(".filled.jsonl")
+        times = 2 * length // np.maximum(self.lengths - 2, 1)
+        path = self.path.with_suffix(f".{length}.jsonl")
         pairs = zip(rows, times, strict=True)
         _write(path, [row | {"text": f"{row['text']} " * n} for row, n in pairs])
-        return load(str(path), self.model, self.batch_size, path)
+        return load(str(path), self.model, batch_size, path, length)
 
 
-def load(data: str, model: str, batch_size: int, path: Path) -> Workload:
+def load(
+    data: str, model: str, batch_size: int, path: Path, max_length: int = MAX_LENGTH
+) -> Workload:
     """Read any labelled file that the trainer reads, and write it to `path` in one plain form."""
     described = pretrained.describe(model)
-    settings = DataSettings(train=data, max_length=MAX_LENGTH, dev_fraction=0)
+    settings = DataSettings(train=data, max_length=max_length, dev_fraction=0)
     with console.redirected(lambda line: None):
         split = corpus.load(settings, ReadSettings(), LabelSet(), described.vocabulary, SEED).train
     targets = split.targets(np.arange(len(split)))
     labels = [[split.labels[n] for n in np.flatnonzero(row)] for row in targets]
     _write(path, [{"text": split.text(n), "labels": labels[n]} for n in range(len(split))])
-    shapes = described.config.shapes().items()
-    weights = sum(math.prod(s) for name, s in shapes if ".layer." in name and len(s) == 2)
-    return Workload(model, path, np.array(split.row_lengths), weights, batch_size)
+    weights = sum(w.size for w in described.config.weights() if w.depth and len(w.shape) == 2)
+    return Workload(model, path, np.array(split.row_lengths), weights, batch_size, max_length)
 
 
 def _cut(rows: np.ndarray, size: int) -> list[np.ndarray]:

@@ -18,7 +18,7 @@ import numpy as np
 from benchmarks.gpu import step as steps
 from benchmarks.gpu.lowering import Lowering
 from benchmarks.gpu.step import Step
-from benchmarks.workload import Workload
+from benchmarks.workload import MAX_LENGTH, Workload
 from trainer import console, demo
 from trainer.distributed.session import Session
 from trainer.machine.device import Device
@@ -120,7 +120,7 @@ def for_speed(model: str, rows: int, count: int, data: Mapping[str, str]) -> dic
     step = Step.of(steps.job_for_gpu(**data, model=model, batch_size=rows, precision="bf16"))
     run, arrays = record(step, count)
     train = step.job.corpus.train
-    workload = Workload(model, Path(), np.array(train.row_lengths), 0, rows)
+    workload = Workload(model, Path(), np.array(train.row_lengths), 0, rows, MAX_LENGTH)
     peer: Arrays = {}
     for number, batch in enumerate(workload.grouped_batches(1, count)[1:]):
         examples = step.job.examples(batch, 0)
