@@ -12,6 +12,7 @@ _STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ATOM = rf"{_STRING}|[-+]?\d[\d.]*(?:[eE][-+]?\d+)?|True|False|\.\.\."
 _MEMBER = re.compile(rf"(?:np\.\w+\(({_ATOM})\)|({_ATOM}))(\s+(?=[-+'\"\w.]))?")
 _CALL = re.compile(r"(?:array|tensor|list)\((\[.*\])(?:,\s*dtype=.*)?\)|c(\(.*\))", re.DOTALL)
+_INNER_ARRAY = re.compile(rf"({_STRING})|\barray(?=\()|,\s*dtype=[\w'<]+")
 _OPENING = re.compile(r"""[\[({]\s*['"\[{]""")
 
 
@@ -27,6 +28,7 @@ def parse(text: str) -> list[Any] | dict[Any, Any] | None:
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):
+        text = _INNER_ARRAY.sub(lambda found: found[1] or "", text)  # as `datasets` writes CSV
         value = _literal(_MEMBER.sub(_with_comma, text))
     if isinstance(value, set):
         return sorted(value, key=str)

@@ -12,6 +12,7 @@ from trainer.data.readers import (
     json_values,
     labelled_texts,
     parquet,
+    squad,
     word_rows,
     xlsx,
 )
@@ -43,7 +44,8 @@ def open_table(
             yield from again.records
 
     with _as_saved(source, read, labelled, by_word) as table:
-        table = exports.with_paths(exports.flattened(table), [path for _, path in read.columns])
+        table = squad.flattened(exports.flattened(table))
+        table = exports.with_paths(table, [path for _, path in read.columns])
         table = word_rows.grouped(table) if by_word else table
         table.reread = reread
         yield table

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from trainer.data.readers import squad
 from trainer.data.readers.records import DEEPEST_NESTING, LONGEST_RECORD, Record, Table, keyed
 from trainer.data.readers.text import HEAD, TextFile
 from trainer.errors import UsageError
@@ -31,6 +32,8 @@ def is_json(head: str) -> bool:
 
 
 def read(text: TextFile) -> Table:
+    if squad.is_whole_file(text.head):
+        return keyed("JSON", _Scanner(text).wrapped_records())
     if not _is_one_value_a_line(_first_lines(text.head)):
         return keyed("JSON", _Scanner(text).records())
     table = keyed("JSON Lines", _by_line(text))
@@ -159,16 +162,39 @@ class _Scanner:
                 yield from _records(member, source, line, item, count)
                 previous = line
 
+    def wrapped_records(self) -> Iterator[Record]:
+        """Those of `{"data": […]}`, which as a whole may be over the limit for one record."""
+        while self._next_character():
+            self._expect("{")
+            for _ in self._entries("}", "object"):
+                key, _, _ = self._value()
+                self._expect(":")
+                if self._next_character() == "[" and key == "data":
+                    for value, source, line in self._members():
+                        yield from _records(value, source, line, 0, line)
+                else:
+                    self._value()
+
     def _members(self) -> Iterator[tuple[Any, str, int]]:
-        self._at += 1
-        while self._next_character() != "]":
-            yield self._value()
+        self._expect("[")
+        return (self._value() for _ in self._entries("]", "array"))
+
+    def _entries(self, closing: str, kind: str) -> Iterator[None]:
+        """Stop at each entry of an open array or object, for the caller to read it."""
+        while self._next_character() != closing:
+            yield
             following = self._next_character()
             if following == ",":
                 self._at += 1
-            elif following != "]":
-                cause = "expecting ',' or ']'" if following else "the file ends inside the array"
+            elif following != closing:
+                ended = f"the file ends inside the {kind}"
+                cause = f"expecting ',' or '{closing}'" if following else ended
                 raise self._broken(self._line, f"not valid JSON: {cause}")
+        self._at += 1
+
+    def _expect(self, character: str) -> None:
+        if self._next_character() != character:
+            raise self._broken(self._line, f"not valid JSON: expecting '{character}'")
         self._at += 1
 
     def _value(self) -> tuple[Any, str, int]:
