@@ -95,13 +95,15 @@ def _audit(chosen: Settings, model_is_given: bool, task_is_given: bool) -> Audit
             f"cannot fetch {chosen.model}, so lengths and [UNK] go unchecked. Give --model."
         )
     if model:
-        model.config.check_length(chosen.data.max_length)
+        model.config.check_length(chosen.data.max_length or 0)
     vocabulary = model.vocabulary if model else wordpiece.from_pieces()
     spec = registry.find(chosen.task)
     schema = spec.schema_class().for_training(spec.own_options(chosen.task_options))
     if chosen.data.train and not task_is_given:
         preflight.suggest_task(chosen.data.train, chosen.read, schema)
-    found = audit.audit(corpus.load(chosen.data, chosen.read, schema, vocabulary, chosen.seed))
+    longest = model.config.max_length if model else None
+    loaded = corpus.load(chosen.data, chosen.read, schema, vocabulary, chosen.seed, longest)
+    found = audit.audit(loaded)
     return found if model else dataclasses.replace(found, lengths={})
 
 

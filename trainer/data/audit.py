@@ -228,7 +228,7 @@ def audit(corpus: Corpus) -> Audit:
         joined_labels=[] if corpus.settings.labels else list(joined(spellings)),
         unknown_for_case=_unknown_for_case(corpus.train, corpus.vocabulary),
         numeric_labels=_are_measurements(corpus.labels),
-        max_length=corpus.settings.max_length,
+        max_length=corpus.max_length,
         lengths={name: _lengths(split, corpus.vocabulary) for name, split in splits.items()},
         skipped={
             name: {

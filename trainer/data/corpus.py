@@ -40,6 +40,11 @@ class Corpus:
         return {name: split for name, split in named.items() if split is not None}
 
     @property
+    def max_length(self) -> int:
+        assert self.settings.max_length is not None  # `load` has filled it in.
+        return self.settings.max_length
+
+    @property
     def dev_is_held_out(self) -> bool:
         """Whether dev was split off the `--train` data."""
         return self.dev is not None and self.settings.dev is None
@@ -53,21 +58,27 @@ class Corpus:
 
 
 def load(
-    data: DataSettings, read: ReadSettings, schema: Schema, vocabulary: Vocabulary, seed: int
+    data: DataSettings,
+    read: ReadSettings,
+    schema: Schema,
+    vocabulary: Vocabulary,
+    seed: int,
+    longest: int | None = None,
 ) -> Corpus:
+    """`longest` is the most tokens that the model takes."""
     if data.train is None:
         raise UsageError("--train is required: the rows to learn from")
     train_path = data.train
+    max_length = data.max_length or min(schema.LENGTH, longest or schema.LENGTH)
+    data = replace(data, max_length=max_length)
     if data.window_overlap is None:
-        data = replace(data, window_overlap=schema.default_overlap(data.max_length))
+        data = replace(data, window_overlap=schema.default_overlap(max_length))
     paths = {"train": train_path, "dev": data.dev, "test": data.test}
     files = {name: sources.find(path) for name, path in paths.items() if path is not None}
     schema, fingerprints = with_given_labels(data.labels, read, schema)
     splits: dict[str, Split] = {}
     for name, found in files.items():
-        stored = token_cache.load(
-            found, read, schema, vocabulary, data.max_length, data.window_overlap
-        )
+        stored = token_cache.load(found, read, schema, vocabulary, max_length, data.window_overlap)
         fingerprints[name] = stored.fingerprint
         if name == "train" and len(stored):
             known = {"numbered": data.labels is not None} | stored.findings.input

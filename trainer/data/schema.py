@@ -10,7 +10,7 @@ from trainer.data import columns
 from trainer.data.readers.records import Table
 from trainer.data.remembered import Input
 from trainer.data.rows import Row, RowMaker, given_texts
-from trainer.data.settings import ReadSettings
+from trainer.data.settings import USUAL_LENGTH, ReadSettings
 from trainer.data.sources import Source
 from trainer.data.split import Split
 from trainer.data.text_rows import TextRowMaker
@@ -39,6 +39,7 @@ class Schema:
 
     HOLDS: ClassVar[str] = "no label"  # completes "rows have …" in messages
     UNIT: ClassVar[str] = "row"  # what the counts of labels count
+    LENGTH: ClassVar[int] = USUAL_LENGTH  # stands in for `--max-length`, if the model takes it
     BY_WORD: ClassVar[bool] = False  # whether a file may have one word a line
     GIVEN_TYPES: ClassVar[tuple[type, ...]] = (str,)  # what `Model.predict` takes for a text
     ARRAYS: ClassVar[Mapping[str, str]] = {}  # its own arrays in the cache, with their dtypes

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from trainer.settings import setting
 
+USUAL_LENGTH = 128  # tokens
+
 
 @dataclass(frozen=True)
 class ReadSettings:
@@ -68,7 +70,11 @@ class DataSettings:
     )
     test: str | None = setting(None, "rows scored once, at the end", metavar="FILE", path=True)
     labels: str | None = setting(None, "the label names, one a line", metavar="FILE", path=True)
-    max_length: int = setting(128, "tokens kept of each text, [CLS] and [SEP] included", at_least=3)
+    max_length: int | None = setting(
+        None,
+        "tokens kept of each text, [CLS] and [SEP] included (default: 128; 384 for --task qa)",
+        at_least=3,
+    )
     window_overlap: int | None = setting(
         None, "read long texts whole, in windows that share this many tokens", at_least=0
     )

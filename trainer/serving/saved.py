@@ -19,7 +19,7 @@ import safetensors.numpy
 
 from trainer import console, formats
 from trainer.data.schema import Schema
-from trainer.data.settings import DataSettings
+from trainer.data.settings import USUAL_LENGTH
 from trainer.errors import UsageError
 from trainer.models import weights as weight_files
 from trainer.models.embedding import Recipe
@@ -88,7 +88,7 @@ class Saved:
         config, vocabulary = self.pretrained.config, self.pretrained.vocabulary
         if self.card and not self.published and max_length is None:
             return Tokenizer(vocabulary, self.card.max_length, self.card.window_overlap)
-        length = max_length or min(DataSettings.max_length, config.max_length)
+        length = max_length or min(USUAL_LENGTH, config.max_length)
         config.check_length(length)
         return Tokenizer(vocabulary, length)
 

@@ -13,6 +13,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from trainer import __version__
+from trainer.data.settings import USUAL_LENGTH
 from trainer.settings import declared, flag, flatten
 from trainer.tasks import registry
 from trainer.training.job import Job
@@ -105,6 +106,8 @@ def _deciding(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _default(name: str) -> Any:
+    if name == "max_length":  # Runs store it filled in, and their names leave out this value.
+        return USUAL_LENGTH
     return [] if _DECIDING[name].repeated else _DECIDING[name].default
 
 

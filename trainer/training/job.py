@@ -96,7 +96,9 @@ def prepare(
 
     def load() -> Corpus:
         with offering_weights(settings.run.output):
-            return corpora.load(data, settings.read, schema, vocabulary, optimiser.seed)
+            return corpora.load(
+                data, settings.read, schema, vocabulary, optimiser.seed, config.max_length
+            )
 
     corpus = ranks.together(load)
     fingerprints = ranks.gather(corpus.fingerprints)
@@ -112,6 +114,7 @@ def prepare(
         settings,
         **(defaults | dict(kept)),
         head=card.head,
+        max_length=card.max_length,
         window_overlap=card.window_overlap,
         layers=config.num_hidden_layers,
         lowercase=vocabulary.lowercase,
@@ -153,7 +156,7 @@ def _model(settings: TrainSettings) -> Pretrained:
     begun = {} if run.overwrite else begun_with(chosen.model, run.output)
     found = describe(chosen.model, chosen.lowercase, begun.get("model_commit"), bool(begun))
     config = found.config.first_layers(chosen.layers).with_dropout(chosen.dropout)
-    config.check_length(settings.data.max_length)
+    config.check_length(settings.data.max_length or 0)
     if (chosen.freeze_layers or 0) > config.num_hidden_layers:
         raise UsageError(
             f"--freeze-layers {chosen.freeze_layers} is more than the model's "
@@ -179,7 +182,7 @@ def _card(settings: TrainSettings, corpus: Corpus, config: Architecture) -> Card
         settings.task,
         settings.head,
         corpus.labels,
-        data.max_length,
+        corpus.max_length,
         data.window_overlap,
         input=dataclasses.asdict(corpus.schema.trained_on or Input()),
         details=details,

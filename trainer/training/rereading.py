@@ -58,7 +58,7 @@ def _write_encoder(job: Job, path: str, checkpoint: Checkpoint) -> str:
     config, arrays = job.config, checkpoint.arrays["weights"]
     names = config.shapes().keys() | {weight.name for weight in config.optional_weights()}
     files = {
-        **tokenizer_files.for_model(job.pretrained.vocabulary, job.corpus.settings.max_length),
+        **tokenizer_files.for_model(job.pretrained.vocabulary, job.corpus.max_length),
         saved.WEIGHTS: saved.weights_file({k: v for k, v in arrays.items() if k in names}, {}),
         "config.json": formats.json_bytes(config.to_json()),
     }
