@@ -26,6 +26,7 @@ HEADS = {
     "regress": ("mean",),
     "tag": ("crf", "softmax", "bilstm-crf"),
     "mlm": ("mlm",),
+    "qa": ("span",),
 }
 HALVES = [(task, HEADS[task][0]) for task in (HEADS if ON_GPU else ["multilabel"])]
 
@@ -50,6 +51,11 @@ def train(small_inputs, tmp_path_factory, cards):
     rows = [row | {"label": n % 3} for n, row in enumerate(runs.ROWS[:36])]
     single = [{"text": row["text"], "label": row["label"]} for row in rows]
     data = {"multilabel": runs.ROWS[:36], "tag": made_up.sentences(36, 0)}
+    data["qa"] = [
+        {"question": row["text"], "context": text, "answers": text.split()[-2:] if n % 3 else []}
+        for n, row in enumerate(rows)
+        for text in [" ".join(each["text"] for each in rows[n : n + 12])]  # often two windows
+    ]
 
     @functools.cache
     def run(task, head, *flags, on_cpu=False, ranks=None):
@@ -107,6 +113,8 @@ def outputs_on_dev(run):
     for path in sorted(run.glob("checkpoints/*"))[-1].glob("*.safetensors"):
         arrays |= safetensors.numpy.load_file(path)
     (outputs,) = (array for name, array in arrays.items() if name.startswith("best_dev"))
+    if json.loads((run / "config.json").read_text())["settings"]["task"] == "qa":
+        return outputs[:, -1]  # Of two spans that are nearly as good, rounding may pick either.
     return outputs[..., 1] if outputs.ndim == 3 else outputs  # Of tags, their probabilities.
 
 

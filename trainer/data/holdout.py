@@ -22,7 +22,7 @@ def dev_rows(split: Split, fraction: float, seed: int) -> np.ndarray:
     wanted = round(fraction * len(split))
     if not wanted:
         return np.zeros(len(split), bool)
-    units = _joined(split.groups, np.unique(split.folded_hashes, return_inverse=True)[1])
+    units = joined(split.groups, np.unique(split.folded_hashes, return_inverse=True)[1])
     dev = _choose(split, units, wanted, seed)
     if dev.sum() * 2 < wanted and split.groups.max() < len(split) - 1:
         by_group = _choose(split, split.groups, wanted, seed)
@@ -30,7 +30,7 @@ def dev_rows(split: Split, fraction: float, seed: int) -> np.ndarray:
     return dev
 
 
-def _joined(groups: np.ndarray, texts: np.ndarray) -> np.ndarray:
+def joined(groups: np.ndarray, texts: np.ndarray) -> np.ndarray:
     """[rows] the connected components of rows that share a group or a text, numbered from 0."""
     some_group = np.empty(texts.max() + 1, np.int64)
     some_group[texts] = groups

@@ -34,8 +34,8 @@ class TextRowMaker:
     def make(self, record: Record) -> list[Row]:
         values, chosen = record.values, self.columns
         try:
-            text = self._text(values[chosen.text])
-            pair = None if chosen.pair is None else self._text(values[chosen.pair])
+            text = clean(self.as_written(values[chosen.text]))
+            pair = None if chosen.pair is None else clean(self.as_written(values[chosen.pair]))
             labels, extra = self.targets(record)
         except KeyError as error:
             raise BadRow(f"it has no {error.args[0]!r}") from None
@@ -54,7 +54,8 @@ class TextRowMaker:
         """A row's `labels` and `extra`."""
         return (), None
 
-    def _text(self, cell: Any) -> str:
+    def as_written(self, cell: Any) -> str:
+        """The text in a cell, before it is cleaned."""
         if isinstance(cell, bytes):
             cell = cell.decode(errors="trainer.mark")
         elif cell is None or cell != cell:
@@ -66,7 +67,7 @@ class TextRowMaker:
         text = str(cell)
         if not text.isascii() and UNDECODABLE in text:
             raise BadRow("its text has bytes that are not in the file's encoding (see --encoding)")
-        return clean(text)
+        return text
 
 
 def group_of(file: int, record: Record, key: Key | None) -> str | None:

@@ -11,7 +11,7 @@ from trainer.report.table import table
 Scores = dict[str, Any]  # one split's, from `serving.scoring.score`
 Cells = list[list[str]]  # the first row is the header
 
-_CHOICES = {"step": "the best step", "thresholds": "the thresholds"}
+_CHOICES = {"step": "the best step", "thresholds": "the thresholds", "threshold": "the threshold"}
 
 
 def metrics(scores: Scores) -> dict[str, float]:

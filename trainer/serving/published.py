@@ -43,7 +43,7 @@ def recognise(pretrained: Pretrained) -> Recognised:
         if head:
             _check_output_layer(pretrained, model)
             numbered = "Its labels have no names, so write them in data as numbers from 0."
-            remarks = head.remarks + (numbered,) * (len(model.labels) > 1 and unnamed(model.labels))
+            remarks = head.remarks + (numbered,) * (len(head.labels) > 1 and unnamed(model.labels))
             return Recognised(_card(task, head, model), remarks)
     if model.exported and not model.kind:
         raise NoHead("is an export of the encoder alone, without the head of its run")

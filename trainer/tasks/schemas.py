@@ -141,6 +141,8 @@ class LabelSet(Schema):
             titles = set(map(names.plain, table.columns.values()))
         if (len(lengths) > 1 and sum(lengths) > 2 * len(lengths)) or {"tokens", "tags"} <= titles:
             return f"{source.name} seems to have a tag for each word. If so, use --task tag."
+        if {"question", "context"} <= titles and titles & {"answers", "answer"}:
+            return f"{source.name} seems to have questions and answers. If so, use --task qa."
         rows = itertools.islice(read_rows([source], read, self, Findings()), _ENOUGH_ROWS)
         seen: set[str] = set()
         for row in rows:

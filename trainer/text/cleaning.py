@@ -10,7 +10,11 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 
 def clean(text: str) -> str:
     """Trim the text and compose its accents (NFC). Half an emoji becomes U+FFFD."""
-    text = text.strip()
+    return composed(text.strip())
+
+
+def composed(text: str) -> str:
+    """`clean`, without trimming."""
     return text if text.isascii() else unicodedata.normalize("NFC", SURROGATE.sub("\ufffd", text))
 
 

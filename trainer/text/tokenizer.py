@@ -91,9 +91,15 @@ class Tokenizer:
         Spaces at its edges are left out. A special token of the template has (0, 0).
         """
         paired, every_text = _with_pairs(texts, pairs)
+        ids, offsets, counts = self.located_pieces(every_text)
+        return np.pad(offsets, [(0, 1), (0, 0)])[self._cut(ids, counts, paired)[1]]
+
+    def located_pieces(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`pieces`, with their `offsets` between the ids and the counts."""
+        ids: list[int] = []
         found: list[tuple[int, int]] = []
-        counts = np.zeros(len(every_text), np.int64)
-        for segments in _portions(every_text, self.vocabulary):
+        counts = np.zeros(len(texts), np.int64)
+        for segments in _portions(texts, self.vocabulary):
             encodings = self.vocabulary.backend.encode_batch(
                 [text for _, _, text in segments], add_special_tokens=False
             )
@@ -103,8 +109,8 @@ class Tokenizer:
                     places = [_without_spaces(text, *place) for place in places]
                 found += ((start + first, start + end) for first, end in places)
                 counts[owner] += len(encoding)
-        _, sources = self._cut(np.zeros(len(found), np.int32), counts, paired)
-        return np.array([*found, (0, 0)], np.int64)[sources]
+                ids += encoding.ids
+        return np.array(ids, np.int32), np.array(found, np.int64).reshape(-1, 2), counts
 
     def pieces(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """The ids of whole texts, end to end and without special tokens; and each text's count."""
@@ -138,14 +144,18 @@ class Tokenizer:
         return Measured(tokens, have.sum(axis=0) + special, truncated), framed.sources
 
     def _windows(self, have: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Windows for each row, and how far each text moves on. Of a pair, the longer moves."""
+        """Windows for each row, and how far each text moves on."""
         if self.window_overlap is None:
             return np.ones(have.shape[1], np.int64), np.zeros_like(have)
-        moves = np.stack([have[0] > have[1], have[0] <= have[1]]) & (kept > 0)
+        moves = self._moves(have) & (kept > 0)
         overlap = np.where(self.window_overlap < kept, self.window_overlap, kept // 2)
         stride = (kept - overlap) * moves
         further = -((kept - have) // np.maximum(stride, 1)) * moves
         return np.minimum(1 + further.sum(axis=0), MOST_WINDOWS), stride
+
+    def _moves(self, have: np.ndarray) -> np.ndarray:
+        """Which text of each row moves from window to window: of a pair, the longer."""
+        return np.stack([have[0] > have[1], have[0] <= have[1]])
 
     def _frame(
         self, pieces: np.ndarray, origin: np.ndarray, taken: np.ndarray, paired: np.ndarray
