@@ -11,14 +11,18 @@ from trainer.machine.settings import MachineSettings
 from trainer.settings import REQUIRED, setting
 from trainer.tasks import registry
 
-_TRAINED = "a run folder, or its model/ folder"
 EvaluateOptions: Any = registry.options_for("evaluate")
 PredictOptions: Any = registry.options_for("predict")
 
 
 @dataclass(frozen=True, kw_only=True)
 class InferenceSettings:
-    model: str = setting(REQUIRED, _TRAINED, metavar="DIR", path=True)
+    model: str = setting(
+        REQUIRED,
+        "a run folder, or a fine-tuned model's folder or hub name",
+        metavar="NAME_OR_DIR",
+        path=True,
+    )
     data: str = setting(REQUIRED, "the rows to read", metavar="FILE", path=True)
     batch_size: int | None = setting(
         None, "most rows at once, over all ranks (default: as --token-cap allows)", at_least=1
@@ -46,7 +50,10 @@ class PredictSettings(InferenceSettings):
 @dataclass(frozen=True, kw_only=True)
 class EmbedSettings(InferenceSettings):
     model: str = setting(
-        REQUIRED, f"a hub name, a model folder, or {_TRAINED}", metavar="NAME_OR_DIR", path=True
+        REQUIRED,
+        "a run folder, or any model's folder or hub name",
+        metavar="NAME_OR_DIR",
+        path=True,
     )
     output: str = setting(REQUIRED, "the NumPy file to write", metavar="FILE.npy")
     pooling: str | None = setting(

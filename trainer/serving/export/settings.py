@@ -23,7 +23,12 @@ FILES = {
 
 @dataclass(frozen=True, kw_only=True)
 class ExportSettings:
-    model: str = setting(REQUIRED, "a run folder, or its model/ folder", metavar="DIR", path=True)
+    model: str = setting(
+        REQUIRED,
+        "a run folder, or a fine-tuned model's folder or hub name",
+        metavar="NAME_OR_DIR",
+        path=True,
+    )
     format: str = setting(
         REQUIRED,
         "pb (a frozen graph), savedmodel, onnx or huggingface (a folder for transformers)",
