@@ -81,6 +81,10 @@ def _backward(batch: MicroBatch, buckets: int, heads: int) -> _Backward:
     )
 
 
+def _columns(batch: MicroBatch, buckets: int) -> list[Array]:
+    return [batch.xp.arange(grid.width) for grid in batch.get(grids, buckets)]
+
+
 class _Whole(NamedTuple):
     """All sequences in one rectangle."""
 
@@ -194,7 +198,9 @@ class Attention:
         size, hidden = self._head_size, self._heads * self._head_size
         forward = self._inputs(_forward, self._buckets, self._heads)
         keeps = self._dropout.attention(layer)
-        biases = [score_biases(by_distance, mask) for mask in forward.key_masks]
+        biases: list[list[tf.Tensor]] = [[]] * self._buckets
+        if by_distance is not None:
+            biases = [[score_bias(by_distance, x)] for x in self._inputs(_columns, self._buckets)]
 
         @custom_gradient
         def attend(qkv: tf.Tensor, *_: tf.Tensor) -> Any:
@@ -286,13 +292,11 @@ class Attention:
         return tf.matmul(low_kept, v), backward
 
 
-def score_biases(by_distance: tf.Tensor | None, mask: tf.Tensor) -> list[tf.Tensor]:
-    """The [heads, width, width] bias, if there is one, for scores as wide as `mask`."""
-    if by_distance is None:
-        return []
-    farthest, columns = by_distance.shape[0] // 2, tf.range(tf.shape(mask, tf.int64)[3])
+def score_bias(by_distance: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
+    """[heads, width, width] for scores whose `columns` count from 0 to the width."""
+    farthest = by_distance.shape[0] // 2
     rows = tf.minimum(tf.maximum(columns - columns[:, None] + farthest, 0), 2 * farthest)
-    return [tf.transpose(ops.lookup(by_distance, rows), [2, 0, 1])]
+    return tf.transpose(ops.lookup(by_distance, rows), [2, 0, 1])
 
 
 def _swap(x: tf.Tensor) -> tf.Tensor:

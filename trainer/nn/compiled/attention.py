@@ -11,7 +11,7 @@ from trainer.machine.quiet import tf
 from trainer.nn import dropout, gradients
 from trainer.nn.architecture import Architecture
 from trainer.nn.arrays import Array
-from trainer.nn.attention import MASKED, Attention, score_biases
+from trainer.nn.attention import MASKED, Attention, score_bias
 from trainer.nn.batch import MicroBatch
 from trainer.nn.compiled.shapes import pack
 from trainer.nn.inputs import Inputs
@@ -80,7 +80,8 @@ class PackedAttention(Attention):
 
             return unpacked(context), backward
 
-        return attend(qkv, *score_biases(by_distance, mask))
+        biases = [] if by_distance is None else [score_bias(by_distance, tf.range(width))]
+        return attend(qkv, *biases)
 
     def _softmax(self, scores: tf.Tensor) -> tf.Tensor:
         """Spelled out, so that the backward pass can recompute it from the two reductions."""
