@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 from trainer.errors import UsageError
 
 ACTIVATIONS = ("gelu", "gelu_new", "gelu_pytorch_tanh", "relu", "silu")
+_BIDIRECTIONAL = {"is_decoder": (False,), "is_causal": (False, None)}
 _IS_VALID: dict[str, Callable[[Any], bool]] = {  # by a field's annotation
     "int": lambda value: isinstance(value, int) and value > 0,
     "float": lambda value: isinstance(value, int | float),
@@ -52,7 +53,7 @@ class Config:
     @classmethod
     def from_json(cls, document: Mapping[str, Any], where: str) -> Self:
         """Read a config.json, refusing one that would be computed differently here."""
-        for key, allowed in {"is_decoder": (False,), **cls.SUPPORTED}.items():
+        for key, allowed in {**_BIDIRECTIONAL, **cls.SUPPORTED}.items():
             if document.get(key, allowed[0]) not in allowed:
                 raise unsupported(where, key, document[key], allowed)
         values: dict[str, Any] = {}

@@ -1,0 +1,97 @@
+"""Whole runs of each architecture: training, resuming on two ranks, and the exports."""
+
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import torch
+import transformers
+
+from tests import runs, support
+from tests.models import tiny
+from tests.serving.models import PLAIN, export, scores
+
+TEXTS = [*PLAIN, " ".join(PLAIN)]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("architectures")
+    for model_type in tiny.TYPES:
+        tiny.write(folder / model_type, model_type)
+    runs.write_rows(folder / "train.jsonl", runs.ROWS[:40])
+    runs.write_rows(folder / "texts.jsonl", [{"text": text} for text in TEXTS])
+    return folder
+
+
+def training(folder, model_type, *more):
+    given = "--model", folder / model_type, "--train", folder / "train.jsonl", "--dev-fraction", 0
+    return *given, "--batch-size", 8, "--learning-rate", 1e-3, "--log-every", 1, *more
+
+
+def in_transformers(exported):
+    """The model, of which no weight may be missing, and its inputs for TEXTS."""
+    kind = getattr(transformers, transformers.AutoConfig.from_pretrained(exported).architectures[0])
+    model, loading = kind.from_pretrained(exported, output_loading_info=True)
+    assert not loading["missing_keys"]
+    assert not loading["unexpected_keys"]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(exported)
+    return model, tokenizer(TEXTS, padding=True, return_tensors="pt")
+
+
+@pytest.mark.parametrize("model_type", tiny.TYPES)
+def test_exports_equal_predict(folder, tmp_path, model_type):
+    """`export` fails unless the graph that it wrote gives the scores of `predict`."""
+    run, output = tmp_path / "run", tmp_path / "predicted.jsonl"
+    layers = 2 if model_type == "modernbert" else 1
+    runs.here(*training(folder, model_type, "--max-steps", 1, "--layers", layers, "--output", run))
+    runs.here("predict", "--model", run, "--data", folder / "texts.jsonl", "--output", output)
+    has_own_ops = model_type in ("mpnet", "modernbert")
+    for form in ("huggingface", "pb", *["onnx"] * has_own_ops):
+        export(run, form, tmp_path / form)
+
+    model, inputs = in_transformers(tmp_path / "huggingface")
+    with torch.no_grad():
+        expected = model(**inputs).logits.sigmoid()
+    assert expected.std(0).mean() > 3e-4  # The text matters far more than the tolerance.
+    np.testing.assert_allclose(scores(runs.lines(output)), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("model_type", "step"), [("mpnet", "--xla"), ("modernbert", "--no-xla")])
+def test_a_run_resumes_on_two_ranks(folder, tmp_path, model_type, step):
+    flags = training(folder, model_type, "--max-steps", 6, "--checkpoint-every", 3)
+    flags += "--dropout", 0.1, "--layers", 2
+    alone, resumed = tmp_path / "alone", tmp_path / "resumed"
+    runs.here(*flags, "--output", alone)
+    runs.rewind(shutil.copytree(alone, resumed), 3)
+    done = support.trainer(*flags, step, "--output", resumed, ranks=2)
+    assert "Resuming from the checkpoint of step 3" in done.stderr
+    np.testing.assert_allclose(runs.losses(resumed), runs.losses(alone), atol=1e-4, rtol=0)
+    first, second = runs.summary(resumed)["weights_sha256"]
+    assert first == second
+
+
+@pytest.mark.parametrize(
+    ("model_type", "trained"),
+    [
+        ("electra", ("electra.encoder.layer.1.", "generator_")),
+        ("mpnet", ("mpnet.encoder.layer.1.", "lm_head.")),
+        ("modernbert", ("model.layers.1.", "model.final_norm.", "head.", "decoder.")),
+    ],
+)
+def test_masked_words_with_a_frozen_layer(folder, tmp_path, model_type, trained):
+    flags = "--task", "mlm", "--layers", 2, "--freeze-layers", 1, "--max-steps", 1
+    said = runs.here(*training(folder, model_type, *flags, "--output", tmp_path))
+    assert "a new one is created" not in said
+    before = safetensors.numpy.load_file(folder / model_type / "model.safetensors")
+    for name, after in runs.weights(tmp_path).items():
+        if not name.endswith((".key.bias", ".k.bias")):  # The softmax cancels these.
+            assert (after != before[name]).any() == name.startswith(trained), name
+    in_transformers(tmp_path / "model")
+
+
+def test_an_untied_masked_word_head_is_refused(folder, tmp_path):
+    tiny.write(folder / "untied", "roberta", tie_word_embeddings=False)
+    flags = training(folder, "untied", "--task", "mlm", "--output", tmp_path)
+    assert "has tie_word_embeddings false" in runs.here(*flags, status=2)
