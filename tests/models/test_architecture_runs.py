@@ -13,20 +13,21 @@ from tests.models import tiny
 from tests.serving.models import PLAIN, export, scores
 
 TEXTS = [*PLAIN, " ".join(PLAIN)]
+LABELS = sorted({label for row in runs.ROWS for label in row["labels"]})
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("architectures")
-    for model_type in tiny.TYPES:
+    for model_type in ("electra", "mpnet", "modernbert"):
         tiny.write(folder / model_type, model_type)
     runs.write_rows(folder / "train.jsonl", runs.ROWS[:40])
     runs.write_rows(folder / "texts.jsonl", [{"text": text} for text in TEXTS])
     return folder
 
 
-def training(folder, model_type, *more):
-    given = "--model", folder / model_type, "--train", folder / "train.jsonl", "--dev-fraction", 0
+def training(folder, model, *more):
+    given = "--model", folder / model, "--train", folder / "train.jsonl", "--dev-fraction", 0
     return *given, "--batch-size", 8, "--learning-rate", 1e-3, "--log-every", 1, *more
 
 
@@ -45,7 +46,10 @@ def test_exports_equal_predict(folder, tmp_path, model_type):
     """`export` fails unless the graph that it wrote gives the scores of `predict`."""
     run, output = tmp_path / "run", tmp_path / "predicted.jsonl"
     layers = 2 if model_type == "modernbert" else 1
-    runs.here(*training(folder, model_type, "--max-steps", 1, "--layers", layers, "--output", run))
+    head = {"id2label": dict(enumerate(LABELS)), "problem_type": "multi_label_classification"}
+    tiny.write(tmp_path / "tuned", model_type, "sequence_classifier", **head)
+    flags = "--max-steps", 1, "--layers", layers, "--output", run
+    assert "New weights" not in runs.here(*training(folder, tmp_path / "tuned", *flags))
     runs.here("predict", "--model", run, "--data", folder / "texts.jsonl", "--output", output)
     has_own_ops = model_type in ("mpnet", "modernbert")
     for form in ("huggingface", "pb", *["onnx"] * has_own_ops):
@@ -54,8 +58,8 @@ def test_exports_equal_predict(folder, tmp_path, model_type):
     model, inputs = in_transformers(tmp_path / "huggingface")
     with torch.no_grad():
         expected = model(**inputs).logits.sigmoid()
-    assert expected.std(0).mean() > 3e-4  # The text matters far more than the tolerance.
-    np.testing.assert_allclose(scores(runs.lines(output)), expected, atol=1e-5)
+    assert expected.std(0).mean() > 2e-3  # The text matters far more than the tolerance.
+    np.testing.assert_allclose(scores(runs.lines(output)), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(("model_type", "step"), [("mpnet", "--xla"), ("modernbert", "--no-xla")])

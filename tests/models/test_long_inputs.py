@@ -43,6 +43,15 @@ def built_for(length, model, xla):
     return built
 
 
+@pytest.fixture(autouse=True)
+def _programs_run_op_by_op(monkeypatch):
+    """A trace does not see what XLA allocates. It holds no array that the ops do not have."""
+    function = tf.function
+    monkeypatch.setattr(
+        tf, "function", lambda *given, **named: function(*given, **named | {"jit_compile": False})
+    )
+
+
 @pytest.fixture(scope="module")
 def reference():
     """A local layer with its gradients, and its hidden states."""

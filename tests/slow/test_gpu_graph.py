@@ -9,6 +9,7 @@ from tensorflow.python.framework import kernels
 
 from benchmarks.gpu.step import needed_for
 from tests import runs
+from tests.models import tiny
 from tests.tagging import made_up
 from trainer import settings
 from trainer.distributed import rendezvous
@@ -134,6 +135,20 @@ def test_a_step_stays_on_the_gpu(small_inputs, tmp_path, task, head, precision):
     in_layer = sum("layer_0/" in name for name in launches)
     print(f"\n{task}, {head}, {precision}: {len(launches)} ops, {in_layer} in a layer's two passes")
     assert in_layer <= 150, "a GPU pays for each launch"
+
+
+@pytest.mark.parametrize(
+    ("task", "precision"), [("multilabel", "bf16"), ("multilabel", "fp32"), ("mlm", "fp16")]
+)
+@pytest.mark.parametrize("model_type", tiny.TYPES)
+def test_each_architecture_stays_on_the_gpu(small_inputs, tmp_path, model_type, task, precision):
+    tiny.write(tmp_path, model_type, num_hidden_layers=2)
+    values = {"model": str(tmp_path), "train": str(small_inputs / "train.jsonl"), "task": task}
+    values |= {"precision": precision, "dropout": 0.1, "xla": False}
+    chosen = settings.build(TrainSettings, values)
+    graph = TrainingGraph(prepare(chosen, rendezvous.join(), Device("gpu", "made up", 1)))
+    if found := sorted(set(problems(needed_for([graph.optimiser.update, graph.summed_status])))):
+        pytest.fail("\n".join(found), pytrace=False)
 
 
 @pytest.mark.parametrize("xla", [False, True])

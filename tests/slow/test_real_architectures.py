@@ -1,0 +1,54 @@
+"""A published model of each architecture against transformers. Downloads about 3 GB."""
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from tests.models.harness import Built
+from trainer.models import pretrained, weights
+from trainer.text.tokenizer import Tokenizer
+
+TEXTS = [
+    "Fine.",
+    "The parcel came late, and the café's naïve courier shrugged. 原告与被告 Привет! " * 12,
+    "Is anybody there?",
+]
+MODELS = {  # whether each has a masked language model head
+    "distilbert/distilroberta-base": True,
+    "FacebookAI/xlm-roberta-base": True,
+    "distilbert/distilbert-base-uncased": True,
+    "sentence-transformers/all-mpnet-base-v2": False,
+    "answerdotai/ModernBERT-base": True,
+}
+
+
+@pytest.mark.parametrize(("name", "has_head"), MODELS.items())
+def test_hidden_states_and_masked_word_probabilities(name, has_head):
+    texts = [text.strip() for text in TEXTS]
+    given = transformers.AutoTokenizer.from_pretrained(name)(
+        texts, padding=True, truncation=True, max_length=200, return_tensors="pt"
+    )
+    real, few = given["attention_mask"].bool(), slice(12)
+    kind = transformers.AutoModelForMaskedLM if has_head else transformers.AutoModel
+    with torch.no_grad():
+        found = kind.from_pretrained(name)(**given, output_hidden_states=True)
+    expected = [found.hidden_states[-1][real].numpy()]
+    expected += [found.logits[real][few].softmax(1).numpy()] if has_head else []
+    del found
+
+    def outputs(net):
+        return [net.tokens()] + [
+            net.config.masked_lm_logits(net, net.tokens()[few]) for _ in range(has_head)
+        ]
+
+    model = pretrained.describe(name)
+    tokens = Tokenizer(model.vocabulary, 200).encode(texts)
+    assert tokens.ids.tolist() == given["input_ids"][real].tolist()
+    states, *logits = Built(model.config, weights.load(model.location, model.config), outputs).run(
+        tokens
+    )
+    ours = [states, *(torch.from_numpy(each).softmax(1).numpy() for each in logits)]
+    for one, other in zip(ours, expected, strict=True):
+        print(f"\n{name}: {np.abs(one - other).max():.1e} among values to {np.abs(one).max():.3g}")
+        np.testing.assert_allclose(one, other, atol=1e-4, rtol=1e-4)
