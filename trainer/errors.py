@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class TrainerError(Exception):
     """Something went wrong while running. The message gives the cause and the fix."""
@@ -17,3 +20,13 @@ class UsageError(TrainerError):
 
 class FlagError(UsageError):
     """The command line itself is wrong, which every rank finds out alike without asking others."""
+
+
+@contextmanager
+def naming_model(flag: str) -> Iterator[None]:
+    """Code that reads a model speaks of `--model`. In this block, its errors name `flag`."""
+    try:
+        yield
+    except TrainerError as error:
+        error.args = (str(error).replace("--model ", f"{flag} ", 1),)
+        raise

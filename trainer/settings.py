@@ -37,6 +37,7 @@ class Setting:
     metavar: str | None = None
     choices: tuple[str, ...] = ()
     at_least: float | None = None
+    at_most: float | None = None
     above: float | None = None
     below: float | None = None
     path: bool = False  # names something to read, which `submit` may have to upload
@@ -74,6 +75,7 @@ class Setting:
         return (
             math.isfinite(value)
             and (self.at_least is None or value >= self.at_least)
+            and (self.at_most is None or value <= self.at_most)
             and (self.above is None or value > self.above)
             and (self.below is None or value < self.below)
         )
@@ -82,7 +84,8 @@ class Setting:
         if self.choices:
             return "one of " + ", ".join(self.choices)
         noun = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
-        limits = (("of at least", self.at_least), ("above", self.above), ("below", self.below))
+        limits = [("of at least", self.at_least), ("above", self.above)]
+        limits += [("at most", self.at_most), ("below", self.below)]
         bounds = " and ".join(f"{word} {limit}" for word, limit in limits if limit is not None)
         return f"{noun[self.kind]} {bounds}".strip()
 

@@ -61,6 +61,17 @@ def test_inputs_are_uploaded_once_and_their_paths_rewritten(
     assert storage.read_bytes(paths["--dev"]).decode() == ROW * 3
 
 
+def test_a_teacher_is_uploaded_as_a_model_and_its_texts_as_data(
+    namespace, bucket, files, cluster_command
+):
+    submit = f"submit --cpu-only -- --train dev.jsonl --output {bucket}/run --teacher"
+    assert "error: --teacher ./absent" in cluster_command(f"{submit} ./absent", status=2).err
+    cluster_command(f"{submit} run --unlabelled data/b/part.jsonl")
+    job = namespace.jobs()["run"]
+    assert storage.list_files(value_after("--teacher", job)) == ["config.json", "model.safetensors"]
+    assert storage.read_bytes(value_after("--unlabelled", job)).decode() == ROW * 2
+
+
 def test_a_dry_run_or_a_refusal_uploads_nothing(namespace, bucket, files, cluster_command):
     run = f"-- --train dev.jsonl --output {bucket}/run"
     assert "Would upload dev.jsonl" in cluster_command(f"submit --cpu-only --dry-run {run}").err

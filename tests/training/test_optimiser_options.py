@@ -172,4 +172,4 @@ def test_the_average_is_scored_leaves_training_alone_and_resumes_exactly(flags, 
 
 
 def test_layer_decay_above_one_is_refused():
-    assert "at most 1, not 1.5" in runs.here("--layer-decay", 1.5, status=2)
+    assert "above 0 and at most 1, not" in runs.here("--layer-decay", 1.5, status=2)

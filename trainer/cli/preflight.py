@@ -11,7 +11,7 @@ from trainer import console, launcher, storage
 from trainer.data import corpus, rows, sources
 from trainer.data.schema import Schema
 from trainer.data.settings import ReadSettings
-from trainer.errors import FlagError, UsageError
+from trainer.errors import FlagError, UsageError, naming_model
 from trainer.models import hub
 from trainer.serving import onnx, saved, vectors
 from trainer.serving.settings import InferenceSettings
@@ -31,6 +31,10 @@ def training(settings: TrainSettings, task_is_given: bool) -> None:
             return
         train, *others = map(_first_file, (data.train, data.dev, data.test, data.labels))
         _local_model(settings.model.model)
+        _first_file(settings.distillation.unlabelled)
+        if teacher := settings.distillation.teacher:
+            with naming_model("--teacher"):
+                _local_model(teacher)
         if data.labels and not others[-1]:
             return  # The label names decide which columns are read.
         schema, _ = corpus.with_given_labels(data.labels, read, schema)

@@ -29,8 +29,12 @@ _COMMANDS = ("train", "evaluate", "predict", "embed", "export", "doctor")
 
 def run(argv: Sequence[str]) -> int:
     chosen, planned = resolve(argv)
-    about_model = list(model_format.check(planned.model, planned.job)) if planned.model else []
-    for warning in (*planned.warnings, *about_model):
+    about_models = [
+        warning
+        for flag, model in planned.models.items()
+        for warning in model_format.check(flag, model, planned.job)
+    ]
+    for warning in (*planned.warnings, *about_models):
         console.warn(warning)
     if chosen.job.dry_run:
         for upload in planned.uploads:

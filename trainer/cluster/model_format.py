@@ -16,8 +16,9 @@ from trainer.models import config, hub, modules
 Read = Callable[[str], bytes]  # one of the model's files, by its name
 
 
-def check(model: str, job: Object) -> Iterator[str]:
+def check(flag: str, model: str, job: Object) -> Iterator[str]:
     """Refuse an unsupported config, and weights that the image cannot read. Yields warnings."""
+    named = f"{flag} {model}"
     try:
         names, read = _hub_files(model) if hub.is_hub_name(model) else _stored_files(model)
         folder = _encoder_folder(names, read)
@@ -25,27 +26,27 @@ def check(model: str, job: Object) -> Iterator[str]:
         file = next((name for name in ("config.json", "bert_config.json") if name in inside), None)
         data = read(folder + file) if file else None
     except Exception as error:  # The hub client lets its HTTP library's own errors through.
-        yield _unchecked(model, f"cannot be read from this machine ({type(error).__name__})")
+        yield _unchecked(named, f"cannot be read from this machine ({type(error).__name__})")
         return
     if data is None:
-        yield _unchecked(model, "has no config.json that this machine can see")
+        yield _unchecked(named, "has no config.json that this machine can see")
     else:
         where = f"{model}/{folder}{file}"
         document = formats.json_object(data, where)
         if "settings" not in document:  # That is a run's own, before it has saved a model.
             config.parse(document, where)
-    yield from _check_weights(model, inside, job)
+    yield from _check_weights(named, inside, job)
 
 
-def _unchecked(model: str, why: str) -> str:
-    return f"--model {model} {why}, so only the job will show whether its type is supported."
+def _unchecked(named: str, why: str) -> str:
+    return f"{named} {why}, so only the job will show whether its type is supported."
 
 
-def _check_weights(model: str, names: list[str], job: Object) -> Iterator[str]:
+def _check_weights(named: str, names: list[str], job: Object) -> Iterator[str]:
     """Refuse weights that only PyTorch reads. With an image that may have it, only warn."""
     if fnmatch.filter(names, "model*.safetensors") or not fnmatch.filter(names, "pytorch_model*"):
         return
-    problem = f"--model {model} has its weights only as pytorch_model.bin, which needs PyTorch"
+    problem = f"{named} has its weights only as pytorch_model.bin, which needs PyTorch"
     if not mpijob.has_standard_image(job):
         yield f"{problem}. The job will fail unless its image has that."
         return

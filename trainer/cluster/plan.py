@@ -11,11 +11,12 @@ from trainer import storage
 from trainer.cluster import advice, arguments, manifest, mpijob, patch, pod, uploads, values
 from trainer.cluster.mpijob import Object
 from trainer.cluster.settings import VOLUME, Resources, SubmitSettings
-from trainer.errors import UsageError
+from trainer.errors import UsageError, naming_model
 from trainer.models import hub
-from trainer.settings import Setting
+from trainer.settings import Setting, flag
 from trainer.storage import paths
 
+_MODELS = ("model", "teacher")  # the settings that take a model folder or a hub name
 _KEEP_THE_OUTPUT = (
     "Put `--output s3://BUCKET/PATH` after `--`, or pass --volume-claim NAME with an --output "
     f"under {VOLUME}."
@@ -47,7 +48,7 @@ class Plan:
     job: Object
     uploads: list[uploads.Upload]
     warnings: list[str]
-    model: str | None  # `--model` as given, unless it is on a volume.
+    models: dict[str, str]  # By flag, those that are given and are not on a volume.
 
 
 def make(chosen: SubmitSettings, command: Command) -> Plan:
@@ -83,7 +84,8 @@ def make(chosen: SubmitSettings, command: Command) -> Plan:
     sent = []
     for item, path in _local_inputs(command, list(mounts)):
         if folder:
-            sent.append(uploads.plan(path, folder, is_model=item.name == "model"))
+            with naming_model(item.flag):
+                sent.append(uploads.plan(path, folder, is_model=item.name in _MODELS))
             argv = arguments.with_value(argv, item.flag, sent[-1].target)
         elif item.name != "config":
             raise UsageError(_unreachable(command, item, path))
@@ -97,9 +99,12 @@ def make(chosen: SubmitSettings, command: Command) -> Plan:
         warnings += advice.on_batch(command.resolved["batch_size"], chosen.resources.ranks)
     warnings += advice.on_image(chosen.job.image) if chosen.job.image else ()
     warnings += advice.on_efa(job)
-    model = command.given.get("model")
-    is_mounted = model and any(_below(model, mount) for mount in mounts)
-    return Plan(job, sent, warnings, None if is_mounted else model)
+    models = {
+        flag(name): model
+        for name in _MODELS
+        if (model := command.given.get(name)) and not any(_below(model, m) for m in mounts)
+    }
+    return Plan(job, sent, warnings, models)
 
 
 def _check_size(resources: Resources, command: Command) -> None:
@@ -169,7 +174,7 @@ def _local_inputs(command: Command, mounts: list[str]) -> list[tuple[Setting, st
         (item, path)
         for name, item in command.declared.items()
         if item.path and name != "output" and (path := command.given.get(name))
-        if not _in_s3(path) and not (name == "model" and hub.is_hub_name(path))
+        if not _in_s3(path) and not (name in _MODELS and hub.is_hub_name(path))
         # The job file was read on this machine, so this machine's is the one that is meant.
         if name == "config" or not any(_below(path, mount) for mount in mounts)
     ]

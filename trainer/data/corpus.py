@@ -17,9 +17,10 @@ from trainer.data.split import Split
 from trainer.errors import UsageError
 from trainer.text.vocabulary import Vocabulary
 
-__all__ = ["Corpus", "Split", "load", "load_labelled"]
+__all__ = ["Corpus", "Split", "load", "load_labelled", "load_unlabelled"]
 
 _CHECK = "Check the data, or --label-column"
+_COLUMNS = ("text_column", "pair_column", "group_column", "id_column")
 _PREDICT = "`trainer predict` labels such rows"
 
 
@@ -120,6 +121,33 @@ def load_labelled(
         console.warn(
             f"{cut:,} of {len(split):,} rows are too long, and the model misses their end."
         )
+    return split
+
+
+def load_unlabelled(path: str, read: ReadSettings, corpus: Corpus) -> Split:
+    """More texts to train on, without those that dev and test hold."""
+    # The schema knows the training file's columns, and uses those that this file has too.
+    read = replace(read, **dict.fromkeys(_COLUMNS), label_column=())
+    data, schema, files = corpus.settings, corpus.schema.unlabelled(), sources.find(path)
+    extent = data.max_length, data.window_overlap
+    split = Split(token_cache.load(files, read, schema, corpus.vocabulary, *extent), ())
+    _check_pairs_alike(corpus.train, split)
+    leaks = np.zeros(len(split), bool)
+    for held_out in filter(None, (corpus.dev, corpus.test)):
+        leaks |= np.isin(split.folded_hashes, held_out.folded_hashes)
+    if leaks.all():
+        raise UsageError(
+            f"every row of --unlabelled {path} is also a dev or test row, which a model must not "
+            "learn from. Give other texts."
+        )
+    if leaks.any():
+        console.warn(
+            f"{leaks.sum():,} of the {len(split):,} rows of --unlabelled {path} are also dev or "
+            f"test rows, so they are left out. The first is {split.where(int(leaks.argmax()))}."
+        )
+        split = split.subset(np.flatnonzero(~leaks))
+    if cut := int(split.truncated.sum()):
+        console.warn(f"{cut:,} unlabelled rows are too long, and the model misses their end.")
     return split
 
 

@@ -28,11 +28,12 @@ from trainer.serving.forward import Forward, chunk_size
 from trainer.serving.settings import InferenceSettings
 from trainer.serving.vectors import RECIPE
 from trainer.tasks import drift
-from trainer.tasks.base import Task, create
+from trainer.tasks.base import Student, Task, create
 from trainer.text.tokenizer import Tokenizer
 from trainer.text.tokens import Tokens
 
 HEAD = "head"  # the output of the model's own task; the others are RECIPE and `POOLINGS`
+LOGITS = "logits"  # a classifier's, as a teacher gives them
 
 
 class Predictor:
@@ -59,7 +60,7 @@ class Predictor:
         read = ranks.on_first(lambda: snapshot or saved.read_snapshot(model))
         chosen = ranks.gather(read.tuned if read else {})[0]
         self._task = None
-        if model.card and HEAD in outputs:
+        if model.card and {HEAD, LOGITS} & set(outputs):
             card = dataclasses.replace(model.card, tuned=chosen)
             self._task = create(card, model.pretrained.vocabulary, task_options)
         heads = {name: self._head(name) for name in outputs}
@@ -121,6 +122,10 @@ class Predictor:
         chunks = self._run_rows(pooling, tokenizer, rows)
         return np.concatenate([nothing, *(vectors for _, vectors in chunks)])
 
+    def logits(self, rows: Sequence[Row], tokenizer: Tokenizer) -> np.ndarray:
+        """[rows, labels] on every rank."""
+        return np.concatenate([found for _, found in self._run_rows(LOGITS, tokenizer, rows)])
+
     def width(self, pooling: str) -> int:
         config, recipe = self.model.pretrained.config, pooling == RECIPE and self.model.recipe
         return recipe.width(config) if recipe else config.hidden_size
@@ -140,6 +145,8 @@ class Predictor:
     def _head(self, output: str) -> Callable[[Encoder], tf.Tensor]:
         if output == RECIPE and (recipe := self.model.recipe):
             return recipe.vectors
+        if output == LOGITS and isinstance(self.task, Student):
+            return self.task.label_logits
         return self.task.infer if output == HEAD else POOLINGS[output]
 
     def _drift_measure(self) -> drift.Measure:

@@ -237,6 +237,24 @@ class Task(ABC):
         return f"--head {self.card.head}"
 
 
+class Student(Task):
+    """A task with a logit for each label, which can also learn from a teacher's logits."""
+
+    def label_logits(self, encoder: Encoder) -> tf.Tensor:
+        return self.logits(encoder, len(self.card.labels))
+
+    def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        return self.label_loss(self.label_logits(encoder), targets)
+
+    @abstractmethod
+    def label_loss(self, logits: tf.Tensor, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        """[rows, labels] the terms of the loss against the rows' labels."""
+
+    @abstractmethod
+    def divergence(self, logits: tf.Tensor, teacher: tf.Tensor) -> tf.Tensor:
+        """[rows, labels] the terms of KL(teacher || student), from the logits of both."""
+
+
 def create(card: Card, vocabulary: Vocabulary | None = None, options: Any = None) -> Task:
     """The task that a card names. `options` are a command's task options."""
     return card.spec.task_class()(card, vocabulary, card.spec.own_options(options))

@@ -17,14 +17,14 @@ from trainer.errors import UsageError
 from trainer.nn.architecture import TransformersClasses
 from trainer.nn.weight import Weight
 from trainer.tasks import row_blocks
-from trainer.tasks.base import Setup, Task, sequence_classifier
+from trainer.tasks.base import Setup, Student, sequence_classifier
 from trainer.tasks.card import Card
 from trainer.tasks.counts import Counts, row_counts, widened
 from trainer.tasks.head_match import NEW, HeadMatch, Origin, match_labels
 from trainer.tasks.mistakes import Mistake
 
 
-class LabelledTask(Task):
+class LabelledTask(Student):
     """A task with one output for each label, whose options extend `LabelOptions`."""
 
     PROBLEM_TYPE: str  # in transformers' config.json

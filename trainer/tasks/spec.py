@@ -39,6 +39,7 @@ class TaskSpec:
     head_learning_rate: float | None = None  # a new head's default, if above --learning-rate
     options: type = NoOptions  # a frozen dataclass of `setting` fields, each of which is a flag
     check: Callable[[Any, str], None] | None = None  # raises if options and head do not agree
+    distils: bool = False  # True if its task is a `base.Student`, which --teacher needs
     predicts: bool = True  # False if it only prepares a model for further training
     recognise: str | None = None  # "module:function" that knows its models; see `published`
     package: str | None = None  # the distribution that brings it, which the registry fills in

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,6 +50,14 @@ class Tokens:
         prompts = None if self.prompt_lengths is None else self.prompt_lengths[rows]
         ids, types = self.ids[tokens], self.types[tokens]
         return Tokens(ids, types, lengths, windows, targets, words, prompts)
+
+
+def joined(parts: Sequence[Tokens]) -> Tokens:
+    """The rows of each part in turn. They have no targets and no words."""
+    arrays = zip(
+        *((part.ids, part.types, part.lengths, part.windows) for part in parts), strict=True
+    )
+    return Tokens(*map(np.concatenate, arrays))
 
 
 def starts(lengths: np.ndarray) -> np.ndarray:

@@ -34,7 +34,7 @@ def plan(job: Job, output: str, audit: Audit, seen_texts: SeenTexts) -> None:
     sizes = (count(len(split), f"{name} row") for name, split in corpus.splits.items())
     labels = f", {count(len(corpus.labels), 'label')}" if corpus.labels else ""
     say(f"Data: {', '.join(sizes)}; {settings.task}{labels}")
-    if extra := job.plan.rows_per_epoch - len(corpus.train):
+    if extra := job.plan.rows_per_epoch - sum(map(len, job.training_splits.values())):
         say(f"Oversampling adds {count(extra, 'row')} with rare labels to each epoch.")
     say(
         f"Plan: {count(job.steps, 'step')} of {count(optimiser.batch_size, 'row')} "
@@ -44,9 +44,11 @@ def plan(job: Job, output: str, audit: Audit, seen_texts: SeenTexts) -> None:
     )
     if options := list(_optimiser_options(optimiser)):
         say(f"Optimiser: {'; '.join(options)}")
+    if job.teacher:
+        say(f"Teacher: {job.teacher.describe()}")
     say(f"Step: {job.compiling}")
     say(f"Output: {output}")
-    for warning in audit.warnings():
+    for warning in (*audit.warnings(), *(job.teacher.warnings() if job.teacher else ())):
         console.warn(warning)
     for name, leak in audit.leaks.items():
         if inherited := int(seen_texts.seen(corpus.splits[name]).sum()) - leak.folded:

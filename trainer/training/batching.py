@@ -48,11 +48,12 @@ class Batching:
 
     def _plan_shapes(self) -> TrainingShapes:
         """From the first steps, also on a resume, so that a step always has the same shape."""
-        job, train, smallest = self._job, self._job.corpus.train, self.shortest_row().tokens
+        job, smallest = self._job, self.shortest_row().tokens
         affordable = 1 + _SAMPLED_ROWS // job.settings.optimiser.batch_size
         sampled = map(self.examples, range(1, 1 + min(job.steps, _SAMPLED_STEPS, affordable)))
         shards = (examples.tokens.take(self.shard(examples)) for examples in sampled)
-        tokens, windows = int(train.row_lengths.max()), train.most_windows
+        tokens = max(int(split.row_lengths.max()) for split in job.training_splits.values())
+        windows = max(split.most_windows for split in job.training_splits.values())
         selected = 0 if selected_count(smallest) is None else tokens
         largest = Shape(tokens, windows, selected, windows, min(tokens, job.task.card.max_length))
         return TrainingShapes(shards, smallest, largest, job.tuning.token_cap)

@@ -83,7 +83,7 @@ class TrainingGraph:
             self.model = PlainModel(*built, self.tables)
         self.used_words = UsedWords(*words)
         return self.model.backward(
-            lambda encoder: job.task.loss(encoder, Targets(encoder.inputs)),
+            lambda encoder: job.loss(encoder, Targets(encoder.inputs)),
             self.loss_weight,
             self._is_trained,
         )

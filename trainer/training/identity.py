@@ -37,8 +37,12 @@ def describe(job: Job, weights_digest: str) -> dict[str, Any]:
         "model_commit": job.pretrained.location.commit,
         "fingerprints": job.corpus.fingerprints
         | {k: _sha256(json.dumps(v)) for k, v in job.task.fingerprints().items() if v}
+        | (job.teacher.fingerprints if job.teacher else {})
         | {"model": _sha256(model)},
-        "rows": {name: split.digest() for name, split in job.corpus.splits.items()},
+        "rows": {
+            name: split.digest()
+            for name, split in (job.corpus.splits | job.training_splits).items()
+        },
         "steps": job.steps,
         "labels": list(job.corpus.labels),
         "versions": versions,

@@ -14,22 +14,25 @@ import numpy as np
 from trainer import demo
 from trainer.data import corpus as corpora
 from trainer.data.batches import BatchPlan
-from trainer.data.corpus import Corpus
+from trainer.data.corpus import Corpus, Split
 from trainer.data.remembered import Input
 from trainer.distributed.ranks import Ranks
 from trainer.errors import UsageError
 from trainer.machine.device import Device
+from trainer.machine.quiet import tf
 from trainer.models.pretrained import Pretrained, describe
 from trainer.nn import tuning
 from trainer.nn.architecture import Architecture
 from trainer.nn.compiled import choice as xla
+from trainer.nn.encoder import Encoder
 from trainer.nn.tuning import Tuning
 from trainer.serving import published, saved
 from trainer.settings import changed
-from trainer.tasks.base import Examples, Setup, Task, create
+from trainer.tasks.base import Examples, Setup, Student, Task, create
 from trainer.tasks.card import Card
 from trainer.training.earlier_run import begun_with, offering_weights
 from trainer.training.settings import TrainSettings
+from trainer.training.teacher import Teacher
 from trainer.training.words import WordRows
 
 
@@ -55,6 +58,7 @@ class Job:
     compiling: xla.Choice
     is_demo: bool = False
     task_defaults: tuple[str, ...] = ()  # the settings that were unset, and that the task filled in
+    teacher: Teacher | None = None
 
     @property
     def config(self) -> Architecture:
@@ -68,8 +72,21 @@ class Job:
     def lower_is_better(self) -> bool:
         return self.metric in self.settings.spec.lower_is_better
 
+    @property
+    def training_splits(self) -> dict[str, Split]:
+        """The plan numbers their rows one after the other."""
+        return self.teacher.splits if self.teacher else {"train": self.corpus.train}
+
     def examples(self, rows: np.ndarray, epoch: int) -> Examples:
-        return self.task.examples(self.corpus.train, rows, self.settings.optimiser.seed, epoch)
+        seed = self.settings.optimiser.seed
+        if self.teacher and isinstance(self.task, Student):
+            return self.teacher.examples(self.task, rows, seed, epoch)
+        return self.task.examples(self.corpus.train, rows, seed, epoch)
+
+    def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        if self.teacher and isinstance(self.task, Student):
+            return self.teacher.loss(self.task, encoder, targets)
+        return self.task.loss(encoder, targets)
 
     def with_precision(self, precision: str) -> Job:
         settings = changed(self.settings, precision=precision)
@@ -101,13 +118,17 @@ def prepare(
             )
 
     corpus = ranks.together(load)
-    fingerprints = ranks.gather(corpus.fingerprints)
+    teacher = Teacher.read(settings, corpus, ranks) if settings.distillation.teacher else None
+    fingerprints = ranks.gather(corpus.fingerprints | (teacher.fingerprints if teacher else {}))
     ranks.together(lambda: _check(settings, corpus, fingerprints))
 
     card = ranks.from_first(lambda: _card(settings, corpus, config))
     task = create(card, vocabulary, settings.task_options).for_training(corpus.train)
-    repeats = task.repeats(corpus.train)
-    plan = BatchPlan(len(corpus.train), optimiser.batch_size, optimiser.seed, repeats)
+    trained = list(teacher.splits.values()) if teacher else [corpus.train]
+    count, repeats = sum(map(len, trained)), task.repeats(corpus.train)
+    if repeats is not None:  # An unlabelled row comes once.
+        repeats = np.pad(repeats, (0, count - len(repeats)), constant_values=1)
+    plan = BatchPlan(count, optimiser.batch_size, optimiser.seed, repeats)
     steps = optimiser.max_steps or math.ceil(round(optimiser.epochs * plan.steps_per_epoch, 6))
     defaults = ranks.from_first(lambda: _task_defaults(settings, pretrained))
     resolved = changed(
@@ -122,9 +143,10 @@ def prepare(
         eval_every=settings.run.eval_every or plan.steps_per_epoch,
         best_metric=settings.run.best_metric or spec.metrics[0],
     )
-    words = WordRows(config.vocab_size, None if task.USES_ALL_WORDS else corpus.splits.values())
-    rows = min(optimiser.batch_size, len(corpus.train)) / ranks.size
-    tokens = rows * float(corpus.train.row_lengths.mean())
+    read = [*trained[1:], *corpus.splits.values()]
+    words = WordRows(config.vocab_size, None if task.USES_ALL_WORDS else read)
+    rows = min(optimiser.batch_size, count) / ranks.size
+    tokens = rows * sum(int(split.row_lengths.sum()) for split in trained) / count
     compiling = xla.for_training(settings.machine, device, config, steps, tokens)
     tuned = tuning.for_training(settings.machine, device, compiling.on)
     return Job(
@@ -141,6 +163,7 @@ def prepare(
         compiling,
         is_demo,
         tuple(defaults),
+        teacher,
     )
 
 

@@ -35,6 +35,8 @@ def _look(job: Job, weights_digest: str) -> tuple[str, dict[str, Any], dict[str,
     given = config["settings"] | dict.fromkeys(job.task_defaults)
     path = run.output or identity.default_output(config | {"settings": given})
     _check_not_replaced("--model", job.settings.model.model, path)
+    if teacher := job.settings.distillation.teacher:
+        _check_not_replaced("--teacher", teacher, path)
     try:
         return path, config, None if run.overwrite else RunFolder(path).stored_config()
     except UsageError:  # Opening the folder will say what to do about it.

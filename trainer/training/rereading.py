@@ -43,7 +43,7 @@ def _causes(job: Job, stored: dict[str, Any], config: dict[str, Any]) -> Iterato
     if "rows" in stored:
         changed = (
             name
-            for name in ("train", "dev")
+            for name in ("train", "unlabelled", "dev")
             if stored["rows"].get(name) != config["rows"].get(name)
         )
         yield from (f"the {name} rows are not those that it began with" for name in changed)

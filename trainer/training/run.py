@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,15 @@ from trainer.models import hub, weights
 from trainer.report import page
 from trainer.serving import saved, scoring
 from trainer.serving.seen_texts import SeenTexts
-from trainer.training import announce, heartbeat, identity, lookup, rereading, signals
+from trainer.training import (
+    announce,
+    heartbeat,
+    identity,
+    lookup,
+    rereading,
+    signals,
+    teacher_logits,
+)
 from trainer.training.batching import Batching
 from trainer.training.checkpoints import Checkpoints
 from trainer.training.compiling import compile_all
@@ -56,6 +64,7 @@ def train(settings: TrainSettings, ranks: Ranks, device: Device) -> None:
         console.say(f"This run began in {precision}, so --precision auto keeps that.")
     job = job.with_precision(str(precision))
     ranks.on_first(lambda: _announce(job, opened))
+    job = _with_teacher_logits(job, opened)
 
     graph = ranks.together(lambda: TrainingGraph(job))
     session = Session(graph.graph, device, ranks)
@@ -122,6 +131,15 @@ def _seen_texts(job: Job) -> SeenTexts:
 def _announce(job: Job, opened: _Opened | None) -> None:
     assert opened is not None
     announce.plan(job, opened.folder.path, opened.audit, opened.seen_texts)
+
+
+def _with_teacher_logits(job: Job, opened: _Opened | None) -> Job:
+    if (teacher := job.teacher) is None:
+        return job
+    if opened:
+        opened.seen_texts = teacher.passed_on(opened.seen_texts)
+    logits = teacher_logits.obtain(job, teacher, opened.folder if opened else None)
+    return replace(job, teacher=teacher.knowing(logits))
 
 
 def _start(job: Job, opened: _Opened | None, variables: Variables) -> tuple[Recorder, State]:

@@ -15,12 +15,12 @@ from trainer.serving import saved
 from trainer.training import identity
 
 CONFIG, SUMMARY, METRICS, OWNER = "config.json", "summary.json", "metrics.jsonl", "owner.json"
-ATTEMPTS = "attempts.json"
+ATTEMPTS, TEACHER = "attempts.json", "teacher.npz"
 EVENTS = "tensorboard/events.out.tfevents.{}.trainer"
 CHECKPOINT_FILE = re.compile(
     r"checkpoints/step-(\d{8,})/(manifest\.json|metrics\.jsonl|state-\d+\.safetensors)"
 )
-_OTHER_FILES = {CONFIG, SUMMARY, METRICS, OWNER, ATTEMPTS, "report.html", "profile.json"}
+_OTHER_FILES = {CONFIG, SUMMARY, METRICS, OWNER, ATTEMPTS, TEACHER, "report.html", "profile.json"}
 
 
 class Superseded(TrainerError):

@@ -8,7 +8,7 @@ from typing import Any
 from trainer.data.settings import DataSettings, ReadSettings
 from trainer.errors import UsageError
 from trainer.machine.settings import MachineSettings
-from trainer.settings import setting
+from trainer.settings import declared, setting
 from trainer.tasks import TaskSpec, registry
 
 DEFAULT_MODEL = "google-bert/bert-base-uncased"
@@ -57,7 +57,10 @@ class OptimiserSettings:
         above=0,
     )
     layer_decay: float = setting(
-        1.0, "each layer's learning rate, as a share of that of the layer above it", above=0
+        1.0,
+        "each layer's learning rate, as a share of that of the layer above it",
+        above=0,
+        at_most=1,
     )
     warmup: float = setting(0.1, "share of the steps spent warming up", at_least=0, below=1)
     schedule: str = setting(
@@ -83,11 +86,31 @@ class OptimiserSettings:
     )
     seed: int = setting(42, "decides batches, dropout and new weights", at_least=0, below=2**31)
 
+
+@dataclass(frozen=True)
+class DistillationSettings:
+    TITLE = "Distillation"
+
+    teacher: str | None = setting(
+        None,
+        "a trained classifier whose outputs the model also learns from",
+        metavar="NAME_OR_DIR",
+        path=True,
+    )
+    unlabelled: str | None = setting(
+        None, "more texts, which are learned from the teacher alone", metavar="FILE", path=True
+    )
+    teacher_weight: float = setting(
+        0.9, "the teacher's share of a labelled row's loss", at_least=0, at_most=1
+    )
+    teacher_temperature: float = setting(
+        4.0, "divides both models' logits; higher gives unlikely labels more weight", above=0
+    )
+
     def __post_init__(self) -> None:
-        if self.layer_decay > 1:
-            raise UsageError(
-                f"--layer-decay takes a number above 0 and of at most 1, not {self.layer_decay:g}"
-            )
+        for name, item in declared(type(self)).items():
+            if self.teacher is None and getattr(self, name) != item.default:
+                raise UsageError(f"{item.flag} needs --teacher MODEL. Add that, or remove it.")
 
 
 @dataclass(frozen=True)
@@ -152,6 +175,7 @@ class TrainSettings:
     read: ReadSettings = field(default_factory=ReadSettings)
     model: ModelSettings = field(default_factory=ModelSettings)
     optimiser: OptimiserSettings = field(default_factory=OptimiserSettings)
+    distillation: DistillationSettings = field(default_factory=DistillationSettings)
     task_options: TaskOptions = field(default_factory=TaskOptions)
     machine: MachineSettings = field(default_factory=MachineSettings)
     run: RunSettings = field(default_factory=RunSettings)
@@ -178,6 +202,9 @@ class TrainSettings:
             raise UsageError(
                 "--precision int8 is for predict, evaluate and embed. Train with --precision auto."
             )
+        if self.distillation.teacher and not task.distils:
+            able = " or ".join(name for name, spec in registry.installed().items() if spec.distils)
+            raise UsageError(f"--teacher is for --task {able}, not {self.task}. Remove it.")
         registry.check_options(self.task, self.task_options)
         if task.check:
             task.check(task.own_options(self.task_options), self.head)

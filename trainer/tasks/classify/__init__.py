@@ -9,5 +9,6 @@ SPEC = TaskSpec(
     schema="trainer.tasks.schemas:OneLabel",
     metrics=("accuracy", "macro_f1"),
     options=LabelOptions,
+    distils=True,
     recognise="trainer.tasks.classify.published:recognise",
 )

@@ -25,11 +25,14 @@ class Classify(LabelledTask):
         truth = split.targets(rows).astype(np.float32)
         return Examples(split.take(rows), {"truth": truth}, len(rows))
 
-    def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
-        return -tf.nn.log_softmax(self.logits(encoder, len(self.card.labels))) * targets["truth"]
+    def label_loss(self, logits: tf.Tensor, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        return -tf.nn.log_softmax(logits) * targets["truth"]
+
+    def divergence(self, logits: tf.Tensor, teacher: tf.Tensor) -> tf.Tensor:
+        return tf.nn.softmax(teacher) * (tf.nn.log_softmax(teacher) - tf.nn.log_softmax(logits))
 
     def infer(self, encoder: Encoder) -> tf.Tensor:
-        return tf.nn.softmax(self.logits(encoder, len(self.card.labels)))
+        return tf.nn.softmax(self.label_logits(encoder))
 
     def to_bytes(self, probabilities: np.ndarray) -> np.ndarray:
         levels = (np.nan_to_num(probabilities) * 254).astype(np.uint8)

@@ -35,5 +35,6 @@ SPEC = TaskSpec(
     schema="trainer.tasks.schemas:LabelSet",
     metrics=("score", "micro_f1", "macro_f1"),
     options=Options,
+    distils=True,
     recognise="trainer.tasks.multilabel.published:recognise",
 )

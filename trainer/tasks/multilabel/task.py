@@ -60,13 +60,16 @@ class MultiLabel(LabelledTask):
         }
         return Examples(split.take(rows), targets, truth.size)
 
-    def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
+    def label_loss(self, logits: tf.Tensor, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
         gamma = self.options.focal_gamma if self.options.loss == "focal" else 0
-        terms = sigmoid_loss(self.logits(encoder, len(self.card.labels)) * targets["signs"], gamma)
-        return terms * targets["weights"]
+        return sigmoid_loss(logits * targets["signs"], gamma) * targets["weights"]
+
+    def divergence(self, logits: tf.Tensor, teacher: tf.Tensor) -> tf.Tensor:
+        softplus = tf.nn.softplus
+        return softplus(logits) - softplus(teacher) + tf.sigmoid(teacher) * (teacher - logits)
 
     def infer(self, encoder: Encoder) -> tf.Tensor:
-        return tf.sigmoid(self.logits(encoder, len(self.card.labels)))
+        return tf.sigmoid(self.label_logits(encoder))
 
     def output_bias(self, train: Split) -> np.ndarray | None:
         odds = (train.label_counts + 0.5) / (len(train) - train.label_counts + 0.5)

@@ -1,0 +1,13 @@
+# BERT-Tiny learns 77 banking intents (Casanueva et al. 2020) from their labels and from a larger
+# model. docs/distillation.md says where to get the data, and how to train that teacher.
+format-version: 1
+task: classify
+train: data/banking77/train.jsonl
+dev: data/banking77/dev.jsonl
+model: google/bert_uncased_L-2_H-128_A-2
+teacher: runs/banking77-distilroberta
+batch-size: 64
+learning-rate: 1.0e-3
+epochs: 15
+bias-correction: true
+eval-every: 100000 # only at the end, so dev chooses nothing
