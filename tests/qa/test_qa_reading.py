@@ -105,7 +105,7 @@ def test_a_squad_file_may_be_far_longer_than_one_record(tmp_path, monkeypatch):
         ("ann met ann", " ann ", 7, 8, None),
         ("\n  ann met ann", "ann", 11, 8, None),
         ("e\u0301 e\u0301 zoe\u0301 zoe\u0301", "zoé", 6, 4, None),
-        ("in 1999, and [1]", 1999.0, "3", 3, None),
+        ("in 1999, and [1]", 1999.0, "3.0E+00", 3, None),
         ("in 1999, and [1]", "[1]", None, 13, None),
         ("a stone and one", "one", None, 12, None),
         ("ann met ann", "ann", None, 0, "had several matches"),
@@ -137,6 +137,7 @@ def test_an_answer_is_found(tmp_path, context, answer, start, expected, said):
         ({"answers": []}, "it has no answer, yet its is_impossible is false"),
         ({"is_impossible": True}, "it has an answer, yet its is_impossible is true"),
         ({"question": " "}, "its question is empty"),
+        ({"context": ""}, "its context is empty"),
     ],
 )
 def test_a_bad_question_is_named(tmp_path, change, message):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from trainer.data import labels, names, printed
@@ -88,10 +89,10 @@ def _readings(start: int | None, context: Context) -> Iterator[tuple[str | None,
 def _answer(text: str, start: Any) -> Answer:
     if is_missing(start):
         return Answer(clean(text), None)
-    if not re.fullmatch(r"-?[0-9]{1,12}", written := labels.tidy(start)):
-        raise BadRow(f"its answer's offset is {start!r:.40}, not a whole number")
-    spaces = len(text) - len(text.lstrip())
-    return Answer(clean(text), int(written) + spaces)
+    with suppress(TypeError, ValueError, OverflowError):
+        if (offset := float(start)).is_integer():
+            return Answer(clean(text), int(offset) + len(text) - len(text.lstrip()))
+    raise BadRow(f"its answer's offset is {start!r:.40}, not a whole number")
 
 
 def _as_list(cell: Any) -> list[Any]:

@@ -62,8 +62,7 @@ class QuestionRowMaker(TextRowMaker):
         return ", ".join(f"{role} from {columns.title_of(table, key)}" for role, key in read)
 
     def targets(self, record: Record) -> tuple[tuple[str, ...], Question]:
-        cell = record.values[self.columns.pair]
-        context = Context(self.as_written(cell))
+        context = Context(self.as_written(record.values[self.columns.pair]))
         if self.columns.label is None:
             return (), Question(context.original)
         if record.unlabelled:
@@ -81,8 +80,8 @@ class QuestionRowMaker(TextRowMaker):
             self.table.file_findings.warn(f"{what}: {where}.")
 
     def _answered(self, record: Record, context: Context) -> Question:
-        if answers.is_missing(record.values[self.columns.text]):
-            raise BadRow("its question is empty")
+        if answers.is_missing(record.values[self.columns.text]) or not context.cleaned:
+            raise BadRow(f"its {'question' if context.cleaned else 'context'} is empty")
         given = self._answers(record, context)
         found = [answers.locate(answer, context) for answer in given]
         first = next(filter(None, found), None)
