@@ -6,7 +6,7 @@ from setuptools import find_packages, setup
 HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "trainer/__init__.py").read_text())[0]
 TENSORFLOW = ">=2.22,<2.23"  # The edits that make Horovod build are checked against this series.
-TASKS = ("multilabel", "classify", "regress", "tag", "mlm", "qa")
+TASKS = ("multilabel", "classify", "regress", "tag", "mlm", "qa", "retrieval")
 READERS = {"xlsx": ["openpyxl>=3.1,<4"], "parquet": ["pyarrow>=15"]}
 ONNX = ["onnx>=1.17,<2", "onnxruntime>=1.20,<2"]
 

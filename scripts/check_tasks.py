@@ -15,6 +15,7 @@ PACKAGE = Path(__file__).parents[1] / "trainer"
 INTERFACE = {
     "base",
     "card",
+    "drift",
     "head_match",
     "mistakes",
     "row_blocks",

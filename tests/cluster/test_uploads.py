@@ -72,6 +72,12 @@ def test_a_teacher_is_uploaded_as_a_model_and_its_texts_as_data(
     assert storage.read_bytes(value_after("--unlabelled", job)).decode() == ROW * 2
 
 
+def test_a_corpus_is_uploaded(namespace, bucket, files, cluster_command):
+    flags = f"--task retrieval --train dev.jsonl --corpus data/b/part.jsonl --output {bucket}/run"
+    cluster_command(f"submit --cpu-only -- {flags}")
+    assert storage.read_bytes(value_after("--corpus", namespace.jobs()["run"])).decode() == ROW * 2
+
+
 def test_a_dry_run_or_a_refusal_uploads_nothing(namespace, bucket, files, cluster_command):
     run = f"-- --train dev.jsonl --output {bucket}/run"
     assert "Would upload dev.jsonl" in cluster_command(f"submit --cpu-only --dry-run {run}").err

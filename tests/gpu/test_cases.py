@@ -13,6 +13,7 @@ import safetensors.numpy
 from tensorflow.python.framework import config as tf_config
 
 from tests import runs, support
+from tests.retrieval.made_up import pairs
 from tests.tagging import made_up
 from trainer.machine import hardware
 from trainer.tasks import registry
@@ -27,6 +28,7 @@ HEADS = {
     "tag": ("crf", "softmax", "bilstm-crf"),
     "mlm": ("mlm",),
     "qa": ("span",),
+    "retrieval": ("embedding",),
 }
 HALVES = [(task, HEADS[task][0]) for task in (HEADS if ON_GPU else ["multilabel"])]
 
@@ -56,6 +58,7 @@ def train(small_inputs, tmp_path_factory, cards):
         for n, row in enumerate(rows)
         for text in [" ".join(each["text"] for each in rows[n : n + 12])]  # often two windows
     ]
+    data["retrieval"] = pairs(0, 36, negatives=1)
 
     @functools.cache
     def run(task, head, *flags, on_cpu=False, ranks=None):
@@ -104,6 +107,8 @@ def test_each_head(train, task, head, step):
     assert runs.summary(run)["xla"] == (step == "--xla")
     assert_alike(run, reference, in_fp32())
     ours, theirs = (outputs_on_dev(each) for each in (run, reference))
+    if task == "retrieval":  # The cosines, since rounding may swap two ranks.
+        ours, theirs = ours[:, -3:-1], theirs[:, -3:-1]
     np.testing.assert_allclose(ours, theirs, 20 * in_fp32(), 20 * in_fp32())
 
 

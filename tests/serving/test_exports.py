@@ -16,6 +16,7 @@ from trainer.tasks.card import Card
 from trainer.tasks.multilabel.task import MultiLabel
 from trainer.tasks.signature import Signature
 
+WITH_HEAD = [form for form in FILES if form != "sentence-transformers"]
 GRAPHS = [(name, form) for name in MODELS for form in ("pb", "savedmodel", "onnx")]
 
 
@@ -23,7 +24,7 @@ GRAPHS = [(name, form) for name in MODELS for form in ("pb", "savedmodel", "onnx
 def exports(models, tmp_path_factory):
     folder = tmp_path_factory.mktemp("exports")
     for name, model in models.items():
-        for form in FILES:
+        for form in WITH_HEAD:
             said = export(model, form, folder / f"{name}-{form}")
             (folder / f"{name}-{form}.log").write_text(said)
     return folder
@@ -70,7 +71,7 @@ def test_transformers_gets_the_encoder_alone_otherwise(served, exports, models, 
     assert manifest(exports / f"{name}-huggingface")["head"] is None
 
 
-@pytest.mark.parametrize("form", FILES)
+@pytest.mark.parametrize("form", WITH_HEAD)
 def test_labels_and_thresholds_give_predicts_decisions(served, exports, predicted, form):
     about = manifest(exports / f"multilabel-cls-{form}")
     chosen = np.array(served[f"multilabel-cls-{form}"]["together"]) > about["thresholds"]

@@ -10,6 +10,7 @@ from tensorflow.python.framework import kernels
 from benchmarks.gpu.step import needed_for
 from tests import runs
 from tests.models import tiny
+from tests.retrieval.made_up import pairs
 from tests.tagging import made_up
 from trainer import settings
 from trainer.distributed import rendezvous
@@ -115,6 +116,8 @@ def test_a_step_stays_on_the_gpu(small_inputs, tmp_path, task, head, precision):
     if task == "tag":
         rows = [row | {"predicate": 0} for row in made_up.sentences(40, 0)]
         columns = {"label_column": ["tags", "kinds"], "feature_column": ["case"]}
+    if task == "retrieval":
+        rows = pairs(0, 40)
     paths = {
         "train": runs.write_rows(tmp_path / "rows.jsonl", rows),
         "model": small_inputs / "bert",

@@ -81,6 +81,7 @@ def _audit(chosen: Settings, model_is_given: bool, task_is_given: bool) -> Audit
     from trainer.cli import preflight
     from trainer.data import audit, corpus, sources
     from trainer.models import pretrained
+    from trainer.serving import saved
     from trainer.text import wordpiece
 
     for path in filter(None, (chosen.data.train, chosen.data.dev, chosen.data.test)):
@@ -99,6 +100,7 @@ def _audit(chosen: Settings, model_is_given: bool, task_is_given: bool) -> Audit
     vocabulary = model.vocabulary if model else wordpiece.from_pieces()
     spec = registry.find(chosen.task)
     schema = spec.schema_class().for_training(spec.own_options(chosen.task_options))
+    schema = schema.starting_from(lambda: model and saved.recipe_of(model))
     if chosen.data.train and not task_is_given:
         preflight.suggest_task(chosen.data.train, chosen.read, schema)
     longest = model.config.max_length if model else None

@@ -30,7 +30,7 @@ class Corpus:
     dev: Split | None
     test: Split | None
     labels: tuple[str, ...]  # the model's
-    fingerprints: dict[str, str]  # of the files given as train, dev, test and labels
+    fingerprints: dict[str, str]  # of the files that were read, by the setting that names them
     settings: DataSettings
     vocabulary: Vocabulary
     schema: Schema  # fitted to the training rows
@@ -70,13 +70,15 @@ def load(
     if data.train is None:
         raise UsageError("--train is required: the rows to learn from")
     train_path = data.train
-    max_length = data.max_length or min(schema.LENGTH, longest or schema.LENGTH)
+    max_length = data.max_length or min(schema.default_length, longest or schema.default_length)
     data = replace(data, max_length=max_length)
     if data.window_overlap is None:
         data = replace(data, window_overlap=schema.default_overlap(max_length))
     paths = {"train": train_path, "dev": data.dev, "test": data.test}
     files = {name: sources.find(path) for name, path in paths.items() if path is not None}
     schema, fingerprints = with_given_labels(data.labels, read, schema)
+    schema, of_options = schema.with_other_files(read, vocabulary, max_length)
+    fingerprints |= of_options
     splits: dict[str, Split] = {}
     for name, found in files.items():
         stored = token_cache.load(found, read, schema, vocabulary, max_length, data.window_overlap)
@@ -108,6 +110,7 @@ def load_labelled(
 ) -> Split:
     """Rows to score a finished model on. Labels that it lacks follow its own in `Split.labels`."""
     files = sources.find(path)
+    schema, _ = schema.with_other_files(read, vocabulary, max_length)
     stored = token_cache.load(files, read, schema, vocabulary, max_length, window_overlap)
     if not schema.has_labels(stored):
         raise UsageError(f"no row of {path} has a label, so there is nothing to score. {_PREDICT}.")

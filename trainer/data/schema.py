@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
@@ -60,6 +60,16 @@ class Schema:
         """For the rows that a trained model reads, from what `details` gave in its training."""
         return cls.for_training(options)
 
+    def starting_from(self, recipe: Callable[[], Any]) -> Self:
+        """For a run's first model. `recipe()` reads its `embedding.Recipe`, if it has one."""
+        return self
+
+    def with_other_files(
+        self, read: ReadSettings, vocabulary: Vocabulary, max_length: int
+    ) -> tuple[Self, dict[str, str]]:
+        """A schema that has read the files that its options name, and their fingerprints."""
+        return self, {}
+
     def check_label_list(self, read: ReadSettings) -> None:
         """Raise unless `--labels` has a use."""
         raise UsageError(f"--labels has no use in a task whose rows have {self.HOLDS}. Remove it.")
@@ -95,6 +105,10 @@ class Schema:
             assert self.trained_on is not None
             self.trained_on.check_pairs("this call", paired, "Give the second texts as pairs=[…].")
         return list(given_texts(texts, pairs))
+
+    @property
+    def default_length(self) -> int:
+        return self.LENGTH
 
     def default_overlap(self, max_length: int) -> int | None:
         """Stands in for `--window-overlap` where that is not given. None truncates long texts."""

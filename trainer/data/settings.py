@@ -72,7 +72,8 @@ class DataSettings:
     labels: str | None = setting(None, "the label names, one a line", metavar="FILE", path=True)
     max_length: int | None = setting(
         None,
-        "tokens kept of each text, [CLS] and [SEP] included (default: 128; 384 for --task qa)",
+        "tokens kept of each text, [CLS] and [SEP] included (default: 128; 384 for --task qa; "
+        "for --task retrieval, an embedding model's own)",
         at_least=3,
     )
     window_overlap: int | None = setting(

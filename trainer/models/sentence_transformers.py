@@ -17,7 +17,7 @@ from trainer.nn.architecture import Architecture
 from trainer.text import files
 
 _ENCODERS = ("Transformer", "BERT", "RoBERTa", "XLMRoBERTa", "DistilBERT")  # The rest are early.
-_OLDER_POOLING_KEYS = {
+OLDER_POOLING_KEYS = {
     "cls_token": "cls",
     "max_tokens": "max",
     "mean_tokens": "mean",
@@ -92,7 +92,7 @@ def _text(folder: Path, config: Architecture) -> dict[str, Any]:
 
 def _pooling(path: Path) -> dict[str, Any]:
     own = _settings(path)
-    older = [mode for key, mode in _OLDER_POOLING_KEYS.items() if own.get(f"pooling_mode_{key}")]
+    older = [mode for key, mode in OLDER_POOLING_KEYS.items() if own.get(f"pooling_mode_{key}")]
     modes = own.get("pooling_mode") or older or "mean"
     modes = (modes,) if isinstance(modes, str) else tuple(modes)
     if unknown := [mode for mode in modes if mode not in embedding.POOLINGS]:

@@ -37,6 +37,8 @@ def overview(splits: Mapping[str, Scores]) -> Cells:
         shown |= views(name, scores)
         if "cross_tuned" in scores:
             shown |= views(f"{name}, cross-tuned", scores["cross_tuned"])
+        if "untrained" in scores:
+            shown |= views(f"{name}, untrained", scores["untrained"])
     names = list(dict.fromkeys(name for view in shown.values() for name in metrics(view)))
     some = next((view["interval"] for view in shown.values() if view.get("interval")), None)
     cells = [
@@ -49,8 +51,13 @@ def overview(splits: Mapping[str, Scores]) -> Cells:
 
 
 def caveats(name: str, scores: Scores) -> Iterator[str]:
-    """Each reason why the scores of the rows called `name` may be overestimates."""
+    """Each reason why the scores of the rows called `name` may be overestimates, or mislead."""
     total, seen = scores["examples"], scores.get("seen_examples")
+    if remark := scores.get("remark"):
+        yield f"In {name}, {remark}."
+    for metric, before in list(metrics(scores.get("untrained", {})).items())[:1]:
+        if before > scores[metric]:
+            yield f"The untrained model has a higher {metric} on {name}: training made it worse."
     if left_out := scores.get("left_out"):
         yield f"The {name} scores lack {count(left_out, 'row')}, left out as bad or unlabelled."
     if seen == total:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -23,7 +24,8 @@ from trainer.nn.inputs import Feed
 from trainer.nn.parameters import Parameters
 from trainer.nn.passes import Head, PlainModel
 from trainer.nn.tuning import Tuning
-from trainer.tasks.base import Task
+from trainer.tasks.base import Chunks, Task
+from trainer.tasks.row_blocks import assembled
 from trainer.text.tokens import Tokens, by_row
 
 ROWS_AT_ONCE = 2048  # for each rank: enough to sort by length, and little to hold
@@ -61,7 +63,7 @@ class Forward:
         """
         cut = self._cut(tokens)
         parts = ((rows, keep(self._run(session, tokens.take(rows), shape))) for rows, shape in cut)
-        return _assembled(parts, len(tokens))
+        return assembled(parts, len(tokens))
 
     def run_sharded(
         self,
@@ -75,7 +77,7 @@ class Forward:
         mine = ranks.together(lambda: self.run_local(session, take(_shard(rows, ranks)), keep))
         owned = [places[rank :: ranks.size] for rank in range(ranks.size)]
         shards = zip(owned, ranks.gather(mine), strict=True)
-        return _assembled(((at, shard[: len(at)]) for at, shard in shards), len(rows))
+        return assembled(((at, shard[: len(at)]) for at, shard in shards), len(rows))
 
     def run_split(
         self,
@@ -85,17 +87,17 @@ class Forward:
         advance: Callable[[int], None] = lambda done: None,
     ) -> np.ndarray:
         """The outputs for a whole split, to be scored. `advance` is told how many rows are done."""
-        take = functools.partial(task.tokens, split)
+        parts, done = task.encoded(split), 0
 
-        def parts() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-            for rows in _chunks(split, session.ranks):
-                yield (
-                    rows,
-                    self.run_sharded(session, rows, take, lambda x: task.compacted(x, split)),
-                )
-                advance(int(rows[-1]) + 1)
+        def chunks(part: Split) -> Chunks:
+            nonlocal done
+            take = functools.partial(task.tokens, part)
+            for rows in _chunks(part, session.ranks):
+                yield rows, self.run_sharded(session, rows, take, lambda x: task.compacted(x, part))
+                done += len(rows)
+                advance(math.ceil(done * len(split) / sum(map(len, parts))))
 
-        return _assembled(parts(), len(split))
+        return task.collected([chunks(part) for part in parts], split, session.ranks)
 
     def compile(self, session: Session, splits: Sequence[Split], take: Take) -> None:
         """Compile now, for one shape, so that evaluating these splits never has to."""
@@ -143,16 +145,6 @@ def plan(
 
 def chunk_size(ranks: Ranks) -> int:
     return ROWS_AT_ONCE * ranks.size
-
-
-def _assembled(parts: Iterable[tuple[np.ndarray, np.ndarray]], rows: int) -> np.ndarray:
-    """One array from (row numbers, outputs) pairs. It never holds them all twice."""
-    whole = None
-    for numbers, outputs in parts:
-        whole = np.empty((rows, *outputs.shape[1:]), outputs.dtype) if whole is None else whole
-        whole[numbers] = outputs
-    assert whole is not None
-    return whole
 
 
 def _chunks(split: Split, ranks: Ranks) -> Iterator[np.ndarray]:

@@ -110,10 +110,12 @@ class Predictor:
 
     def predict(self, rows: Sequence[Row]) -> list[dict[str, Any]]:
         """On rank 0, the record that `trainer predict` writes for each row. The others get []."""
-        records = []
-        for chunk, outputs in self._run_rows(HEAD, self.model.tokenizer(), rows):
+        records, tokenizer, size = [], self.model.tokenizer(), chunk_size(self._ranks)
+        for first in range(0, len(rows), size):
+            chunk = rows[first : first + size]
+            parts = [x for _, x in self._run_rows(HEAD, tokenizer, self.task.encoded_rows(chunk))]
             if self._ranks.rank == 0:
-                records += self.task.predictions(outputs, chunk)
+                records += self.task.predictions(np.concatenate(parts), chunk)
         return records
 
     def embed(self, rows: Sequence[Row], pooling: str, tokenizer: Tokenizer) -> np.ndarray:

@@ -15,6 +15,7 @@ from trainer.data import labels as label_names
 from trainer.data.remembered import Input
 from trainer.errors import UsageError
 from trainer.models import weights
+from trainer.models.embedding import Recipe
 from trainer.models.pretrained import Pretrained
 from trainer.tasks import registry
 from trainer.tasks.card import Card
@@ -40,6 +41,8 @@ def recognise(pretrained: Pretrained) -> Recognised:
             head = pkgutil.resolve_name(spec.recognise)(model) if spec.recognise else None
         except UsageError as error:
             raise NoHead(str(error)) from None
+        if head and not head.has_output_layer:
+            return Recognised(_card(task, head, model), head.remarks)
         if head:
             _check_output_layer(pretrained, model)
             numbered = "Its labels have no names, so write them in data as numbers from 0."
@@ -83,6 +86,7 @@ def _described(pretrained: Pretrained) -> Published:
         _max_length(pretrained),
         _activation(location.folder, document),
         _exported(pretrained),
+        pretrained.recipe_or_error if isinstance(pretrained.recipe_or_error, Recipe) else None,
     )
 
 

@@ -142,6 +142,10 @@ def card_of(location: Location) -> Card | None:
     return Card.from_json(document, str(path))
 
 
+def recipe_of(pretrained: Pretrained) -> Recipe | None:
+    return Saved(pretrained, card_of(pretrained.location)).recipe
+
+
 def seen_texts_of(location: Location, card: Card | None = None) -> SeenTexts | None:
     """None for a model that was not trained here, or that was passed on without its hashes."""
     card = card or card_of(location)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from trainer.data.corpus import Corpus, Split
 from trainer.data.rows import Row
 from trainer.data.settings import ReadSettings
+from trainer.distributed.ranks import Ranks
 from trainer.machine.quiet import tf
 from trainer.nn.architecture import Architecture, TransformersClasses
 from trainer.nn.batch import MicroBatch, Shape
@@ -23,12 +24,15 @@ from trainer.nn.weight import Weight
 from trainer.tasks.card import Card
 from trainer.tasks.head_match import HeadMatch
 from trainer.tasks.mistakes import Mistake
+from trainer.tasks.row_blocks import assembled
 from trainer.tasks.signature import Signature
 from trainer.text.tokens import Tokens, spans, starts
 from trainer.text.vocabulary import Vocabulary
 
 # What another package's task may import from here.
 __all__ = ["Card", "Encoder", "Examples", "Row", "Setup", "Split", "Task", "tf"]
+
+Chunks = Iterator[tuple[np.ndarray, np.ndarray]]  # some row numbers with their outputs, in order
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Examples:
     tokens: Tokens
     targets: dict[str, np.ndarray]  # with an entry for each row, or for each word if there are any
     count: int  # the terms that their loss sums
+    batch_targets: dict[str, np.ndarray] = field(default_factory=dict)  # for a `BatchLossTask`
 
     def micro_batch(self, rows: np.ndarray, shape: Shape | None = None) -> MicroBatch:
         """Some of the rows of a global batch."""
@@ -72,6 +77,7 @@ class Task(ABC):
     ABSENT_LABEL = "not scored"  # how `metrics` counts a label in neither truth nor prediction
     UNIT = "row"  # what the counts of `per_label` are of
     USES_ALL_WORDS = False  # whether words that are not in the data get a gradient
+    SCORED_UNTRAINED = False  # whether a run also scores the model that it starts from
 
     card: Card
     vocabulary: Vocabulary | None = None
@@ -107,6 +113,10 @@ class Task(ABC):
     def predictions(self, outputs: np.ndarray, rows: Sequence[Row]) -> list[dict[str, Any]]:
         """The line that `predict` writes for each row. Not called unless the spec `predicts`."""
         raise NotImplementedError
+
+    def encoded_rows(self, rows: Sequence[Row]) -> Sequence[Row]:
+        """The rows whose outputs `predictions` needs for these."""
+        return rows
 
     def logits(self, encoder: Encoder, outputs: int) -> tf.Tensor:
         """[rows, outputs] from the pooled head that --head names."""
@@ -150,8 +160,21 @@ class Task(ABC):
     # Evaluating
 
     @property
+    def metric_names(self) -> tuple[str, ...]:
+        """Those of its spec's metrics that this model has."""
+        return self.card.spec.metrics
+
+    @property
     def headline_metric(self) -> str:
-        return self.card.spec.metrics[0]
+        return self.metric_names[0]
+
+    def encoded(self, split: Split) -> Sequence[Split]:
+        """The rows that the encoder reads to score `split`, in one or more parts."""
+        return [split]
+
+    def collected(self, parts: Sequence[Chunks], split: Split, ranks: Ranks) -> np.ndarray:
+        """An output for each row of `split`, from those of `encoded`. Every rank runs it."""
+        return assembled(parts[0], len(split))
 
     def tokens(self, split: Split, rows: np.ndarray) -> Tokens:
         """The tokens that evaluation reads for these rows."""
@@ -253,6 +276,25 @@ class Student(Task):
     @abstractmethod
     def divergence(self, logits: tf.Tensor, teacher: tf.Tensor) -> tf.Tensor:
         """[rows, labels] the terms of KL(teacher || student), from the logits of both."""
+
+
+class BatchLossTask(Task):
+    """A task whose loss compares the rows of a global batch with each other.
+
+    Its `examples` may have any number of rows, and `infer` gives [rows, width] floats for them.
+    """
+
+    @abstractmethod
+    def batch_loss(
+        self, outputs: tf.Tensor, targets: Mapping[str, tf.Tensor]
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The summed loss of a global batch, and its gradient with respect to `outputs`.
+
+        `outputs` are those of all ranks and micro-batches, and `targets` are the `batch_targets`.
+        """
+
+    def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        raise NotImplementedError("no row has a loss of its own")
 
 
 def create(card: Card, vocabulary: Vocabulary | None = None, options: Any = None) -> Task:

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from trainer.models.embedding import Recipe
 from trainer.nn.architecture import Architecture
 
 SINGLE_LABEL, MULTI_LABEL = "single_label_classification", "multi_label_classification"
@@ -28,6 +29,7 @@ class Published:
     max_length: int
     activation: str | None = None  # the torch class that sentence-transformers records
     exported: Mapping[str, Any] = field(default_factory=dict)  # export.json, if it is our export
+    recipe: Recipe | None = None  # of a sentence-transformers folder
 
     @property
     def problem_type(self) -> str | None:
@@ -57,6 +59,7 @@ class PublishedHead:
     paired: bool | None = None  # True refuses single texts
     max_length: int | None = None  # if not the model's own
     remarks: tuple[str, ...] = ()  # a sentence for each thing that was assumed
+    has_output_layer: bool = True  # with an output for each of `Published.labels`
 
 
 def unnamed(labels: tuple[str, ...]) -> bool:

@@ -19,7 +19,7 @@ DEFAULT = "multilabel"
 # setup.py registers these too. They are listed here for a checkout whose metadata is stale.
 BUILT_IN = {
     name: f"trainer.tasks.{name}:SPEC"
-    for name in ("multilabel", "classify", "regress", "tag", "mlm", "qa")
+    for name in ("multilabel", "classify", "regress", "tag", "mlm", "qa", "retrieval")
 }
 
 

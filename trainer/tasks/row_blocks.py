@@ -6,7 +6,7 @@ Each output is kept as one byte and each row is compressed, and rows are read a 
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -17,6 +17,16 @@ _CELLS_AT_ONCE = 1 << 21
 def row_blocks(rows: int, columns: int) -> Iterator[slice]:
     size = max(1, _CELLS_AT_ONCE // max(columns, 1))
     return (slice(first, first + size) for first in range(0, rows, size))
+
+
+def assembled(parts: Iterable[tuple[np.ndarray, np.ndarray]], rows: int) -> np.ndarray:
+    """One array from (row numbers, outputs) pairs. It never holds them all twice."""
+    whole = None
+    for numbers, outputs in parts:
+        whole = np.empty((rows, *outputs.shape[1:]), outputs.dtype) if whole is None else whole
+        whole[numbers] = outputs
+    assert whole is not None
+    return whole
 
 
 def is_compressed(outputs: np.ndarray) -> bool:

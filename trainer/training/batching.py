@@ -20,9 +20,13 @@ class Batching:
         self._job = job
         self.shapes = self._plan_shapes() if job.tuning.xla else None
 
+    def rows(self, step: int) -> np.ndarray:
+        """The training rows of the global batch."""
+        return self._job.plan.rows(step)
+
     def examples(self, step: int) -> Examples:
         """The global batch."""
-        return self._job.examples(self._job.plan.rows(step), self._job.plan.epoch(step))
+        return self._job.examples(self.rows(step), self._job.plan.epoch(step))
 
     def shard(self, examples: Examples) -> np.ndarray:
         """This rank's slots in the global batch."""
@@ -48,12 +52,13 @@ class Batching:
 
     def _plan_shapes(self) -> TrainingShapes:
         """From the first steps, also on a resume, so that a step always has the same shape."""
-        job, smallest = self._job, self.shortest_row().tokens
+        job, smallest = self._job, self.shortest_row().tokens.take(np.arange(1))
         affordable = 1 + _SAMPLED_ROWS // job.settings.optimiser.batch_size
         sampled = map(self.examples, range(1, 1 + min(job.steps, _SAMPLED_STEPS, affordable)))
         shards = (examples.tokens.take(self.shard(examples)) for examples in sampled)
         tokens = max(int(split.row_lengths.max()) for split in job.training_splits.values())
         windows = max(split.most_windows for split in job.training_splits.values())
+        tokens = min(tokens, windows * job.task.card.max_length)  # A row may be several examples.
         selected = 0 if selected_count(smallest) is None else tokens
         largest = Shape(tokens, windows, selected, windows, min(tokens, job.task.card.max_length))
         return TrainingShapes(shards, smallest, largest, job.tuning.token_cap)

@@ -10,7 +10,7 @@ from trainer.machine.quiet import tf
 from trainer.training import feeds
 from trainer.training.batching import Batching
 from trainer.training.graph import TrainingGraph
-from trainer.training.job import Job
+from trainer.training.job import Job, evaluated
 
 
 def compile_all(job: Job, graph: TrainingGraph, batching: Batching, session: Session) -> None:
@@ -25,10 +25,10 @@ def compile_all(job: Job, graph: TrainingGraph, batching: Batching, session: Ses
         for shape in reversed(shapes):  # The largest first, as it may not fit in memory.
             batch = example.micro_batch(np.arange(1), shape)
             feed = feeds.send(graph, session, batch, word_rows, step=0)
+            feed |= graph.cache.feed_nothing(1) if graph.cache else {}
             session.run("XLA", passes, feed | {graph.loss_weight: 0.0}, shape.tokens)
         _compile_update(graph, session, word_rows)
-    evaluated = [split for name, split in job.corpus.splits.items() if name != "train"]
-    graph.forward.compile(session, evaluated, job.task.tokens)
+    graph.forward.compile(session, evaluated(job.task, job.corpus), job.task.tokens)
 
 
 def _compile_update(graph: TrainingGraph, session: Session, word_rows: np.ndarray) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from trainer.distributed.session import Session
 from trainer.nn.batch import MicroBatch
 from trainer.nn.inputs import Feed
+from trainer.tasks.base import Examples
 from trainer.training.batching import Batching
 from trainer.training.graph import TrainingGraph
 
@@ -22,6 +23,7 @@ class MicroStep(NamedTuple):
     feed: Feed
     tokens: int
     weight: float  # 0 for a row that is computed only so that this rank has gradients to send
+    slots: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,12 @@ class Batch:
     step: int
     rows: int  # These three are of the global batch.
     tokens: int
-    terms: int
+    examples: Examples
     micro_steps: list[MicroStep]
+
+    @property
+    def terms(self) -> int:
+        return self.examples.count
 
 
 def batch(batching: Batching, graph: TrainingGraph, session: Session, step: int) -> Batch:
@@ -38,12 +44,16 @@ def batch(batching: Batching, graph: TrainingGraph, session: Session, step: int)
     examples = batching.examples(step)
     slots, word_rows = batching.shard(examples), batching.word_rows(examples)
     weight = float(len(slots) > 0)
-    micro_steps = [
-        MicroStep(send(graph, session, each, word_rows, step), len(each.tokens.ids), weight)
-        for each in batching.micro_batches(examples, slots if weight else np.arange(1))
-    ]
-    tokens = examples.tokens
-    return Batch(step, len(tokens), len(tokens.ids), examples.count, micro_steps)
+    staged, micro_steps = [], []
+    for each in batching.micro_batches(examples, slots if weight else np.arange(1)):
+        arrays, feed = graph.feeds(each, word_rows, step)
+        staged.append(arrays)
+        micro_steps.append(MicroStep(feed, len(each.tokens.ids), weight, each.slots))
+    # With a gradient cache, all but the first run forward once before their turn.
+    for arrays in [*staged[1:], *staged] if graph.cache else staged:
+        _stage(graph, session, arrays)
+    rows = len(batching.rows(step))
+    return Batch(step, rows, len(examples.tokens.ids), examples, micro_steps)
 
 
 def send(
@@ -51,9 +61,13 @@ def send(
 ) -> Feed:
     """Start a micro-batch's arrays on their way to the device, and return what is left to feed."""
     staged, feed = graph.feeds(batch, word_rows, step)
-    if staged:
-        session.run("the next batch to reach the device", graph.stage, staged)
+    _stage(graph, session, staged)
     return feed
+
+
+def _stage(graph: TrainingGraph, session: Session, arrays: Feed) -> None:
+    if arrays:
+        session.run("the next batch to reach the device", graph.stage, arrays)
 
 
 def ahead(prepare: Callable[[int], T], steps: Iterable[int]) -> Iterator[T]:

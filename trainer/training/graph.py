@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from trainer.errors import UsageError
 from trainer.machine.quiet import tf
 from trainer.nn import dropout, tuning
 from trainer.nn.batch import MicroBatch
@@ -18,8 +20,10 @@ from trainer.nn.inputs import Feed, Targets
 from trainer.nn.parameters import Parameter, Parameters
 from trainer.nn.passes import Backward, PlainModel
 from trainer.serving.forward import Forward
+from trainer.tasks.base import BatchLossTask, Examples
 from trainer.training.accumulator import Accumulator
 from trainer.training.average import Average
+from trainer.training.gradient_cache import GradientCache
 from trainer.training.job import Job
 from trainer.training.optimiser import optimiser_class
 
@@ -66,7 +70,8 @@ class TrainingGraph:
 
     def _build_passes(self) -> Backward:
         job, placeholder = self._job, tf.compat.v1.placeholder
-        sample = job.examples(np.arange(1), 0).micro_batch(np.arange(1))
+        examples = job.examples(np.arange(1), 0)
+        sample = examples.micro_batch(np.arange(1))
         self.seed = placeholder(tf.int32, [2], "seed")  # int32, as it is needed on the host
         self.loss_weight = placeholder(tf.float32, [], "loss_weight")
         self.tables = dropout.draw_tables(self.config, self.seed, job.task.card.max_length)
@@ -82,11 +87,24 @@ class TrainingGraph:
         else:
             self.model = PlainModel(*built, self.tables)
         self.used_words = UsedWords(*words)
+        self.cache: GradientCache | None = None
+        if isinstance(job.task, BatchLossTask):
+            return self._backward_of_batch_loss(job.task, examples)
         return self.model.backward(
             lambda encoder: job.loss(encoder, Targets(encoder.inputs)),
             self.loss_weight,
             self._is_trained,
         )
+
+    def _backward_of_batch_loss(self, task: BatchLossTask, sample: Examples) -> Backward:
+        self.cache = GradientCache(task, self._job.ranks, sample)
+        backward = self.model.backward
+        if isinstance(self.model, CompiledModel):  # No program can hold the ranks' exchange.
+            backward = functools.partial(self.model.backward, compile_head=False)
+        found = backward(self.cache.terms, self.loss_weight, self._is_trained)
+        if not found.gradients:
+            raise UsageError("--freeze-layers leaves no weight to train in this task. Lower it.")
+        return found._replace(loss=self.cache.loss)
 
     def _is_trained(self, parameter: Parameter) -> bool:
         frozen, depth = self._job.settings.model.freeze_layers, parameter.weights[0].depth

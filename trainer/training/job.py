@@ -110,6 +110,7 @@ def prepare(
     pretrained = pretrained.as_in_version_1() if version_1_ids else pretrained
     config, vocabulary = pretrained.config, pretrained.vocabulary
     schema = spec.schema_class().for_training(spec.own_options(settings.task_options))
+    schema = schema.starting_from(lambda: ranks.from_first(lambda: saved.recipe_of(pretrained)))
 
     def load() -> Corpus:
         with offering_weights(settings.run.output):
@@ -124,6 +125,7 @@ def prepare(
 
     card = ranks.from_first(lambda: _card(settings, corpus, config))
     task = create(card, vocabulary, settings.task_options).for_training(corpus.train)
+    metric = ranks.together(lambda: _best_metric(settings, task))
     trained = list(teacher.splits.values()) if teacher else [corpus.train]
     count, repeats = sum(map(len, trained)), task.repeats(corpus.train)
     if repeats is not None:  # An unlabelled row comes once.
@@ -141,9 +143,9 @@ def prepare(
         lowercase=vocabulary.lowercase,
         dropout=config.dropout,
         eval_every=settings.run.eval_every or plan.steps_per_epoch,
-        best_metric=settings.run.best_metric or spec.metrics[0],
+        best_metric=metric,
     )
-    read = [*trained[1:], *corpus.splits.values()]
+    read = [*trained, *evaluated(task, corpus)]
     words = WordRows(config.vocab_size, None if task.USES_ALL_WORDS else read)
     rows = min(optimiser.batch_size, count) / ranks.size
     tokens = rows * sum(int(split.row_lengths.sum()) for split in trained) / count
@@ -172,6 +174,22 @@ def earlier_card(model: Pretrained) -> Card | None:
     with suppress(published.NoHead):
         return saved.card_of(model.location) or published.recognise(model).card
     return None
+
+
+def evaluated(task: Task, corpus: Corpus) -> list[Split]:
+    """All that the encoder reads to score dev and test."""
+    scored = (split for split in (corpus.dev, corpus.test) if split is not None)
+    return [part for split in scored for part in task.encoded(split)]
+
+
+def _best_metric(settings: TrainSettings, task: Task) -> str:
+    metric = settings.run.best_metric or task.headline_metric
+    if metric not in task.metric_names:
+        raise UsageError(
+            f"these rows are not scored by --best-metric {metric}. "
+            f"Choose from: {', '.join(task.metric_names)}"
+        )
+    return metric
 
 
 def _model(settings: TrainSettings) -> Pretrained:

@@ -35,6 +35,8 @@ class Loop:
     def run(self, signalled: threading.Event) -> None:
         job, state, recorder, meter = self.job, self.state, self.recorder, self.meter
         run, stepper = job.settings.run, Stepper(job, self.graph, self.session)
+        if job.task.SCORED_UNTRAINED and state.step == 0:
+            self._evaluate_untrained()
         steps = range(state.step + 1, job.steps + 1)
         batches = feeds.ahead(partial(feeds.batch, self.batching, self.graph, self.session), steps)
 
@@ -105,6 +107,19 @@ class Loop:
                 job.ranks.together(lambda: self.recorder.keep_best(state, job.task.packed(outputs)))
         self.recorder.log({"step": state.step, "dev": scores})
         console.say(f"dev at step {state.step}: {scoring.headline(scores)}{'  (best)' * best}")
+
+    def _evaluate_untrained(self) -> None:
+        """Logged as step 0, which is how a resumed run still knows the scores."""
+        job, line = self.job, {}
+        for name in sorted(job.corpus.splits.keys() - {"train"}):
+            split = job.corpus.splits[name]
+            with self.meter.paused("evaluation"), heartbeat.evaluating():
+                outputs = self.graph.forward.run_split(self.session, split, job.task)
+                brief = partial(scoring.brief, job.task, outputs, split, self.recorder.seen_texts)
+                line[name] = job.ranks.from_first(brief)
+            console.say(f"{name} before training: {scoring.headline(line[name])}")
+        if line:
+            self.recorder.log({"step": 0, **line})
 
     def _checkpoint(self) -> None:
         with self.meter.paused("saving"):

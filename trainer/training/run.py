@@ -193,7 +193,7 @@ def _best_outputs(
     recorder: Recorder,
     state: State,
 ) -> dict[str, np.ndarray]:
-    """The best model's outputs by split, on rank 0. The model reads the test rows only here."""
+    """The best model's outputs by split, on rank 0. No other trained one reads the test rows."""
     first = recorder if isinstance(recorder, RankZeroRecorder) else None
     outputs = {}
     if state.best_step is None:
@@ -226,6 +226,8 @@ def _conclude(
     summary |= {"restarts": recorder.restarts.summary(), "dev": None, "test": None}
     for name, found in outputs.items():
         summary[name] = scoring.score(task, found, splits[name], opened.seen_texts)
+        for line in (line for line in recorder.logs.lines if line["step"] == 0):
+            summary[name]["untrained"] = line[name]
         review = review or page.Review.of(name, task, found, splits[name])
     report = page.render(opened.config, summary, recorder.logs.lines, opened.audit, review)
     recorder.write(page.FILE, report)

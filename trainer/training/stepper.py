@@ -11,7 +11,8 @@ import numpy as np
 from trainer import console
 from trainer.distributed.session import Session
 from trainer.errors import UsageError
-from trainer.training.feeds import Batch
+from trainer.nn.inputs import Feed
+from trainer.training.feeds import Batch, MicroStep
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job
 from trainer.training.optimiser import learning_rate
@@ -45,14 +46,19 @@ class Stepper:
         *earlier, last = batch.micro_steps
         weight = {graph.loss_weight: last.weight * state.loss_scale / max(batch.terms, 1)}
 
-        loss = 0.0
-        for number, (feed, tokens, _) in enumerate(earlier):  # gradient accumulation
+        loss, cached = 0.0, list[np.ndarray]()
+        for number, micro in enumerate(earlier):  # gradient accumulation
             add = accumulator.later if number else accumulator.first
-            loss += session.run(what, [graph.loss, add], feed | weight, tokens)[0] * last.weight
+            to_cache = [graph.cache.gradients] if graph.cache and not number else []
+            feed = micro.feed | weight | self._cache_feed(batch, micro, cached)
+            part, _, *found = session.run(what, [graph.loss, add, *to_cache], feed, micro.tokens)
+            loss += part * last.weight
+            cached += found
 
         rate = learning_rate(settings.optimiser, batch.step, self._job.steps)
         idle = state.idle_norm * state.idle_scale
         feed = last.feed | weight | optimiser.feed(rate, state.updates + 1, state.loss_scale, idle)
+        feed |= self._cache_feed(batch, last, cached)
         feed |= {accumulator.has_earlier: bool(earlier), graph.status: [loss, stop, save]}
         fetches = [graph.summed_status, optimiser.norm, optimiser.squares, graph.times]
         status, norm, squares, times, trust, _ = session.run(
@@ -67,6 +73,17 @@ class Stepper:
         return Outcome(
             loss, rate, float(norm), status[1] > 0, status[2] > 0, max(0, times[1] - times[0])
         )
+
+    def _cache_feed(self, batch: Batch, micro: MicroStep, cached: list[np.ndarray]) -> Feed:
+        """What a gradient cache adds to a feed. `cached` is empty for the first micro-batch."""
+        cache, what = self._graph.cache, f"step {batch.step}"
+        if cache is None:
+            return {}
+        if cached:
+            return cache.feed_later(cached[0][micro.slots])
+        later, slots = batch.micro_steps[1:], [each.slots for each in batch.micro_steps]
+        kept = [self._session.run(what, cache.outputs, each.feed, each.tokens) for each in later]
+        return cache.feed_first(batch.examples, slots, kept, idle=not micro.weight)
 
     def _skip(self, state: State, loss: float, squares: np.ndarray) -> None:
         state.skipped()

@@ -77,10 +77,12 @@ class CompiledModel:
             return program(stage.trace.arguments).op.outputs[0]
         return head(self._encoder_beside(x))
 
-    def backward(self, terms: Head, scale: tf.Tensor, is_trained: IsTrained) -> Backward:
+    def backward(
+        self, terms: Head, scale: tf.Tensor, is_trained: IsTrained, compile_head: bool = True
+    ) -> Backward:
         """The sum of the loss's `terms`, and the gradients of `scale` times that."""
         x, stages = self._encode(is_trained)
-        loss, dy, gradients = self._loss(terms, x, scale, is_trained)
+        loss, dy, gradients = self._loss(terms, x, scale, is_trained, compile_head)
         for stage, programs in reversed(stages):
             if programs.backward is None:
                 return Backward(loss, gradients, None)
@@ -129,14 +131,14 @@ class CompiledModel:
         )
 
     def _loss(
-        self, terms: Head, x: tf.Tensor, scale: tf.Tensor, is_trained: IsTrained
+        self, terms: Head, x: tf.Tensor, scale: tf.Tensor, is_trained: IsTrained, compiled: bool
     ) -> tuple[tf.Tensor, tf.Tensor, dict[Parameter, tf.Tensor]]:
         def without_filler(encoder: Encoder) -> tf.Tensor:
             found = terms(encoder)
             sums = tf.reduce_sum(found, tf.range(1, tf.rank(found)))
             return tf.reduce_sum(tf.where(encoder.inputs(real_terms) > 0, sums, 0.0))
 
-        if stage := self._head(without_filler, x):
+        if compiled and (stage := self._head(without_filler, x)):
             gradients = self._gradients(stage, stage.trace.argument("scale", scale), is_trained)
             program = stage.trace.program("head", [stage.y, *gradients])
             loss, dx, *found = program(stage.trace.arguments).op.outputs

@@ -18,7 +18,7 @@ def check(export: Format, folder: Path) -> dict[str, Any]:
     source = export.source
     exported = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokens, inputs = export.signature.samples(
-        source.saved.pretrained.vocabulary, source.saved.card.max_length, exported
+        source.saved.tokenizer().vocabulary, source.saved.card.max_length, exported
     )
     expected = export.by_predictor(source.saved, source.snapshot, tokens)
     if not np.isfinite(expected).all():

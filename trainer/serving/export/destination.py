@@ -10,11 +10,10 @@ from typing import Any
 
 from trainer import formats, storage
 from trainer.errors import UsageError
-from trainer.serving.export.settings import FILES, ONNX_DATA
+from trainer.serving.export.settings import FILES, OPTIONAL
 
 MANIFEST = "export.json"
 VERSION = formats.VERSIONS["export"]
-_OPTIONAL = (ONNX_DATA, "vocab.txt")
 _WRITER = "trainer export"
 
 
@@ -38,7 +37,7 @@ class Destination:
     def store(self, staged: Path, description: dict[str, Any]) -> None:
         """Files are claimed before they are written, so an interrupted export can be redone."""
         self._refuse_strangers()
-        files = [file for file in self._files if file not in _OPTIONAL or (staged / file).exists()]
+        files = [file for file in self._files if file not in OPTIONAL or (staged / file).exists()]
         hashes = {self._names[file]: _hash_file(staged / file) for file in files}
         earlier = sorted(self._earlier.values())
         self._write_manifest({"complete": False, "files": hashes, "replaces": earlier})

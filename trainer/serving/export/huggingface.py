@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -36,15 +37,7 @@ class Export(Format):
         return super().head() if self.has_head else mean_vectors
 
     def write(self, folder: Path) -> None:
-        (folder / "config.json").write_bytes(formats.json_bytes(self._config))
-        model = self.source.saved
-        tokenizer = files.for_model(model.pretrained.vocabulary, model.card.max_length)
-        (folder / files.CONFIG).write_bytes(tokenizer[files.CONFIG])
-        found = self.source.snapshot.weights
-        config = self.source.config
-        encoder = {weight.name for weight in (*config.weights(), *config.optional_weights())}
-        kept = {k: v for k, v in found.items() if self._whole or k in encoder}
-        (folder / "model.safetensors").write_bytes(safetensors.numpy.save(kept, {"format": "pt"}))
+        write_model(self.source, folder, self._config, self._whole)
 
     def run(self, folder: Path, inputs: Padded) -> np.ndarray:
         """With the trainer's own loader, since PyTorch need not be installed."""
@@ -52,3 +45,14 @@ class Export(Format):
         snapshot = read_snapshot(Saved(pretrained, None))
         written = Saved(pretrained, self.source.saved.card)
         return self.by_predictor(written, snapshot, tokens)
+
+
+def write_model(source: Source, folder: Path, document: dict[str, Any], with_head: bool) -> None:
+    """The weights, the tokenizer's config, and `document` as config.json."""
+    (folder / "config.json").write_bytes(formats.json_bytes(document))
+    model, config = source.saved, source.config
+    tokenizer = files.for_model(model.pretrained.vocabulary, model.card.max_length)
+    (folder / files.CONFIG).write_bytes(tokenizer[files.CONFIG])
+    encoder = {weight.name for weight in (*config.weights(), *config.optional_weights())}
+    kept = {k: v for k, v in source.snapshot.weights.items() if with_head or k in encoder}
+    (folder / "model.safetensors").write_bytes(safetensors.numpy.save(kept, {"format": "pt"}))

@@ -33,9 +33,8 @@ def export(
     card = dataclasses.replace(model.card, tuned=snapshot.tuned)
     task = create(card, model.pretrained.vocabulary)
     source = Source(model, snapshot, task, ranks, device, settings.int8)
-    chosen: Format = importlib.import_module(f"trainer.serving.export.{settings.format}").Export(
-        source
-    )
+    module = importlib.import_module(f"trainer.serving.export.{settings.format.replace('-', '_')}")
+    chosen: Format = module.Export(source)
     if card.window_overlap is not None:
         console.warn(
             f"this model reads long texts in windows, but an export reads one sequence for each "

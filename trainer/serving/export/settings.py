@@ -10,6 +10,10 @@ from trainer.settings import REQUIRED, setting
 _TOKENIZER = ("vocab.txt", "tokenizer.json")
 _VARIABLES = ("variables/variables.data-00000-of-00001", "variables/variables.index")
 ONNX_DATA = "model.onnx.data"  # Only a model of over 2 GiB has it.
+MOST_DENSE_LAYERS = 4  # of a sentence-transformers model, each in a folder
+_MODEL = ("model.safetensors", "config.json")
+_DENSE = [f"{2 + number}_Dense/{name}" for number in range(MOST_DENSE_LAYERS) for name in _MODEL]
+OPTIONAL = {"vocab.txt", ONNX_DATA, *_DENSE}
 
 # Each format is the module of that name in this package, with a subclass `Export` of `base.Format`.
 # Its files are stored in this order, so the one that a server looks for comes last.
@@ -17,7 +21,11 @@ FILES = {
     "pb": (*_TOKENIZER, "model.pb"),
     "savedmodel": (*_TOKENIZER, *_VARIABLES, "saved_model.pb"),
     "onnx": (*_TOKENIZER, ONNX_DATA, "model.onnx"),
-    "huggingface": (*_TOKENIZER, "tokenizer_config.json", "model.safetensors", "config.json"),
+    "huggingface": (*_TOKENIZER, "tokenizer_config.json", *_MODEL),
+    "sentence-transformers": (
+        *(*_TOKENIZER, "tokenizer_config.json", *_MODEL, "1_Pooling/config.json", *_DENSE),
+        *("sentence_bert_config.json", "config_sentence_transformers.json", "modules.json"),
+    ),
 }
 
 
@@ -31,7 +39,8 @@ class ExportSettings:
     )
     format: str = setting(
         REQUIRED,
-        "pb (a frozen graph), savedmodel, onnx or huggingface (a folder for transformers)",
+        "pb (a frozen graph), savedmodel, onnx, huggingface (a folder for transformers) or "
+        "sentence-transformers",
         choices=tuple(FILES),
     )
     output: str = setting(REQUIRED, "the folder to write; for pb, also NAME.pb", metavar="PATH")

@@ -1,0 +1,73 @@
+"""`--task retrieval`: vectors by which a query finds the passages that answer it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from trainer.errors import UsageError
+from trainer.settings import setting
+from trainer.tasks.spec import TaskSpec
+
+HEAD = "embedding"
+SEARCH_METRICS = ("ndcg_at_10", "mrr_at_10", "recall_at_1", "recall_at_10")
+GRADED_METRICS = ("pearson", "spearman")
+_READING = ("audit", "evaluate")  # the other commands that read pairs
+
+
+@dataclass(frozen=True)
+class Options:
+    negative_column: tuple[str, ...] = setting(
+        (),
+        "a column of hard negatives, with a passage or a list of them in a cell; may be repeated",
+        metavar="COLUMN",
+        commands=_READING,
+    )
+    corpus: str | None = setting(
+        None,
+        "the passages that dev's and test's queries search, beside their own",
+        metavar="FILE",
+        path=True,
+        commands=_READING,
+    )
+    corpus_column: str | None = setting(
+        None, "the passages' column in --corpus", metavar="COLUMN", commands=_READING
+    )
+    graded: bool | None = setting(
+        None, "each pair has a number that says how similar its texts are", commands=_READING
+    )
+    pooling: str | None = setting(
+        None,
+        "how token vectors become one vector (default: the model's own way, or mean)",
+        choices=("mean", "cls", "max"),
+    )
+    query_prompt: str | None = setting(
+        None, "put before each query (default: the model's own, if any)", commands=_READING
+    )
+    passage_prompt: str | None = setting(
+        None, "put before each passage (default: the model's own, if any)", commands=_READING
+    )
+    matryoshka_dim: tuple[int, ...] = setting(
+        (), "also train the first N numbers of a vector to work alone; may be repeated", at_least=1
+    )
+    similarity_scale: float = setting(
+        20.0, "the loss multiplies cosines by this: 1 / temperature", above=0, below=300
+    )
+
+
+def check(options: Options, head: str) -> None:
+    if options.corpus_column and not options.corpus:
+        raise UsageError("--corpus-column names a column of --corpus. Add --corpus FILE.")
+    if options.graded and (options.corpus or options.negative_column):
+        flag = "--corpus" if options.corpus else "--negative-column"
+        raise UsageError(f"--graded pairs are compared, not searched, so {flag} has no use.")
+
+
+SPEC = TaskSpec(
+    task="trainer.tasks.retrieval.task:for_card",
+    schema="trainer.tasks.retrieval.schema:Pairs",
+    metrics=(*SEARCH_METRICS, *GRADED_METRICS),
+    heads=(HEAD,),
+    options=Options,
+    check=check,
+    recognise="trainer.tasks.retrieval.published:recognise",
+)

@@ -1,0 +1,78 @@
+"""What the audit checks of queries, passages and hard negatives."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from trainer.console import count
+from trainer.data.schema import AuditDetails
+from trainer.tasks.retrieval import search
+from trainer.tasks.retrieval.split import SearchSplit
+
+_TITLES = {
+    "queries": "distinct queries",
+    "passages": "distinct passages",
+    "passages_in_train": "  that answer a train query",
+    "negatives": "hard negatives",
+    "answering_negatives": "  that answer their query",
+    "searched": "passages searched",
+    "not_in_corpus": "  answers that --corpus lacks",
+}
+
+
+def details(splits: Mapping[str, SearchSplit]) -> AuditDetails:
+    found = {name: _counts(split, splits["train"]) for name, split in splits.items()}
+    figures = {
+        title: {name: f"{counts[key]:,}" for name, counts in found.items() if key in counts}
+        for key, title in _TITLES.items()
+    }
+    warnings = [line for name in splits for line in _warnings(name, splits[name], found[name])]
+    corpus = splits["train"].corpus
+    if corpus is not None and (cut := int(corpus.arrays["truncated"].sum())):
+        warnings.append(f"{cut:,} of the {len(corpus):,} passages of --corpus are truncated.")
+    return AuditDetails({"retrieval": found}, figures, warnings)
+
+
+def _counts(split: SearchSplit, train: SearchSplit) -> dict[str, int]:
+    passages = np.unique(_answers(split))
+    counts = {"queries": len(np.unique(split.folded_hashes)), "passages": len(passages)}
+    if negatives := len(split.negatives(np.arange(len(split)))[0]):
+        counts |= {"negatives": negatives, "answering_negatives": len(_contradicted(split))}
+    if split is not train:
+        counts["passages_in_train"] = int(np.isin(passages, _answers(train)).sum())
+        counts["searched"] = search.of(split).size
+        if split.corpus is not None:
+            counts["not_in_corpus"] = search.of(split).lacking
+    return counts
+
+
+def _warnings(name: str, split: SearchSplit, counts: Mapping[str, int]) -> Iterator[str]:
+    if wrong := counts.get("answering_negatives"):
+        yield (
+            f"{name} has {count(wrong, 'hard negative')} that it also gives as an answer to the "
+            f"same query, and that counts as an answer. For one, see "
+            f"{split.where(_contradicted(split)[0])}."
+        )
+    if lacking := counts.get("not_in_corpus"):
+        yield (
+            f"--corpus lacks {lacking:,} of the {counts['passages']:,} answers of {name}, which "
+            "are added to the search. Passages are matched by their text."
+        )
+    if counts.get("searched", np.inf) <= search.DEPTH:
+        yield (
+            f"{name}'s queries search only {count(counts['searched'], 'passage')}, so every "
+            f"answer is in the top {search.DEPTH}. Give more rows, or --corpus."
+        )
+
+
+def _answers(split: SearchSplit) -> np.ndarray:
+    return split.keys[split.queries() + 1]
+
+
+def _contradicted(split: SearchSplit) -> np.ndarray:
+    """The row of each hard negative that answers that row's query."""
+    numbers, counts = split.negatives(np.arange(len(split)))
+    rows, queries = np.repeat(np.arange(len(split)), counts), 3 * split.folded_hashes
+    return rows[np.isin(queries[rows] + split.keys[numbers], queries + _answers(split))]

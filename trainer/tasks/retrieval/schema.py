@@ -1,0 +1,158 @@
+"""The rows of `--task retrieval`, and the corpus that their queries search."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self, cast
+
+import numpy as np
+
+from trainer.data import sources, token_cache
+from trainer.data.columns import Unassigned, as_flag
+from trainer.data.readers.records import Table
+from trainer.data.rows import Row, RowMaker
+from trainer.data.schema import AuditDetails, Schema
+from trainer.data.settings import ReadSettings
+from trainer.data.split import Split
+from trainer.data.token_cache import CacheWriter, Stored
+from trainer.errors import UsageError
+from trainer.models.embedding import Recipe
+from trainer.tasks.retrieval import HEAD, Options, audit, cache, check, rows
+from trainer.tasks.retrieval.split import GradedSplit, SearchSplit
+from trainer.tasks.retrieval.tokenizer import PairTokenizer, with_prompts
+from trainer.tasks.schemas import Number
+from trainer.text.vocabulary import Vocabulary
+
+
+def is_graded(details: Mapping[str, Any], options: Options) -> bool | None:
+    """As a command's flag says, or else as the model was trained."""
+    return details.get("graded") if options.graded is None else options.graded
+
+
+@dataclass(frozen=True)
+class _Embedded(Schema):
+    """Rows whose texts are each embedded on their own."""
+
+    ARRAYS: ClassVar[Mapping[str, str]] = cache.TYPES
+    WRITER: ClassVar[type[CacheWriter]] = cache.PairWriter
+
+    recipe: Recipe = field(default_factory=Recipe)
+
+    def tokenizer(
+        self, vocabulary: Vocabulary, max_length: int, window_overlap: int | None
+    ) -> PairTokenizer:
+        if window_overlap is not None:
+            raise UsageError(
+                "--task retrieval reads no windows, since a search should tell which part of a "
+                "long text answers. Remove --window-overlap, and cut such texts into passages."
+            )
+        return PairTokenizer(vocabulary, max_length, self.recipe)
+
+
+@dataclass(frozen=True)
+class _Corpus(_Embedded):
+    def row_maker(
+        self, file: int, name: str, table: Table, read: ReadSettings, keep_empty: bool
+    ) -> RowMaker:
+        unassigned, flag = Unassigned(name, table), "--corpus-column"
+        if read.text_column:
+            unassigned.flagged(flag, read.text_column)
+        elif len(table.columns) > 1:
+            if (key := unassigned.named(rows.PASSAGES, "the passages", flag)) is None:
+                raise unassigned.unclear("has no column called passage or text", flag)
+            read = dataclasses.replace(read, text_column=as_flag(table, key))
+        maker = super().row_maker(file, name, table, read, keep_empty)
+        if table.file_findings.input["paired"]:
+            raise UsageError(f"{name} has pairs of texts, and --corpus takes one passage a row.")
+        return maker
+
+
+@dataclass(frozen=True)
+class Pairs(_Embedded):
+    """A row's `text` is the query, its `pair` the passage, and its `extra` as `PairWriter` says."""
+
+    HOLDS = "a query and a passage"
+
+    labelled: bool = True
+    graded: bool | None = None
+    negative_columns: tuple[str, ...] = ()
+    # These two do not change how the pairs are read, and so are not in the cache's key.
+    options: Options = field(default_factory=Options, repr=False)
+    corpus: Stored | None = field(default=None, repr=False)
+
+    @classmethod
+    def for_training(cls, options: Any) -> Self:
+        schema = cls(graded=options.graded, negative_columns=options.negative_column)
+        return dataclasses.replace(schema, options=options).starting_from(Recipe)
+
+    @classmethod
+    def for_model(cls, labels: Sequence[str], details: Mapping[str, Any], options: Any) -> Self:
+        options = dataclasses.replace(options, graded=is_graded(details, options))
+        check(options, HEAD)
+        return cls.for_training(options).starting_from(
+            lambda: Recipe.from_json(details[Recipe.KEY])
+        )
+
+    def starting_from(self, recipe: Callable[[], Recipe | None]) -> Self:
+        prompts = self.options.query_prompt, self.options.passage_prompt
+        return dataclasses.replace(self, recipe=with_prompts(recipe() or Recipe(), *prompts))
+
+    def with_other_files(
+        self, read: ReadSettings, vocabulary: Vocabulary, max_length: int
+    ) -> tuple[Self, dict[str, str]]:
+        if self.options.corpus is None:
+            return self, {}
+        column, skip = self.options.corpus_column, read.skip_bad_rows
+        read = ReadSettings(text_column=column, encoding=read.encoding, skip_bad_rows=skip)
+        files, schema = sources.find(self.options.corpus), _Corpus(recipe=self.recipe)
+        corpus = token_cache.load(files, read, schema, vocabulary, max_length, None)
+        return dataclasses.replace(self, corpus=corpus), {"corpus": corpus.fingerprint}
+
+    @property
+    def default_length(self) -> int:
+        return self.recipe.max_length or self.LENGTH
+
+    def fitted(self, train: Stored, path: str) -> Self:
+        split = self.split(train)
+        if isinstance(split, SearchSplit):
+            if len(split.candidates(np.arange(len(split))).keys) < 2:
+                raise UsageError(f"every row of {path} has the same passage. Check --pair-column.")
+        elif np.ptp(train.arrays["grade"]) == 0:
+            raise UsageError(
+                f"every pair of {path} has the same number, which leaves nothing to learn. If "
+                "every passage answers its query, remove --graded."
+            )
+        return self
+
+    def details(self) -> dict[str, Any]:
+        return {Recipe.KEY: self.recipe.to_json(), "graded": self.graded}
+
+    def row_maker(
+        self, file: int, name: str, table: Table, read: ReadSettings, keep_empty: bool
+    ) -> RowMaker:
+        read, trained = rows.with_text_columns(name, table, read), self.trained_on
+        if self.graded or not self.labelled:
+            maker = Number(self.labelled, trained).row_maker(file, name, table, read, keep_empty)
+        else:
+            flagged, all_answer = self.negative_columns, self.graded is False
+            maker = rows.search_row_maker(file, name, table, read, flagged, trained, all_answer)
+        table.file_findings.input["paired"] = None  # No sequence has two texts.
+        return maker
+
+    def given_rows(self, texts: Sequence[Any], pairs: Sequence[str | None]) -> list[Row]:
+        if None in pairs:
+            raise UsageError(
+                "a retrieval model predicts how well passages answer queries. Give the passages "
+                "as pairs=[…], or call embed for the vectors."
+            )
+        return super().given_rows(texts, pairs)
+
+    def split(self, stored: Stored) -> Split:
+        return (GradedSplit if self.graded else SearchSplit)(stored, self.corpus)
+
+    def audit(self, splits: Mapping[str, Split]) -> AuditDetails:
+        if self.graded:
+            return Number().audit(splits)
+        return audit.details(cast(Mapping[str, SearchSplit], splits))

@@ -1,0 +1,148 @@
+"""Scores a model by an exact search. Passages stream past, so their vectors are never all held."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from trainer.console import count
+from trainer.data.split import Split
+from trainer.distributed.ranks import Ranks
+from trainer.tasks.mistakes import Mistake
+from trainer.tasks.retrieval import SEARCH_METRICS
+from trainer.tasks.retrieval.split import SearchSplit, Texts
+from trainer.tasks.row_blocks import row_blocks
+
+DEPTH = 10
+_DISCOUNTS = 1 / np.log2(np.arange(2, DEPTH + 2))
+# A row's output is its share of its query, its part of each metric and of the nDCG at each smaller
+# width, and last these, of the whole vectors: its passage's rank and cosine, and the best wrong
+# passage's cosine and number.
+_RANK, _COSINE, _RIVAL_COSINE, _RIVAL = range(-4, 0)
+
+
+class Search:
+    """A split's distinct queries, the passages that they search, and which answer which."""
+
+    def __init__(self, split: SearchSplit) -> None:
+        self._split, self._own = split, split.candidates(np.arange(len(split)))
+        _, firsts, of_row = np.unique(split.folded_hashes, return_index=True, return_inverse=True)
+        self.queries = split.texts(split.queries(firsts))
+        self.passages = [split.texts(self._own.numbers)]
+        self.lacking = 0  # answers that the corpus does not have
+        if split.corpus is not None:
+            keys, rows = np.unique(split.corpus.arrays["key"], return_index=True)
+            self._corpus_rows = np.sort(rows[~np.isin(keys, self._own.keys)])
+            self.passages.append(Texts(split.corpus, (), self._corpus_rows))
+            self.lacking = len(np.setdiff1d(self._own.keys[self._own.answers], keys))
+        self.size = sum(map(len, self.passages))
+        width = len(self._own.keys)
+        cells, self._of_row = np.unique(of_row * width + self._own.answers, return_inverse=True)
+        self._asked, self._answers = np.divmod(cells, width)  # of each distinct pair
+
+    def run(
+        self,
+        queries: np.ndarray,
+        passages: Iterable[np.ndarray],
+        widths: Sequence[int],
+        ranks: Ranks,
+    ) -> np.ndarray:
+        """Each row's output, from the vectors. Each rank searches for a shard of the queries."""
+        first, end = (len(queries) * rank // ranks.size for rank in (ranks.rank, ranks.rank + 1))
+        mine = slice(*self._asked.searchsorted([first, end]))
+        pairs = self._asked[mine] - first, self._answers[mine]
+        rankings = [Ranking(queries[first:end, :width], *pairs) for width in widths]
+        for vectors in passages:
+            for ranking in rankings:
+                ranking.add(vectors)
+        whole, *cut = np.concatenate(ranks.gather([each.result() for each in rankings]), axis=1)
+        ndcgs = [self._parts(each[:, _RANK])[:, 1] for each in cut]
+        parts = np.column_stack([self._parts(whole[:, _RANK]), *ndcgs])
+        return np.hstack([parts / np.bincount(self._of_row)[:, None], whole])[self._of_row]
+
+    def metrics(self, outputs: np.ndarray, widths: Sequence[int]) -> dict[str, Any]:
+        """Means over the queries of some rows."""
+        queries, *totals = outputs[:, :_RANK].sum(axis=0).tolist()
+        names = [*SEARCH_METRICS, *(f"{SEARCH_METRICS[0]}_dim{width}" for width in widths[1:])]
+        scores = {name: total / queries for name, total in zip(names, totals, strict=True)}
+        added = f", of which {self.lacking:,} answer a query and are not in --corpus"
+        remark = f"each query searched {count(self.size, 'passage')}{added * bool(self.lacking)}"
+        return scores | {"queries": round(queries), "passages": self.size, "remark": remark}
+
+    def mistakes(self, outputs: np.ndarray, most: int) -> list[Mistake]:
+        """The queries whose best answer is farthest behind a wrong passage."""
+        behind = outputs[:, _RIVAL_COSINE] - outputs[:, _COSINE]
+        order = np.argsort(behind, kind="stable")
+        best = order[np.unique(self._split.folded_hashes[order], return_index=True)[1]]
+        worst = sorted(best[behind[best] >= 0].tolist(), key=lambda row: (-behind[row], row))
+
+        def mistake(row: int) -> Mistake:
+            rank, cosine, rival_cosine, rival = outputs[row, _RANK:]
+            place = f"rank {rank:.0f}" if rank <= DEPTH else f"not in the top {DEPTH}"
+            found = f"{self._passage(int(rival)):.300} ({rival_cosine:.2f})"
+            return Mistake(row, (f"{place} ({cosine:.2f})",), (found,))
+
+        return list(map(mistake, worst[:most]))
+
+    def _parts(self, ranks: np.ndarray) -> np.ndarray:
+        """[pairs, 5] each distinct pair's share of its query, and its part of each metric."""
+        answers = np.bincount(self._asked)[self._asked]
+        best = np.minimum.reduceat(ranks, np.unique(self._asked, return_index=True)[1])[self._asked]
+        found, ideal = ranks <= DEPTH, _DISCOUNTS.cumsum()[np.minimum(answers, DEPTH) - 1]
+        ndcg, mrr = found / np.log2(ranks + 1) / ideal, (found & (ranks == best)) / ranks
+        return np.column_stack([1 / answers, ndcg, mrr, (ranks == 1) / answers, found / answers])
+
+    def _passage(self, place: int) -> str:
+        if place < len(self._own.numbers):
+            return self._split.passage(self._own.numbers[place])
+        assert self._split.corpus is not None
+        return Split(self._split.corpus, ()).text(self._corpus_rows[place - len(self._own.numbers)])
+
+
+class Ranking:
+    """Where the answers of some queries rank among the passages that are added.
+
+    `asked` is ascending. A wrong passage that ties with an answer ranks above it, so a model that
+    gives all texts one vector scores nothing.
+    """
+
+    def __init__(self, queries: np.ndarray, asked: np.ndarray, answers: np.ndarray) -> None:
+        self._queries, self._asked, self._answers = unit(queries), asked, answers
+        self._cosines = np.zeros(len(asked), np.float32)
+        self._rivals = np.full((len(queries), DEPTH), -np.inf, np.float32)  # the best wrong cosines
+        self._best_rival, self._added = np.zeros(len(queries), np.int64), 0
+
+    def add(self, vectors: np.ndarray) -> None:
+        passages, places = unit(vectors[:, : self._queries.shape[1]]), self._answers - self._added
+        here = np.flatnonzero((places >= 0) & (places < len(passages)))
+        asked = self._asked[here]
+        for block in row_blocks(len(self._queries), len(passages)):
+            cosines, rivals = self._queries[block] @ passages.T, self._rivals[block]
+            pairs = here[slice(*asked.searchsorted([block.start, block.stop]))]
+            cells = self._asked[pairs] - block.start, places[pairs]
+            self._cosines[pairs], cosines[cells] = cosines[cells], -np.inf
+            better = cosines.max(axis=1) > rivals.max(axis=1)
+            self._best_rival[block][better] = self._added + cosines[better].argmax(axis=1)
+            rivals[:] = np.partition(np.hstack([rivals, cosines]), -DEPTH, axis=1)[:, -DEPTH:]
+        self._added += len(passages)
+
+    def result(self) -> np.ndarray:
+        """[pairs, 4] the last four columns of an output. Beyond DEPTH, a rank is a lower bound."""
+        asked, cosines, rivals = self._asked, self._cosines, self._rivals[self._asked]
+        wrong_above = DEPTH - (rivals < cosines[:, None]).sum(axis=1)  # So NaN never ranks well.
+        right_above = np.argsort(np.lexsort((-cosines, asked))) - asked.searchsorted(asked)
+        ranks = 1 + wrong_above + right_above
+        return np.column_stack([ranks, cosines, rivals.max(axis=1), self._best_rival[asked]])
+
+
+@functools.lru_cache(maxsize=2)  # dev and test
+def of(split: Split) -> Search:
+    assert isinstance(split, SearchSplit)
+    return Search(split)
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
