@@ -89,6 +89,13 @@ def test_every_form_gives_the_same_rows(tmp_path, form):
     assert all("left blank" in message for _, message in findings.warnings)
 
 
+def test_flags_name_the_columns(tmp_path):
+    path = save(tmp_path / "rows", table(["ask", "context", "reply"], as_datasets))
+    rows = rows_of(path, QA, text_column="ask", label_column=("reply",), group_column="context")
+    assert spans(rows) == spans(rows_of(save(tmp_path / "flat", ROWS), QA))
+    assert len({row.group for row in rows}) == 6
+
+
 def test_a_squad_file_may_be_far_longer_than_one_record(tmp_path, monkeypatch):
     monkeypatch.setattr(json_values, "LONGEST_RECORD", 1000)
     monkeypatch.setattr("trainer.data.readers.text.LONGEST_RECORD", 1000)

@@ -125,8 +125,8 @@ def row_maker(
 ) -> QuestionRowMaker:
     """Choose the columns of one file: by flag, or else by their usual names."""
     free = columns.Unassigned(name, table)
-    for flag, column in read.columns:
-        free.flagged(flag, column, share=True)
+    for flag, column in dataclasses.replace(read, group_column=None, id_column=None).columns:
+        free.flagged(flag, column)
 
     def named(tiers: Sequence[Sequence[str]], role: str, flag: str) -> str:
         if (key := free.named(tiers, role, flag)) is None:
