@@ -21,7 +21,7 @@ void update(Call& call) {
   const float* given = gradient.as();
   call.parallel(ceil_div(gradient.size, BLOCK), [&](Index block) {
     const Index start = block * BLOCK;
-    for_vectors(std::min(BLOCK, gradient.size - start), [=](Index i, int n) {
+    for_vectors(std::min(BLOCK, gradient.size - start), [=](Index i, auto n) {
       i += start;
       // A skipped step has a factor of zero, and a gradient that is not finite.
       const Vec g = factor == 0 ? Vec{} : load(given + i, n) * factor;

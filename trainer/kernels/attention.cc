@@ -69,8 +69,11 @@ struct Block {
 // One sequence, a head at a time.
 template <class T>
 struct Sequence {
-  Sequence(const Batch& batch, Index number)
+  // `context` is the output or its gradient, and `d_qkv` is null in the forward pass.
+  Sequence(const Batch& batch, Index number, const T* context, const T* d_qkv)
       : batch(batch),
+        context(context),
+        d_qkv(d_qkv),
         start(batch.starts[number]),
         length(batch.starts[number + 1] - start),
         size(batch.size),
@@ -83,7 +86,7 @@ struct Sequence {
       for (Index t = 0; t < length; ++t) {
         const T* from = batch.qkv.as<T>() + (start + t) * 3 * batch.hidden + column(part);
         float* row = to.row(t);
-        for_vectors(size, [=](Index i, int n) {
+        for_vectors(size, [=](Index i, auto n) {
           store(row + i, (load(from + i, n) + load(bias + i, n)) * factor);
         });
       }
@@ -93,6 +96,23 @@ struct Sequence {
 
   Index column(Part part) const { return part * batch.hidden + head * size; }
 
+  const float* mask(const Block& b, Index query) const {
+    return batch.dropout.mask(head * batch.tokens + start + b.first + query) + b.first_key;
+  }
+
+  // A head's values lie far apart, where the processor does not look ahead by itself.
+  void prefetch_next_head(Index token) const {
+    const bool is_last = head + 1 == batch.heads;
+    token += start + (is_last ? length : 0);
+    if (token >= batch.tokens) return;
+    const Index hidden = batch.hidden, first = is_last ? 0 : (head + 1) * size;
+    prefetch(context + token * hidden + first, size);
+    for (Index part : {QUERY, KEY, VALUE}) {
+      prefetch(batch.qkv.as<T>() + (3 * token + part) * hidden + first, size);
+      if (d_qkv) prefetch(d_qkv + (3 * token + part) * hidden + first, size);
+    }
+  }
+
   Block block(Index first) const {
     const Index end = std::min(length, first + QUERIES);
     const Index first_key = std::max<Index>(0, first - batch.reach) / LANES * LANES;
@@ -101,10 +121,12 @@ struct Sequence {
 
   // Fills `weights` with the block's softmax, and `kept` with the same after dropout.
   void softmax(const Block& b) {
+    for (Index i = 0; i < b.queries; ++i) prefetch(mask(b, i), std::min<Index>(b.keys, 128));
     multiply(q.from(b.first, 0), k_transposed.from(0, b.first_key), weights, b.queries, size,
              b.keys);
     const Index keys = b.keys, mask_width = batch.dropout.width() - b.first_key;
     for (Index i = 0; i < b.queries; ++i) {
+      prefetch_next_head(b.first + i);
       const Index own = b.first + i - b.first_key;
       const float low = own - batch.reach, high = std::min(own + batch.reach, keys - 1);
       float *row = weights.row(i), *kept_row = kept.row(i);
@@ -121,15 +143,16 @@ struct Sequence {
         totals += load(row + j);
       }
       const float share = 1 / sum(totals);
-      const float* mask = batch.dropout.mask(head * batch.tokens + start + b.first + i);
-      for_vectors(std::min(padded(keys), mask_width), [&](Index j, int n) {
+      const float* keep = mask(b, i);
+      for_vectors(std::min(padded(keys), mask_width), [&](Index j, auto n) {
         const Vec weight = load(row + j) * share;
-        store(row + j, weight), store(kept_row + j, weight * load(mask + b.first_key + j, n));
+        store(row + j, weight), store(kept_row + j, weight * load(keep + j, n));
       });
     }
   }
 
   const Batch& batch;
+  const T *context, *d_qkv;
   const Index start, length, size;
   const float scale;
   Index head = 0;
@@ -140,7 +163,7 @@ struct Sequence {
 template <class From, class To>
 void copy_rows(const From* from, Index from_down, To* to, Index to_down, Index rows, Index width) {
   for (Index t = 0; t < rows; ++t, from += from_down, to += to_down) {
-    for_vectors(width, [=](Index i, int n) { store(to + i, load(from + i, n), n); });
+    for_vectors(width, [=](Index i, auto n) { store(to + i, load(from + i, n), n); });
   }
 }
 
@@ -148,7 +171,7 @@ template <class T>
 void forward(Call& call, const Batch& batch) {
   T* y = call.output("y", {batch.tokens, batch.hidden}).as<T>();
   batch.for_heads(call, [&](Index number, Index first_head, Index end_head) {
-    Sequence<T> s(batch, number);
+    Sequence<T> s(batch, number, y, nullptr);
     Matrix context(QUERIES, s.size);
     for (Index head = first_head; head < end_head; ++head) {
       s.read_head(head);
@@ -180,7 +203,7 @@ void backward(Call& call, const Batch& batch) {
   T* d_qkv = call.output("d_qkv", batch.qkv.shape).as<T>();
   ColumnSums d_bias(batch.sequences(), 3 * hidden);
   batch.for_heads(call, [&](Index number, Index first_head, Index end_head) {
-    Sequence<T> s(batch, number);
+    Sequence<T> s(batch, number, all_dy, d_qkv);
     const Index length = s.length;
     Matrix dy(length, size), dq(length, size), dk(length, size), dv(length, size);
     Matrix v_transposed(size, length), d_scores(QUERIES, length);
@@ -198,7 +221,8 @@ void backward(Call& call, const Batch& batch) {
           through_softmax(s.weights.row(i), s.kept.row(i), d_scores.row(i), keys);
         }
         multiply(d_scores, s.k.from(at, 0), dq.from(first, 0), queries, keys, size);
-        multiply(d_scores.transposed(), s.q.from(first, 0), dk.from(at, 0), keys, queries, size, true);
+        multiply(d_scores.transposed(), s.q.from(first, 0), dk.from(at, 0), keys, queries, size,
+                 true);
         multiply(s.kept.transposed(), dy.from(first, 0), dv.from(at, 0), keys, queries, size, true);
       }
       for (auto [part, from] : {std::pair<Part, View>{QUERY, dq}, {KEY, dk}, {VALUE, dv}}) {
@@ -206,7 +230,7 @@ void backward(Call& call, const Batch& batch) {
         for (Index t = 0; t < length; ++t) {
           const float* row = from.row(t);
           T* to = d_qkv + (s.start + t) * 3 * hidden + s.column(part);
-          for_vectors(size, [=](Index i, int n) {
+          for_vectors(size, [=](Index i, auto n) {
             store(to + i, load(row + i) * factor, n), add_to(sums + i, load(row + i) * factor, n);
           });
         }

@@ -4,6 +4,9 @@
 namespace trainer {
 namespace {
 
+// The loops compute so much for each load that the processor does not look far enough ahead.
+constexpr Index AHEAD = 512;
+
 struct Normal {
   Vec cdf, density;
 };
@@ -28,7 +31,8 @@ void forward(Call& call) {
     using T = decltype(type);
     for_rows(call, x.shape[0], [&](Index, Index row) {
       T *in = x.as<T>() + row * width, *out = y.as<T>() + row * width;
-      for_vectors(width, [=](Index i, int n) {
+      for_vectors(width, [=](Index i, auto n) {
+        prefetch(in + i + AHEAD, 1), prefetch(out + i + AHEAD, 1);
         const Vec z = load(in + i, n) + load(bias + i, n);
         store(out + i, z * normal(z).cdf, n);
       });
@@ -48,7 +52,8 @@ void backward(Call& call) {
       T *in = x.as<T>() + row * width, *d = dy.as<T>() + row * width;
       T* out = dx.as<T>() + row * width;
       float* sums = d_bias.of(block);
-      for_vectors(width, [=](Index i, int n) {
+      for_vectors(width, [=](Index i, auto n) {
+        for (const T* each : {in, d, out}) prefetch(each + i + AHEAD, 1);
         const Vec z = load(in + i, n) + load(bias + i, n);
         const auto [cdf, density] = normal(z);
         const Vec dz = load(d + i, n) * (cdf + z * density);

@@ -43,12 +43,14 @@ const dnnl::engine& engine() {
 memory matrix(const Tensor& tensor, bool transposed) {
   Shape shape = tensor.shape;
   if (transposed) std::swap(shape[0], shape[1]);
-  const memory::desc layout(shape, tensor.is_bf16 ? BF16 : F32, transposed ? Layout::ba : Layout::ab);
+  const memory::desc layout(shape, tensor.is_bf16 ? BF16 : F32,
+                            transposed ? Layout::ba : Layout::ab);
   return {layout, engine(), tensor.data};
 }
 
 void multiply(Call& call) {
-  const bool transpose_a = call.attribute("transpose_a"), transpose_b = call.attribute("transpose_b");
+  const bool transpose_a = call.attribute("transpose_a"),
+             transpose_b = call.attribute("transpose_b");
   const Tensor given_a = call.input("a", {ANY, ANY}), given_b = call.input("b", {ANY, ANY});
   const Index rows = given_a.shape[transpose_a], depth = given_a.shape[!transpose_a];
   const Index columns = given_b.shape[!transpose_b];
@@ -81,16 +83,19 @@ void multiply(Call& call) {
 
   const memory::desc any({depth, columns}, BF16, Layout::any);
   const auto keep_b = [&] {
-    return std::make_shared<memory>(copied(b, {plan_for(USUAL_ROWS, any).weights_desc(), engine()}));
+    return std::make_shared<memory>(
+        copied(b, {plan_for(USUAL_ROWS, any).weights_desc(), engine()}));
   };
-  const auto* kept = call.attribute("constant_b") ? static_cast<memory*>(call.once(keep_b)) : nullptr;
+  const auto* kept =
+      call.attribute("constant_b") ? static_cast<memory*>(call.once(keep_b)) : nullptr;
   const auto plan = plan_for(rows, kept ? kept->get_desc() : any);
   const memory::desc scratchpad = plan.scratchpad_desc();
   dnnl::matmul(plan).execute(
-      stream, {{DNNL_ARG_SRC, laid_out(a, plan.src_desc())},
-               {DNNL_ARG_WEIGHTS, kept ? *kept : laid_out(b, plan.weights_desc())},
-               {DNNL_ARG_DST, y},
-               {DNNL_ARG_SCRATCHPAD, {scratchpad, engine(), call.scratch(scratchpad.get_size()).data}}});
+      stream,
+      {{DNNL_ARG_SRC, laid_out(a, plan.src_desc())},
+       {DNNL_ARG_WEIGHTS, kept ? *kept : laid_out(b, plan.weights_desc())},
+       {DNNL_ARG_DST, y},
+       {DNNL_ARG_SCRATCHPAD, {scratchpad, engine(), call.scratch(scratchpad.get_size()).data}}});
 }
 
 const Op MATMUL("TrainerMatmul",

@@ -24,14 +24,14 @@ struct Norm {
     const float* mask = dropout.mask(row);
     const float* added = residual.size ? residual.as() + row * width : nullptr;
     Vec sums{}, squares{};
-    for_vectors(width, [&](Index i, int n) {
+    for_vectors(width, [&](Index i, auto n) {
       Vec total = (load(in + i, n) + load(bias + i, n)) * load(mask + i, n);
       if (added) total += load(added + i, n);
       store(centred + i, total, n);
       sums += total;
     });
     const float mean = sum(sums) / width;
-    for_vectors(width, [&](Index i, int n) {
+    for_vectors(width, [&](Index i, auto n) {
       add_to(centred + i, all(-mean), n);
       squares += load(centred + i, n) * load(centred + i, n);
     });
@@ -54,7 +54,7 @@ void forward(Call& call) {
     for_rows(call, norm.rows, [&](Index, Index row) {
       float* out = y + row * norm.width;
       const float scale = norm.centre<decltype(type)>(row, out);
-      for_vectors(norm.width, [&](Index i, int n) {
+      for_vectors(norm.width, [&](Index i, auto n) {
         store(out + i, load(out + i, n) * scale * load(norm.gain + i, n) + load(shift + i, n), n);
       });
     });
@@ -79,14 +79,14 @@ void backward(Call& call) {
       T* dx = all_dx.as<T>() + row * width;
       const float scale = norm.centre<T>(row, out);
       Vec pulls{}, products{};
-      for_vectors(width, [&](Index i, int n) {
+      for_vectors(width, [&](Index i, auto n) {
         const Vec d = load(dy + i, n), normal = load(out + i, n) * scale;
         const Vec pull = d * load(norm.gain + i, n);
         pulls += pull, products += pull * normal;
         add_to(gain_sums + i, d * normal, n), add_to(shift_sums + i, d, n);
       });
       const float mean = sum(pulls) / width, slope = sum(products) / width * scale;
-      for_vectors(width, [&](Index i, int n) {
+      for_vectors(width, [&](Index i, auto n) {
         const Vec pull = load(dy + i, n) * load(norm.gain + i, n);
         const Vec d_total = (pull - mean - load(out + i, n) * slope) * scale;
         const Vec kept = d_total * load(mask + i, n);
@@ -105,7 +105,8 @@ const Op FORWARD("TrainerNorm", ATTRIBUTES,
 const Op BACKWARD("TrainerNormGrad", ATTRIBUTES,
                   {"x: T", "bias: float", "residual: float", "gain: float", "masks: float",
                    "picks: int64", "dy: float"},
-                  {"dx: T", "d_bias: float", "d_residual: float", "d_gain: float", "d_shift: float"},
+                  {"dx: T", "d_bias: float", "d_residual: float", "d_gain: float",
+                   "d_shift: float"},
                   backward);
 
 }  // namespace

@@ -29,7 +29,7 @@ class ColumnSums {
     float* total = call.output(name, {width_}).as();
     std::fill_n(total, width_, 0.f);
     for (const float* part = of(0); part < parts_.data() + parts_.size(); part += width_) {
-      for_vectors(width_, [&](Index i, int n) { add_to(total + i, load(part + i, n), n); });
+      for_vectors(width_, [&](Index i, auto n) { add_to(total + i, load(part + i, n), n); });
     }
   }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstring>
+#include <type_traits>
 
 #include "op.h"
 
@@ -23,10 +24,11 @@ using Bits = uint32_t __attribute__((vector_size(4 * LANES)));
 using Halves = uint16_t __attribute__((vector_size(2 * LANES)));
 
 // Calls `each(i, n)` for the vectors of a row. `n` is LANES, or less at the row's end.
+// With `auto n`, whole vectors get code of their own, in which it is a constant.
 template <class Each>
-INLINE __attribute__((flatten)) void for_vectors(Index width, Each each) {
+INLINE void for_vectors(Index width, Each each) {
   Index i = 0;
-  for (; i + LANES <= width; i += LANES) each(i, LANES);
+  for (; i + LANES <= width; i += LANES) each(i, std::integral_constant<int, LANES>());
   if (i < width) each(i, int(width - i));
 }
 
@@ -52,6 +54,13 @@ INLINE void store(Bf16* to, Vec x, int n = LANES) {
 }
 
 INLINE void add_to(float* total, Vec x, int n = LANES) { store(total, load(total, n) + x, n); }
+
+// Starts to bring `count` values into the cache.
+template <class T>
+INLINE void prefetch(const T* from, Index count) {
+  for (Index i = 0; i < count; i += 64 / sizeof(T)) __builtin_prefetch(from + i, 0, 2);
+  asm volatile("");  // Or GCC drops the calls to a function that only prefetches.
+}
 
 INLINE Vec all(float value) { return value - Vec{}; }
 
