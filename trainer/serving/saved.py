@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 
 from trainer import console, formats
 from trainer.data.schema import Schema
@@ -123,14 +122,19 @@ def constant_files(pretrained: Pretrained, task: Task, seen_texts: SeenTexts) ->
 
 
 def weights_file(weights: Weights, chosen: dict[str, Any]) -> bytes:
-    """The content of `model.safetensors`: the same bytes for the same arguments."""
-    data = safetensors.numpy.save(weights, {"format": "pt", "trainer": json.dumps(chosen)})
-    # The library writes the metadata in a random order. Sorting keeps the header's length.
-    size = int.from_bytes(data[:8], "little")
-    header = json.loads(data[8 : 8 + size])
-    header["__metadata__"] = dict(sorted(header["__metadata__"].items()))
+    """The content of `model.safetensors`: the same bytes for the same arguments.
+
+    The library would hold the weights twice more, and write the metadata in a random order.
+    """
+    arrays = {name: np.ascontiguousarray(weights[name], "<f4") for name in sorted(weights)}
+    header: dict[str, Any] = {"__metadata__": {"format": "pt", "trainer": json.dumps(chosen)}}
+    end = 0
+    for name, array in arrays.items():
+        offsets = [end, end := end + array.nbytes]
+        header[name] = {"dtype": "F32", "shape": weights[name].shape, "data_offsets": offsets}
     text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
-    return b"".join([data[:8], text.ljust(size), memoryview(data)[8 + size :]])
+    text += b" " * (-len(text) % 8)
+    return b"".join([len(text).to_bytes(8, "little"), text, *(a.data for a in arrays.values())])
 
 
 def card_of(location: Location) -> Card | None:
