@@ -31,7 +31,9 @@ def test_it_resumes_to_the_same_model(stored):
     Path("run/summary.json").unlink()
     shutil.rmtree("run/model")
     shutil.rmtree(max(Path("run/checkpoints").iterdir()))
-    assert "Resuming from the checkpoint of step 4" in runs.here("--config", "job.yaml")
+    said = runs.here("--config", "job.yaml")
+    assert "Resuming from the checkpoint of step 4" in said
+    assert ("began with --kernels set to plain" in said) == ("fused kernels (" in said)
     np.testing.assert_allclose(runs.losses(Path("run")), runs.losses(stored / "run"), atol=1e-5)
     resumed = runs.weights(Path("run"))
     for name, value in runs.weights(stored / "run").items():

@@ -46,6 +46,9 @@ def _look(job: Job, weights_digest: str) -> tuple[str, dict[str, Any], dict[str,
 def _kept(job: Job, stored: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
     """The settings that the command leaves open, and that the stored run had set otherwise."""
     kept = identity.earlier_defaults(stored, config, job.task_defaults)
+    began_plain = stored["settings"].get("kernels", "plain") == "plain"
+    if began_plain and job.tuning.fused and job.settings.machine.kernels == "auto":
+        kept["kernels"] = "plain"
     for name, value in kept.items():
         how = "unset" if value is None else f"set to {value}"
         console.say(f"This run began with {flag(name)} {how}, and keeps it.")
