@@ -64,7 +64,7 @@ def test_heads_on_tokens(model_type, head):
         if head == "masked_lm":
             return config.masked_lm_logits(net, net.tokens())
         before = config.before_tagger if head == "token_classifier" else config.before_answer
-        name = getattr(config.OUTPUT_LAYERS, head)
+        name = getattr(config.OUTPUT_LAYERS, head, "classifier")
         return heads.output_layer(net, name, before(net, net.tokens()), 2)
 
     model = tiny.reference(model_type, head)

@@ -38,10 +38,9 @@ class TransformersClasses(NamedTuple):
 
 
 class OutputLayers(NamedTuple):
-    """What those classes call their last dense layer."""
+    """What those classes call their last dense layer. A token classifier's is "classifier"."""
 
     sequence_classifier: str = "classifier"
-    token_classifier: str = "classifier"
     question_answering: str = "qa_outputs"
 
 
