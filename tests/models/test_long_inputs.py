@@ -5,12 +5,14 @@ import functools
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tests.models import tiny
 from tests.models.harness import Built, random_tokens
 from trainer.machine.quiet import tf
-from trainer.nn import pooling
-from trainer.nn.batch import Shape
+from trainer.nn import pooling, tiles
+from trainer.nn.batch import MicroBatch, Shape
 from trainer.nn.tuning import Tuning
 from trainer.serving.export import graph
 
@@ -80,8 +82,8 @@ def test_exported(reference):
         tf.import_graph_def(served.definition, name="")
     session, ids = graph.session(imported), TOKENS.ids[None]
     allocated = most_bytes(session)
-    given = {"input_ids": ids, "attention_mask": 1 + 0 * ids, "token_type_ids": 0 * ids}
-    found = session.run("scores:0", graph.feed(given | served.weights))
+    inputs = {"input_ids": ids, "attention_mask": 1 + 0 * ids, "token_type_ids": 0 * ids}
+    found = session.run("scores:0", graph.feed(inputs | served.weights))
     assert allocated() < LENGTH**2
     np.testing.assert_allclose(found, states, atol=1e-4)
 
@@ -92,3 +94,22 @@ def test_the_measure_sees_the_scores_of_a_global_layer(xla):
     allocated = most_bytes(built.session)
     built.run(random_tokens([1024], 50))
     assert allocated() >= 4 * 1024**2
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=60)
+@given(
+    st.lists(st.integers(1, 70), min_size=1, max_size=6),
+    st.integers(0, 20),
+    st.sampled_from([1, 4, "compiled"]),
+)
+def test_tiles_give_each_token_the_keys_within_its_reach(lengths, reach, buckets):
+    shape = Shape(sum(lengths) + 5, 6, 0, 0, 0) if buckets == "compiled" else None
+    batch = MicroBatch(random_tokens(lengths, 50), shape=shape)
+    layout, seen = tiles.tiles(batch, reach, 1 if shape else buckets, heads=1), []
+    for queries, keys in zip(layout.queries, layout.keys, strict=True):
+        for places, key_tokens, key_places in zip(queries.places, *keys, strict=True):
+            seen += [key_tokens[abs(key_places - place) <= reach].tolist() for place in places]
+    owners = np.repeat(np.arange(len(lengths)), lengths)
+    for token, owner in enumerate(owners):
+        near = (owners == owner) & (abs(np.arange(len(owners)) - token) <= reach)
+        assert seen[layout.firsts[token]] == np.flatnonzero(near).tolist()

@@ -6,7 +6,9 @@ import torch
 import transformers
 
 from tests.models.harness import Built
+from tests.runs import ROWS
 from trainer.models import pretrained, weights
+from trainer.nn.tuning import Tuning
 from trainer.text.tokenizer import Tokenizer
 
 TEXTS = [
@@ -45,10 +47,26 @@ def test_hidden_states_and_masked_word_probabilities(name, has_head):
     model = pretrained.describe(name)
     tokens = Tokenizer(model.vocabulary, 200).encode(texts)
     assert tokens.ids.tolist() == given["input_ids"][real].tolist()
-    states, *logits = Built(model.config, weights.load(model.location, model.config), outputs).run(
-        tokens
-    )
+    built = Built(model.config, weights.load(model.location, model.config), outputs)
+    states, *logits = built.run(tokens)
     ours = [states, *(torch.from_numpy(each).softmax(1).numpy() for each in logits)]
     for one, other in zip(ours, expected, strict=True):
         print(f"\n{name}: {np.abs(one - other).max():.1e} among values to {np.abs(one).max():.3g}")
         np.testing.assert_allclose(one, other, atol=1e-4, rtol=1e-4)
+
+
+def test_modernbert_at_its_longest():
+    """One global layer and two local ones, on the fused kernels."""
+    name = "answerdotai/ModernBERT-base"
+    model = pretrained.describe(name)
+    config = model.config.first_layers(3)
+    tokens = Tokenizer(model.vocabulary, 8192).encode([" ".join(row["text"] for row in ROWS * 2)])
+    assert len(tokens.ids) == 8192
+    theirs = transformers.AutoModel.from_pretrained(name)
+    theirs.layers = theirs.layers[:3]
+    with torch.no_grad():
+        expected = theirs(torch.tensor(tokens.ids[None]).long()).last_hidden_state[0].numpy()
+    found = weights.load(model.location, config)
+    states = Built(config, found, lambda net: net.tokens(), Tuning(fused=True)).run(tokens)
+    print(f"\n{np.abs(states - expected).max():.1e} among values to {np.abs(states).max():.3g}")
+    np.testing.assert_allclose(states, expected, atol=1e-4, rtol=1e-4)

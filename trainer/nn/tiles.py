@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trainer.machine.quiet import tf
-from trainer.nn.arrays import Array, by_length, padded_width
+from trainer.nn.arrays import Array, Backend, by_length, padded_width
 from trainer.nn.batch import MicroBatch
 
 _SMALLEST = 8  # queries in a full tile
@@ -39,6 +39,8 @@ def tiles(batch: MicroBatch, reach: int, buckets: int, heads: int) -> Tiles:
         runs, most = batch.lengths, 2 * reach
     else:  # Tiles run across the sequences, so that the shape alone decides their number and size.
         runs, most = np.array([batch.shape.tokens]), reach
+
+    # Each run of tokens is cut evenly into tiles.
     counts = _ceiling(runs, max(most, _SMALLEST))
     tile_runs = xp.owners(counts)
     run_first, run_length = (xp.take(each, tile_runs) for each in (xp.starts(runs), runs))
@@ -52,24 +54,27 @@ def tiles(batch: MicroBatch, reach: int, buckets: int, heads: int) -> Tiles:
 
     def cells(chosen: Array, first: Array, end: Array) -> Cells:
         first, end = xp.take(first, chosen), xp.take(end, chosen)
-        tokens = first[:, None] + xp.arange(padded_width(xp.largest(end - first, 1)))
+        tokens = first[:, None] + xp.arange(_width(end - first, xp))
         real = xp.cast(tokens < end[:, None], np.int64)
         tokens = xp.minimum(tokens, end[:, None] - 1)
         return Cells(tokens, real * xp.take(places, tokens) + (real - 1) * (reach + 1))
 
     groups = by_length(end_key - first_key, buckets, xp)
-    widths = xp.concat(
-        [0 * group + padded_width(xp.largest(xp.take(end - first, group), 1)) for group in groups]
-    )
-    owners = token_tiles = xp.owners(end - first)
+    sizes = end - first
+    widths = xp.concat([0 * group + _width(xp.take(sizes, group), xp) for group in groups])
+    owners = token_tiles = xp.owners(sizes)
     if buckets > 1:
         owners = xp.argsort(xp.concat(groups))[token_tiles]
     return Tiles(
         [cells(group, first, end) for group in groups],
         [cells(group, first_key, end_key) for group in groups],
-        xp.take(xp.starts(heads * widths), owners) + xp.offsets(end - first, token_tiles),
+        xp.take(xp.starts(heads * widths), owners) + xp.offsets(sizes, token_tiles),
         xp.take(widths, owners),
     )
+
+
+def _width(sizes: Array, xp: Backend) -> Array:
+    return padded_width(xp.largest(sizes, 1))
 
 
 def _ceiling(a: Array, b: Array) -> Array:
