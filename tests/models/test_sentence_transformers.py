@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import tokenizers
 import torch
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
@@ -16,6 +17,8 @@ from tests.text import made_up
 from trainer.errors import UsageError
 from trainer.models import embedding
 from trainer.models.pretrained import describe
+from trainer.serving.onnx import runtime
+from trainer.tasks.signature import padded
 
 TEXTS = [*made_up.SENTENCES, "fox", "THE Fox " * 40]
 PROMPTS = {"query": "the fox: ", "document": "dog "}
@@ -104,7 +107,7 @@ def test_python_gives_them_too_and_a_named_pooling_is_plain(full, capsys):
         model.embed(TEXTS, pooling="mean", prompt="query")
 
 
-def test_the_older_layout(copy, tmp_path):
+def test_the_older_layout_and_its_exports(copy, tmp_path):
     listed = json.loads((copy / "modules.json").read_text())
     (copy / "0_Transformer").mkdir()
     for path in [*copy.glob("tok*"), copy / "config.json", copy / "model.safetensors"]:
@@ -123,6 +126,15 @@ def test_the_older_layout(copy, tmp_path):
     said, found = embedded(copy, tmp_path)
     np.testing.assert_allclose(found, library(copy), atol=1e-5)
     assert "lower-cased, cls + max" in said
+
+    runs.here("export", "--model", copy, "--format", "onnx", "--output", tmp_path / "onnx")
+    tokenizer = tokenizers.Tokenizer.from_file(str(tmp_path / "onnx/tokenizer.json"))
+    inputs = padded(tokenizer.encode_batch([PROMPTS["document"] + text.strip() for text in TEXTS]))
+    [served] = runtime.session(tmp_path / "onnx/model.onnx", 1).run(["embeddings"], inputs)
+    np.testing.assert_allclose(served, found, atol=1e-5)
+    again = tmp_path / "again"
+    runs.here("export", "--model", copy, "--format", "sentence-transformers", "--output", again)
+    np.testing.assert_allclose(library(again), found, atol=1e-5)
 
 
 @pytest.mark.parametrize(

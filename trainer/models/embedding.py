@@ -61,8 +61,7 @@ class Recipe:
         x = tf.concat(parts, 1) if len(parts) > 1 else parts[0]
         for number, layer in enumerate(self.dense):
             matrix, *bias = map(encoder.weight, layer.weights(number))
-            x = sum(bias, tf.matmul(x, matrix, transpose_b=True))
-            x = x if layer.activation == "identity" else getattr(tf.nn, layer.activation)(x)
+            x = _activated(sum(bias, tf.matmul(x, matrix, transpose_b=True)), layer.activation)
         x = tf.math.l2_normalize(x, 1) if self.normalize else x
         return x[:, : self.truncate_dim] if self.truncate_dim else x
 
@@ -104,3 +103,14 @@ class Recipe:
         steps += ["normalised"] * self.normalize
         steps += [f"the first {self.truncate_dim} dimensions"] * bool(self.truncate_dim)
         return ", ".join(steps)
+
+
+def _activated(x: tf.Tensor, activation: str) -> tf.Tensor:
+    """In ops that every export has."""
+    from trainer.machine.quiet import tf
+
+    if activation == "gelu":
+        return x * (1 + tf.math.erf(x * 0.5**0.5)) / 2
+    if activation == "silu":
+        return x * tf.sigmoid(x)
+    return x if activation == "identity" else getattr(tf.nn, activation)(x)
