@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from trainer.errors import UsageError
@@ -55,3 +56,8 @@ def json_object(data: bytes, where: str) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise UsageError(f"{where} is damaged: it does not hold a JSON object")
     return document
+
+
+def json_file(path: Path) -> dict[str, Any]:
+    """The object in one of a model's files; empty if there is no such file."""
+    return json_object(path.read_bytes(), str(path)) if path.exists() else {}

@@ -52,7 +52,7 @@ def describe(
     path = next((path for path in paths if path.exists()), None)
     if path is None:
         raise UsageError(f"--model {name} has no config.json or bert_config.json")
-    document = _json(path)
+    document = formats.json_file(path)
     if "settings" in document and "format_version" in document:
         raise UsageError(
             f"--model {name} is a run that has not saved a model yet. Resume it first."
@@ -85,7 +85,7 @@ def _vocabularies(
     def pieces_alone() -> Vocabulary:
         return _fitting(files.read_pieces(folder, lowercase), folder, vocab_size)
 
-    card_version = _json(folder / CARD).get("format_version")
+    card_version = formats.json_file(folder / CARD).get("format_version")
     if card_version not in (None, 1) and not (folder / files.DEFINITION).exists():
         raise UsageError(f"{folder} has no {files.DEFINITION}. Copy the model again.")
     is_bert = model_config.get("model_type", "bert") == "bert"
@@ -108,7 +108,3 @@ def _fitting(vocabulary: Vocabulary, where: Path, vocab_size: int) -> Vocabulary
             "added without resize_token_embeddings."
         )
     return vocabulary
-
-
-def _json(path: Path) -> dict[str, Any]:
-    return formats.json_object(path.read_bytes(), str(path)) if path.exists() else {}

@@ -42,7 +42,7 @@ def read(location: Location, config: Architecture) -> tuple[Recipe | None, Weigh
     if not (path := root / modules.LIST).exists():
         return None, {}
     listed = [m for m in modules.parse(path.read_bytes(), str(path)) if m.kind != "Dropout"]
-    about = _json(root / modules.CONFIG)
+    about = formats.json_file(root / modules.CONFIG)
     if about.get("model_type") == "CrossEncoder" or [m.kind for m in listed] == ["Transformer"]:
         return None, {}
     _check_order([module.kind for module in listed], path)
@@ -83,7 +83,11 @@ def _text(folder: Path, config: Architecture) -> dict[str, Any]:
     if others := sorted(given.keys() - {"model_max_length"}):
         raise UsageError(f"{path} sets the tokenizer's {others[0]}, which the trainer cannot.")
     length = given.get("model_max_length") or own.get("max_seq_length")
-    length = length or _json(folder / files.CONFIG).get("model_max_length") or config.max_length
+    length = (
+        length
+        or formats.json_file(folder / files.CONFIG).get("model_max_length")
+        or config.max_length
+    )
     return {
         "max_length": int(min(length, config.max_length)),
         "lowercase": bool(own.get("do_lower_case")),
@@ -130,12 +134,8 @@ def _settings(path: Path, needed: bool = True, output: str = "") -> dict[str, An
     """A module's config, unless it asks for what is not computed here."""
     if needed and not path.exists():
         raise UsageError(f"{path} is missing. Copy the model again, with its subfolders.")
-    own = _json(path)
+    own = formats.json_file(path)
     for key, usual in (_USUAL | ({"module_output_name": output} if output else {})).items():
         if own.get(key) and own[key] != usual:
             raise UsageError(f"{path} has {key} {own[key]!r}, which the trainer cannot run.")
     return own
-
-
-def _json(path: Path) -> dict[str, Any]:
-    return formats.json_object(path.read_bytes(), str(path)) if path.exists() else {}

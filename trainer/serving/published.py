@@ -74,7 +74,7 @@ def _card(task: str, head: PublishedHead, model: Published) -> Card:
 
 def _described(pretrained: Pretrained) -> Published:
     location = pretrained.location
-    document = _json(location.folder / "config.json")
+    document = formats.json_file(location.folder / "config.json")
     classes = document.get("architectures")
     kind = str(classes[0]).partition("For")[2] if isinstance(classes, list) and classes else ""
     return Published(
@@ -107,9 +107,9 @@ def _labels(document: Mapping[str, Any]) -> tuple[str, ...]:
 def _max_length(pretrained: Pretrained) -> int:
     """The tokenizer's limit, where the model has that many positions."""
     folder, most = pretrained.location.folder, pretrained.config.max_length
-    tokenizer = _json(folder / "tokenizer_config.json")
+    tokenizer = formats.json_file(folder / "tokenizer_config.json")
     stated = (
-        _json(folder / "sentence_bert_config.json").get("max_seq_length")
+        formats.json_file(folder / "sentence_bert_config.json").get("max_seq_length")
         or tokenizer.get("model_max_length")
         or tokenizer.get("max_len")
     )
@@ -118,7 +118,7 @@ def _max_length(pretrained: Pretrained) -> int:
 
 def _activation(folder: Path, document: Mapping[str, Any]) -> str | None:
     """sentence-transformers has recorded it in three places. The newest wins."""
-    newest = _json(folder / "config_sentence_transformers.json")
+    newest = formats.json_file(folder / "config_sentence_transformers.json")
     if newest.get("activation_fn") and newest.get("default_prompt_name"):
         raise NoHead("is a cross-encoder with a prompt, which the trainer does not apply")
     path = (
@@ -134,7 +134,7 @@ def _activation(folder: Path, document: Mapping[str, Any]) -> str | None:
 def _exported(pretrained: Pretrained) -> dict[str, Any]:
     """The `export.json` of a Hugging Face export, unless the model has changed since."""
     location = pretrained.location
-    document = _json(path := location.folder / _EXPORT)
+    document = formats.json_file(path := location.folder / _EXPORT)
     if document.get("written_by") != "trainer export":
         return {}
     formats.check("export", document, str(path))
@@ -168,7 +168,3 @@ def _sha256(path: Path) -> str | None:
         return None
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _json(path: Path) -> dict[str, Any]:
-    return formats.json_object(path.read_bytes(), str(path)) if path.exists() else {}

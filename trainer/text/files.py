@@ -35,15 +35,15 @@ def read(
     folder: Path, model_config: dict[str, Any], vocab_size: int, lowercase: bool | None = None
 ) -> Vocabulary:
     """The folder's tokenizer, as transformers puts it together from all of its files."""
-    config = _json(folder / CONFIG)
+    config = formats.json_file(folder / CONFIG)
     if "added_tokens_decoder" not in config:
-        config |= _json(folder / _SPECIAL)
+        config |= formats.json_file(folder / _SPECIAL)
     family = families.identify(folder, config, model_config)
     names = [DEFINITION] if (folder / DEFINITION).exists() else family.files
     where = str(folder / " or ".join(names))
     try:
         if DEFINITION in names:
-            document = _json(folder / DEFINITION)
+            document = formats.json_file(folder / DEFINITION)
         else:
             document = json.loads(_built(folder, family, config).to_str())
         _configure(document, {} if family is families.PLAIN else config, lowercase)
@@ -51,7 +51,7 @@ def read(
         backend = tokenizers.Tokenizer.from_str(definition)
         _check_unknown(document, backend, where)
         where = f"{folder}: the list of added or special tokens"
-        added.add_numbered(backend, config, _json(folder / _ADDED), str(folder))
+        added.add_numbered(backend, config, formats.json_file(folder / _ADDED), str(folder))
         roles = added.add_special(backend, config, family, vocab_size)
     except UsageError:
         raise
@@ -81,11 +81,11 @@ def has_only_pieces(folder: Path) -> bool:
 
 def read_pieces(folder: Path, lowercase: bool | None = None) -> Vocabulary:
     """BERT's usual tokenizer, with the pieces of `vocab.txt` or else of `tokenizer.json`."""
-    config = _json(folder / CONFIG)
+    config = formats.json_file(folder / CONFIG)
     if (folder / PIECES).exists():
         pieces = _lines(folder / PIECES)
     else:
-        model = _json(folder / DEFINITION).get("model", {})
+        model = formats.json_file(folder / DEFINITION).get("model", {})
         if model.get("type") != "WordPiece":
             raise UsageError(f"{folder} has no {PIECES}, nor a WordPiece {DEFINITION}")
         pieces = sorted(model["vocab"], key=model["vocab"].get)
@@ -216,7 +216,3 @@ def _lines(path: Path) -> list[str]:
         return path.read_text(encoding="utf-8-sig").removesuffix("\n").split("\n")
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text") from None
-
-
-def _json(path: Path) -> dict[str, Any]:
-    return formats.json_object(path.read_bytes(), str(path)) if path.exists() else {}

@@ -57,7 +57,8 @@ def joined(parts: Sequence[Tokens]) -> Tokens:
     arrays = zip(
         *((part.ids, part.types, part.lengths, part.windows) for part in parts), strict=True
     )
-    return Tokens(*map(np.concatenate, arrays))
+    ids, types, lengths, windows = map(np.concatenate, arrays)
+    return Tokens(ids, types, lengths, windows)
 
 
 def starts(lengths: np.ndarray) -> np.ndarray:
