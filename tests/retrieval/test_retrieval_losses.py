@@ -135,7 +135,7 @@ def test_an_answer_is_never_a_negative(flags, peer, tmp_path, monkeypatch):
 
 
 def test_dropout_is_alike_in_both_passes_and_a_run_resumes_compiled(flags, tmp_path):
-    rows, given = made_up.pairs(0, 24, 1), ("--max-steps", 8, "--batch-size", 12)
+    rows, given = made_up.pairs(0, 12, 1), ("--max-steps", 8)
     given += "--checkpoint-every", 2, "--keep-checkpoints", 4
     runs.here(*flags(rows, "whole"), *given)
     for step in (("--token-cap", 100), ("--token-cap", 128, "--xla")):

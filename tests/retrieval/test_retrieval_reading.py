@@ -76,9 +76,9 @@ def test_flagged_columns_which_dev_may_lack(load, tmp_path):
 
 def test_several_answers_and_negatives_that_come_late(load, tmp_path):
     rows = [{"query": f"q{n}", "passage": f"p{n}"} for n in range(1001)]
-    rows.append({"query": "q", "passage": ["a", "[1] b"], "negatives": ["c", None, " "]})
+    rows.append({"query": "q", "passage": ["a", "['b'] c[1]"], "negatives": '["c", null, " "]'})
     found = texts(load(runs.write_rows(tmp_path / "rows", rows)).train)
-    assert found[-3:] == [["q1000", "p1000"], ["q", "a", "c"], ["q", "[1] b", "c"]]
+    assert found[-3:] == [["q1000", "p1000"], ["q", "a", "c"], ["q", "['b'] c[1]", "c"]]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """A retrieval model from its training to its exports, against sentence-transformers."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -124,7 +125,9 @@ def test_a_resumed_run_keeps_the_untrained_scores_and_needs_the_same_corpus(flag
     runs.rewind(copy, 20)
     other = runs.write_rows(tmp_path / "other.jsonl", [{"text": text} for text in CORPUS[:9]])
     assert "--corpus was" in runs.here(*flags, "--output", copy, "--corpus", other, status=2)
-    assert "before training" not in runs.here(*flags, "--output", copy)
+    said = runs.here(*flags, "--output", copy)
+    assert "before training" not in said
+    assert re.search("trainer evaluate .* --corpus .*corpus.jsonl", said)
     assert runs.losses(copy) == runs.losses(run)
     assert runs.summary(copy)["dev"] == runs.summary(run)["dev"]
 
@@ -147,7 +150,7 @@ def test_embed_and_predict_give_the_exports_vectors(run, exported, folder, tmp_p
         model.predict(queries)
 
 
-@pytest.mark.parametrize("kind", ["savedmodel", "onnx", "huggingface"])
+@pytest.mark.parametrize("kind", ["pb", "onnx", "huggingface"])
 def test_the_other_exports(run, tmp_path, kind):
     runs.here("export", "--model", run, "--format", kind, "--output", tmp_path)
     about = json.loads((tmp_path / "export.json").read_text())

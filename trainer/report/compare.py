@@ -63,7 +63,7 @@ def differences(runs: Sequence[Run]) -> dict[str, list[Any]]:
 def warnings(runs: Sequence[Run]) -> Iterator[str]:
     for split in _SPLITS:
         scored = [run for run in runs if run.summary.get(split)]
-        if len({run.rows_of(split) for run in scored}) > 1:
+        if len({(run.rows_of(split), run.summary[split].get("passages")) for run in scored}) > 1:
             yield f"the runs have different {split} data, so their {split} scores do not compare."
 
 

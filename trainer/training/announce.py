@@ -12,7 +12,8 @@ from trainer.data.audit import Audit
 from trainer.data.settings import ReadSettings
 from trainer.report import page, scores
 from trainer.serving.seen_texts import SeenTexts
-from trainer.settings import flag
+from trainer.serving.settings import EvaluateOptions
+from trainer.settings import declared, flag, flatten
 from trainer.training.job import Job
 from trainer.training.settings import OptimiserSettings
 
@@ -89,7 +90,7 @@ def _results(job: Job, output: str, summary: dict[str, Any]) -> None:
     scored = given.test if summary["test"] else given.dev
     data = shlex.join([scored, *_file_flags(job.settings.read)]) if scored else "FILE"
     commands = [
-        f"trainer evaluate --model {model} --data {data}",
+        f"trainer evaluate --model {model} --data {data}{_files_to_score_with(job)}",
         f"trainer predict --model {model} --data {data} --output predictions.jsonl",
     ]
     if not job.settings.spec.predicts:
@@ -97,6 +98,13 @@ def _results(job: Job, output: str, summary: dict[str, Any]) -> None:
     if job.is_demo:
         commands.append("horovodrun -np 4 python -m trainer --train YOUR_FILE")
     say("\n  ".join(["Next:", *commands]))
+
+
+def _files_to_score_with(job: Job) -> str:
+    """The flags of the task's own files that `evaluate` must be given again."""
+    given = flatten(job.settings)
+    files = (each for each in declared(EvaluateOptions).values() if each.path and given[each.name])
+    return "".join(f" {each.flag} {shlex.quote(given[each.name])}" for each in files)
 
 
 def _file_flags(read: ReadSettings) -> Iterator[str]:

@@ -30,6 +30,7 @@ PASSAGES = (
     ("text", "content", "contents", "body"),
 )
 _NEGATIVES = re.compile(r"(hard)?(neg|negative|negatives|negativepassages?)\d*")
+_LIST = re.compile(r"""\[\s*[]'"{]""")  # how a printed list of passages begins
 _GRADES = ("label", "labels", "goldlabel", "relevance", "relevant", "isduplicate", *names.NUMBERS)
 
 
@@ -90,11 +91,7 @@ class SearchRowMaker(TextRowMaker):
             raise Unlabelled(record.unlabelled or "rejected")
         values, chosen = record.values, self.columns
         assert chosen.pair is not None
-        query = (
-            ""
-            if _is_missing(cell := cell_of(values, chosen.text))
-            else clean(self.as_written(cell))
-        )
+        query = self._text(cell_of(values, chosen.text))
         passages = self._passages(cell_of(values, chosen.pair))
         if not (query.strip() and passages):
             raise BadRow(f"it has no {'passage' if query.strip() else 'query'}")
@@ -106,15 +103,16 @@ class SearchRowMaker(TextRowMaker):
 
     def _passages(self, cell: Any) -> list[str]:
         """Those of a cell that holds one, or a list."""
-        if isinstance(cell, str) and re.fullmatch(
-            r"""\[\s*(['"].*['"],?\s*)?\]""", cell.strip(), re.S
-        ):
-            cell = printed.parse(cell.strip())
-            if cell is None:
+        if isinstance(cell, str) and _LIST.match(text := cell.strip()):
+            if (parsed := printed.parse(text)) is not None:
+                cell = parsed
+            elif text.endswith(("']", '"]', "}]")):
                 raise BadRow("its list of passages cannot be read. Save it as JSON")
-        members = cell if isinstance(cell, list | tuple) else [cell]
-        texts = (clean(self.as_written(member)) for member in members if not _is_missing(member))
+        texts = map(self._text, cell if isinstance(cell, list | tuple) else [cell])
         return [text for text in texts if text.strip()]
+
+    def _text(self, cell: Any) -> str:
+        return "" if cell is None or cell != cell else clean(self.as_written(cell))
 
 
 def search_row_maker(
@@ -161,7 +159,7 @@ def search_row_maker(
 def _refuse_grades(name: str, table: Table, key: Key) -> None:
     """Pairs that are labelled as wrong must not be learned as right."""
     title = table.columns[key]
-    grades = names.plain(title) in _GRADES if title else _are_few_numbers(table.sampled(key))
+    grades = names.plain(title) in _GRADES if title else _are_grades(table.sampled(key))
     if grades and _varies(table, key):
         raise UsageError(
             f"{name} has {title_of(table, key)}, which may say that some passages do not answer "
@@ -170,16 +168,14 @@ def _refuse_grades(name: str, table: Table, key: Key) -> None:
         )
 
 
-def _are_few_numbers(cells: Sequence[Any]) -> bool:
-    """Numbers that repeat, as ids do not."""
-    return all(map(names.is_numeric, cells)) and len(set(map(str, cells))) < 0.9 * len(cells)
+def _are_grades(cells: Sequence[Any]) -> bool:
+    """Numbers that repeat or have decimals, as ids do not."""
+    texts = list(map(str, cells))
+    unlike_ids = len(set(texts)) < 0.9 * len(texts) or "." in "".join(texts)
+    return unlike_ids and all(map(names.is_numeric, texts))
 
 
 def _varies(table: Table, key: Key) -> bool:
     """Judged by the whole column: a file may have all its right pairs before the wrong ones."""
     first = str(table.sampled(key)[0])
     return any(str(cell) != first for cell in table.cells(key))
-
-
-def _is_missing(cell: Any) -> bool:
-    return cell is None or cell != cell
