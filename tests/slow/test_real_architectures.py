@@ -33,11 +33,22 @@ def test_hidden_states_and_masked_word_probabilities(name, has_head):
     )
     real, few = given["attention_mask"].bool(), slice(12)
     kind = transformers.AutoModelForMaskedLM if has_head else transformers.AutoModel
+    theirs = kind.from_pretrained(name)
     with torch.no_grad():
-        found = kind.from_pretrained(name)(**given, output_hidden_states=True)
+        found = theirs(**given, output_hidden_states=True)
     expected = [found.hidden_states[-1][real].numpy()]
     expected += [found.logits[real][few].softmax(1).numpy()] if has_head else []
-    del found
+    settled = slice(None)
+    if theirs.config.model_type == "modernbert":
+        # Its activations reach 30,000, and at the odd token fp32 is not good to 1e-4.
+        with torch.no_grad():
+            exact = theirs.base_model.double()(**given).last_hidden_state[real].numpy()
+        rounding = np.abs(expected[0] - exact).max(axis=1)
+        settled = rounding < 1e-4
+        print(f"\n{(~settled).sum()} of {len(exact)} tokens are off fp64, by {rounding.max():.1e}")
+        assert settled.mean() > 0.99
+    expected[0] = expected[0][settled]
+    del found, theirs
 
     def outputs(net):
         return [net.tokens()] + [
@@ -49,7 +60,7 @@ def test_hidden_states_and_masked_word_probabilities(name, has_head):
     assert tokens.ids.tolist() == given["input_ids"][real].tolist()
     built = Built(model.config, weights.load(model.location, model.config), outputs)
     states, *logits = built.run(tokens)
-    ours = [states, *(torch.from_numpy(each).softmax(1).numpy() for each in logits)]
+    ours = [states[settled], *(torch.from_numpy(each).softmax(1).numpy() for each in logits)]
     for one, other in zip(ours, expected, strict=True):
         print(f"\n{name}: {np.abs(one - other).max():.1e} among values to {np.abs(one).max():.3g}")
         np.testing.assert_allclose(one, other, atol=1e-4, rtol=1e-4)
