@@ -6,6 +6,7 @@ import pytest
 from tests import runs
 from tests.models import tiny
 from tests.qa import made_up as questions
+from tests.retrieval import made_up as searches
 from tests.serving.models import export
 from tests.tagging import made_up as tagged
 
@@ -20,6 +21,7 @@ TASKS = {
     "tag --head softmax": tagged.sentences(24, 0),
     "tag --head crf": tagged.sentences(24, 0),
     "qa": questions.rows(12, 0),
+    "retrieval": searches.pairs(0, 24),
 }
 
 
