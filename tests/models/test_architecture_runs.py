@@ -62,8 +62,11 @@ def test_exports_equal_predict(folder, tmp_path, model_type):
     np.testing.assert_allclose(scores(runs.lines(output)), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize(("model_type", "step"), [("mpnet", "--xla"), ("modernbert", "--no-xla")])
-def test_a_run_resumes_on_two_ranks(folder, tmp_path, model_type, step):
+def test_a_run_resumes_on_two_ranks(folder, tmp_path):
+    assert_resumes_on_two_ranks(folder, tmp_path, "modernbert", "--no-xla")
+
+
+def assert_resumes_on_two_ranks(folder, tmp_path, model_type, step):
     flags = training(folder, model_type, "--max-steps", 6, "--checkpoint-every", 3)
     flags += "--dropout", 0.1, "--layers", 2
     alone, resumed = tmp_path / "alone", tmp_path / "resumed"

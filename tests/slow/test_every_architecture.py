@@ -5,6 +5,7 @@ import pytest
 
 from tests import runs
 from tests.models import tiny
+from tests.models.test_architecture_runs import assert_resumes_on_two_ranks
 from tests.qa import made_up as questions
 from tests.retrieval import made_up as searches
 from tests.serving.models import export
@@ -37,3 +38,10 @@ def test_compiled_equals_plain_and_exports(tmp_path, model_type, task):
     runs.here(*flags, "--learning-rate", 1e-3, "--xla", "--output", compiled)
     np.testing.assert_allclose(runs.losses(compiled), runs.losses(plain), atol=1e-4, rtol=1e-4)
     export(compiled, "huggingface" if task == "mlm" else "savedmodel", tmp_path / "export")
+
+
+@pytest.mark.parametrize("model_type", ["mpnet", "modernbert"])
+def test_a_plain_run_resumes_compiled_on_two_ranks(tmp_path, model_type):
+    tiny.write(tmp_path / model_type, model_type)
+    runs.write_rows(tmp_path / "train.jsonl", runs.ROWS[:40])
+    assert_resumes_on_two_ranks(tmp_path, tmp_path, model_type, "--xla")
