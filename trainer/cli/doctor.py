@@ -28,7 +28,7 @@ class Settings:
     )
     timeout: float = setting(
         180.0,
-        "when to call the trial training step, or the allreduce, hung",
+        "how long the trial training step or the allreduce may take before it counts as hung",
         metavar="SECONDS",
         above=0,
     )

@@ -33,18 +33,24 @@ class ClusterSettings:
 class Resources:
     TITLE = "Resources (one of --gpus-per-worker and --cpu-only is required)"
 
-    gpus_per_worker: int | None = setting(None, "GPUs in each worker, a rank on each", at_least=1)
-    cpu_only: bool = setting(False, "use no GPU, and hide any that the node has")
-    workers: int = setting(1, "worker pods", at_least=1, below=MOST_WORKERS)
-    min_workers: int | None = setting(
-        None, "make the job elastic: train on this many or more, as they come and go", at_least=1
+    gpus_per_worker: int | None = setting(
+        None, "GPUs in each worker, with one rank on each", at_least=1
     )
-    ranks_per_worker: int | None = setting(None, "with --cpu-only (default: 1)", at_least=1)
+    cpu_only: bool = setting(False, "use no GPU, and hide any that the node has")
+    workers: int = setting(1, "the number of worker pods", at_least=1, below=MOST_WORKERS)
+    min_workers: int | None = setting(
+        None, "make the job elastic: it trains whenever at least N workers are ready", at_least=1
+    )
+    ranks_per_worker: int | None = setting(
+        None, "ranks in each worker, with --cpu-only (default: 1)", at_least=1
+    )
     cores_per_worker: str | None = setting(
-        None, "of each worker (default: 3 for each GPU, or 2 for each CPU rank)", metavar="N"
+        None,
+        "CPU cores of each worker (default: 3 for each GPU, or 2 for each CPU rank)",
+        metavar="N",
     )
     memory: str | None = setting(
-        None, "of each worker, such as 24Gi (default: 10Gi for each rank)", metavar="SIZE"
+        None, "memory of each worker, such as 24Gi (default: 10Gi for each rank)", metavar="SIZE"
     )
     ephemeral_storage: str | None = setting(
         None, "local disk of each worker, for downloads and the token cache", metavar="SIZE"
@@ -127,13 +133,15 @@ class Access:
         None, "the pods' service account, such as one bound to a cloud role", metavar="NAME"
     )
     image_pull_secret: tuple[str, ...] = setting(
-        (), "a Secret that opens the image's registry; repeatable", metavar="SECRET"
+        (), "a Secret with credentials for the image's registry; repeatable", metavar="SECRET"
     )
     volume_claim: str | None = setting(
         None, f"a PersistentVolumeClaim to mount at {VOLUME} in each worker", metavar="NAME"
     )
     upload_to: str | None = setting(
-        None, "where local inputs go (default: inputs/ at the S3 output)", metavar="S3_FOLDER"
+        None,
+        "where to upload local inputs (default: inputs/ at the S3 output)",
+        metavar="S3_FOLDER",
     )
     discard_results: bool = setting(False, "run even though the results will vanish with the pods")
 
@@ -160,7 +168,8 @@ class JobSettings:
     )
     retries: int | None = setting(
         None,
-        "new tries after a failure; replacing a worker takes none (default: 3, and 0 for doctor)",
+        "retries after a failure; replacing a worker does not use one (default: 3, and 0 for "
+        "doctor)",
         at_least=0,
         below=1000,
     )

@@ -17,35 +17,45 @@ class ReadSettings:
 
     text_column: str | None = setting(
         None,
-        "the text's column: a name, a path such as data.text, or a number from 0",
+        "the text column: a name, a path such as data.text, or a number counted from 0",
         metavar="COLUMN",
     )
-    pair_column: str | None = setting(None, "the column of a second text", metavar="COLUMN")
+    pair_column: str | None = setting(
+        None, "the column of the second text of a pair", metavar="COLUMN"
+    )
     label_column: tuple[str, ...] = setting(
         (),
-        "the labels' column; repeat it for a 0/1 column for each label, or for several tag columns",
+        "the label column; repeat the flag if each label has its own 0/1 column, or to train on "
+        "several tag columns",
         metavar="COLUMN",
     )
     group_column: str | None = setting(
-        None, "the column that names a row's document, author or other group", metavar="COLUMN"
+        None,
+        "the column that names a row's document, author or other group; a group is never split "
+        "between train and a held-out dev",
+        metavar="COLUMN",
     )
     id_column: str | None = setting(
         None, "the column that `predict` copies to its output as id", metavar="COLUMN"
     )
     label_separator: str | None = setting(
-        None, "what stands between the labels in one cell: characters, space or none"
+        None, "the separator between several labels in one cell: any characters, space or none"
     )
     delimiter: str | None = setting(
-        None, "what stands between columns: a character, tab, or none for one text a line"
+        None, "the column delimiter: a character, tab, or none for one text per line"
     )
-    header: bool | None = setting(None, "whether a table starts with its column names")
+    header: bool | None = setting(None, "whether the table has a header row (default: detected)")
     quotes: bool | None = setting(None, 'whether a cell may be wrapped in "…", as in CSV')
-    conll: bool | None = setting(None, "whether a file of sentences has one word on each line")
-    sheet: str | None = setting(None, "the sheet of an xlsx workbook", metavar="NAME")
-    encoding: str | None = setting(
-        None, "the files' encoding, where the guess is wrong (cp1250, big5, …)", metavar="NAME"
+    conll: bool | None = setting(
+        None, "whether the file has one word per line, as in CoNLL (default: detected)"
     )
-    skip_bad_rows: bool = setting(False, "list rows that cannot be read, and go on without them")
+    sheet: str | None = setting(None, "the sheet to read from an xlsx workbook", metavar="NAME")
+    encoding: str | None = setting(
+        None, "the files' encoding, such as cp1250 or big5 (default: detected)", metavar="NAME"
+    )
+    skip_bad_rows: bool = setting(
+        False, "skip rows that cannot be read, with a warning, instead of stopping"
+    )
 
     @property
     def columns(self) -> list[tuple[str, str]]:
@@ -64,21 +74,36 @@ class ReadSettings:
 class DataSettings:
     TITLE = "Data"
 
-    train: str | None = setting(None, "the rows to learn from", metavar="FILE", path=True)
+    train: str | None = setting(None, "the training data", metavar="FILE", path=True)
     dev: str | None = setting(
-        None, "the rows that choose the best model", metavar="FILE", path=True
+        None,
+        "the validation data, which picks the best model (default: held out from --train)",
+        metavar="FILE",
+        path=True,
     )
-    test: str | None = setting(None, "rows scored once, at the end", metavar="FILE", path=True)
-    labels: str | None = setting(None, "the label names, one a line", metavar="FILE", path=True)
+    test: str | None = setting(
+        None, "the test data, which is scored once, at the end", metavar="FILE", path=True
+    )
+    labels: str | None = setting(
+        None,
+        "a file of the label names, one per line, which also fixes their order",
+        metavar="FILE",
+        path=True,
+    )
     max_length: int | None = setting(
         None,
-        "tokens kept of each text, [CLS] and [SEP] included (default: 128; 384 for --task qa; "
-        "for --task retrieval, an embedding model's own)",
+        "the maximum sequence length in tokens, [CLS] and [SEP] included (default: 128; 384 for "
+        "--task qa; for --task retrieval, that of the embedding model)",
         at_least=3,
     )
     window_overlap: int | None = setting(
-        None, "read long texts whole, in windows that share this many tokens", at_least=0
+        None,
+        "read long texts in sliding windows that overlap by N tokens, instead of truncating",
+        at_least=0,
     )
     dev_fraction: float = setting(
-        0.1, "the share of --train held out when there is no --dev; 0 for none", at_least=0, below=1
+        0.1,
+        "the fraction of --train held out when there is no --dev; 0 holds out nothing",
+        at_least=0,
+        below=1,
     )

@@ -13,19 +13,19 @@ class MachineSettings:
 
     device: str = setting(
         "auto",
-        "auto is the GPU wherever there is an NVIDIA card, and never falls back",
+        "auto uses the GPU if there is an NVIDIA card, and fails if that card cannot be used",
         choices=("auto", "cpu", "gpu"),
         may_change_on_resume=True,
     )
     precision: str = setting(
         "fp32",
-        "of the matmuls; auto is the fastest that the device has in hardware. Weights stay fp32. "
-        "int8 is for predict, evaluate and embed on a CPU",
+        "the precision of the matmuls; weights stay in fp32. auto picks the fastest that the "
+        "hardware supports. int8 is only for inference on a CPU",
         choices=("fp32", "bf16", "fp16", "int8", "auto"),
     )
     token_cap: int = setting(
         8192,
-        "most tokens in a micro-batch; lower it for less memory, by gradient accumulation",
+        "the most tokens in a micro-batch; lower it to save memory by gradient accumulation",
         at_least=1,
         may_change_on_resume=True,
     )
@@ -37,18 +37,19 @@ class MachineSettings:
     )
     xla: bool | None = setting(
         None,
-        "run as compiled XLA programs (default: on a GPU, if the run is long enough to repay it)",
+        "compile the model with XLA (default: on a GPU, if the run is long enough to gain from it)",
         may_change_on_resume=True,
     )
     kernels: str = setting(
         "auto",
-        "on a CPU, the trainer's fused kernels or TensorFlow's own ops; auto is fused where built",
+        "on a CPU, use the trainer's fused kernels or TensorFlow's plain ops; auto uses the fused "
+        "ones if they are built",
         choices=("auto", "fused", "plain"),
         may_change_on_resume=True,
     )
     deterministic: bool = setting(
         False,
-        "repeat bit for bit on GPUs too, more slowly and without TF32",
+        "make GPU runs reproducible bit for bit; this is slower, and turns off TF32",
         may_change_on_resume=True,
     )
     stall_timeout: float = setting(

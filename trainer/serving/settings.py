@@ -23,9 +23,11 @@ class InferenceSettings:
         metavar="NAME_OR_DIR",
         path=True,
     )
-    data: str = setting(REQUIRED, "the rows to read", metavar="FILE", path=True)
+    data: str = setting(REQUIRED, "the input data", metavar="FILE", path=True)
     batch_size: int | None = setting(
-        None, "most rows at once, over all ranks (default: as --token-cap allows)", at_least=1
+        None,
+        "the most rows in a batch, over all ranks (default: as many as --token-cap allows)",
+        at_least=1,
     )
     read: ReadSettings = field(default_factory=ReadSettings)
     machine: MachineSettings = field(default_factory=MachineSettings)
@@ -58,7 +60,8 @@ class EmbedSettings(InferenceSettings):
     output: str = setting(REQUIRED, "the NumPy file to write", metavar="FILE.npy")
     pooling: str | None = setting(
         None,
-        "how token vectors become one vector (default: an embedding model's own steps, or mean)",
+        "how to pool token vectors into an embedding (default: as an embedding model was trained, "
+        "or mean)",
         choices=("mean", "cls", "max"),
     )
     prompt: str | None = setting(
@@ -68,7 +71,7 @@ class EmbedSettings(InferenceSettings):
         None, "the layer whose output is pooled, from 1 (default: the last)", at_least=1
     )
     max_length: int | None = setting(
-        None, "tokens kept of each text (default: the model's own, or 128)", at_least=3
+        None, "the maximum sequence length in tokens (default: the model's own, or 128)", at_least=3
     )
     lowercase: bool | None = setting(
         None, "lower-case the text (default: as the model was trained)"

@@ -21,9 +21,16 @@ class NoOptions:
 class LabelOptions:
     """Options for rows with named labels. `labelled.LabelledTask` applies them."""
 
-    oversample: int = setting(1, "repeat rows with rare labels, at most N times", at_least=1)
+    oversample: int = setting(
+        1,
+        "oversample rows with rare labels, so that each appears up to N times in an epoch",
+        at_least=1,
+    )
     label_names: str | None = setting(
-        None, "what reports call each line of --labels, one a line", metavar="FILE", path=True
+        None,
+        "a file of display names for reports, one for each line of --labels",
+        metavar="FILE",
+        path=True,
     )
 
 

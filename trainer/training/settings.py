@@ -21,7 +21,8 @@ class ModelSettings:
 
     model: str = setting(
         DEFAULT_MODEL,
-        "a hub NAME[@REVISION], a Hugging Face or Google checkpoint folder, or one trained here",
+        "the model to start from: a hub NAME[@REVISION], a Hugging Face folder, a Google BERT "
+        "checkpoint folder, or a run folder",
         metavar="NAME_OR_DIR",
         path=True,
     )
@@ -30,12 +31,13 @@ class ModelSettings:
     )
     layers: int | None = setting(None, "keep only the first N layers", at_least=1)
     freeze_layers: int | None = setting(
-        None, "leave the embeddings and the first N layers untrained", at_least=0
+        None, "freeze the embeddings and the first N layers", at_least=0
     )
     head: str | None = setting(
         None,
-        "cls (the default) is BERT's pooler, mean averages the tokens, rcnn adds a BiLSTM; "
-        "--task tag has crf (its default), softmax and bilstm-crf",
+        "the head on top of the encoder: cls (the default) is the model's usual classifier, mean "
+        "averages the tokens, and rcnn and rcnn-att add a BiLSTM. --task tag has crf (its "
+        "default), softmax and bilstm-crf. mlm, qa and retrieval have one head each",
         choices=registry.heads(),
     )
     dropout: float | None = setting(
@@ -47,44 +49,65 @@ class ModelSettings:
 class OptimiserSettings:
     TITLE = "Optimiser"
 
-    batch_size: int = setting(32, "examples in one update, over all ranks", at_least=1)
+    batch_size: int = setting(
+        32, "the global batch size: examples in one update, over all ranks", at_least=1
+    )
     epochs: float = setting(3.0, "passes over the training data", above=0)
-    max_steps: int | None = setting(None, "updates to make; replaces --epochs", at_least=1)
-    learning_rate: float = setting(5e-5, "the peak, reached after the warm-up", above=0)
+    max_steps: int | None = setting(None, "the number of updates; overrides --epochs", at_least=1)
+    learning_rate: float = setting(
+        5e-5, "the peak learning rate, reached at the end of the warm-up", above=0
+    )
     head_learning_rate: float | None = setting(
         None,
-        "the peak for the layers on top of BERT (default: --learning-rate; 3e-3 for a new tagger)",
+        "the peak learning rate of the head (default: --learning-rate; at least 3e-3 for a new "
+        "tagger)",
         above=0,
     )
     layer_decay: float = setting(
         1.0,
-        "each layer's learning rate, as a share of that of the layer above it",
+        "layer-wise learning rate decay: each layer's rate is X times that of the layer above",
         above=0,
         at_most=1,
     )
-    warmup: float = setting(0.1, "share of the steps spent warming up", at_least=0, below=1)
+    warmup: float = setting(0.1, "the fraction of the steps spent warming up", at_least=0, below=1)
     schedule: str = setting(
         "linear",
-        "the learning rate after the warm-up; the first two fall towards zero",
+        "the learning rate schedule after the warm-up; linear and cosine decay towards zero",
         choices=("linear", "cosine", "constant"),
     )
     optimizer: str = setting(
-        "adamw", "lamb is for batches of thousands, at higher rates", choices=("adamw", "lamb")
+        "adamw",
+        "the optimiser; lamb suits batches of thousands, and needs a higher learning rate",
+        choices=("adamw", "lamb"),
     )
-    weight_decay: float = setting(0.01, "decoupled; not on biases or layer norms", at_least=0)
-    clip_norm: float = setting(1.0, "the largest global gradient norm; 0 never clips", at_least=0)
-    bias_correction: bool = setting(False, "correct Adam's bias as PyTorch does; BERT does not")
+    weight_decay: float = setting(
+        0.01, "decoupled weight decay; biases and layer norms are exempt", at_least=0
+    )
+    clip_norm: float = setting(
+        1.0, "clip gradients to this global norm; 0 turns clipping off", at_least=0
+    )
+    bias_correction: bool = setting(
+        False, "use Adam's bias correction, as PyTorch does and the original BERT does not"
+    )
     adam_epsilon: float = setting(1e-6, "added to Adam's denominator; PyTorch uses 1e-8", above=0)
     ema_decay: float = setting(
         0.0,
-        "evaluate and save a moving average of the weights, which keeps this share at each step",
+        "evaluate and save an exponential moving average of the weights, with this decay; 0 turns "
+        "it off",
         at_least=0,
         below=1,
     )
     compress_gradients: bool = setting(
-        False, "send gradients as fp16: half the bytes, but results then depend on the rank count"
+        False,
+        "exchange gradients in fp16, which halves the traffic but makes results depend on the "
+        "number of ranks",
     )
-    seed: int = setting(42, "decides batches, dropout and new weights", at_least=0, below=2**31)
+    seed: int = setting(
+        42,
+        "the random seed of the dev split, batch order, dropout and new weights",
+        at_least=0,
+        below=2**31,
+    )
 
 
 @dataclass(frozen=True)
@@ -98,13 +121,21 @@ class DistillationSettings:
         path=True,
     )
     unlabelled: str | None = setting(
-        None, "more texts, which are learned from the teacher alone", metavar="FILE", path=True
+        None,
+        "extra texts without labels, on which the model learns from the teacher alone",
+        metavar="FILE",
+        path=True,
     )
     teacher_weight: float = setting(
-        0.9, "the teacher's share of a labelled row's loss", at_least=0, at_most=1
+        0.9,
+        "the weight of the distillation loss on a labelled row; the label gets the rest",
+        at_least=0,
+        at_most=1,
     )
     teacher_temperature: float = setting(
-        4.0, "divides both models' logits; higher gives unlikely labels more weight", above=0
+        4.0,
+        "the temperature that divides both models' logits; a higher one softens their outputs",
+        above=0,
     )
 
     def __post_init__(self) -> None:
@@ -151,13 +182,13 @@ class RunSettings:
     )
     outage_timeout: float = setting(
         1800.0,
-        "once training has ended, how long to keep trying an output that cannot be reached",
+        "how long to keep retrying after training has ended, if --output cannot be reached",
         metavar="SECONDS",
         at_least=0,
         may_change_on_resume=True,
     )
     profile: bool = setting(
-        False, "write a trace of one step to profile.json", may_change_on_resume=True
+        False, "write a profiler trace of one step to profile.json", may_change_on_resume=True
     )
 
 
@@ -165,12 +196,14 @@ class RunSettings:
 class TrainSettings:
     config: str | None = setting(
         None,
-        "a YAML job file of these settings; flags win",
+        "a YAML job file with these settings; flags on the command line override it",
         metavar="FILE",
         path=True,
         may_change_on_resume=True,
     )
-    task: str = setting(registry.DEFAULT, "what to learn", choices=tuple(registry.installed()))
+    task: str = setting(
+        registry.DEFAULT, "the task to train for", choices=tuple(registry.installed())
+    )
     data: DataSettings = field(default_factory=DataSettings)
     read: ReadSettings = field(default_factory=ReadSettings)
     model: ModelSettings = field(default_factory=ModelSettings)

@@ -10,7 +10,9 @@ from trainer.tasks.spec import TaskSpec
 
 @dataclass(frozen=True)
 class Options:
-    mask_rate: float = setting(0.15, "share of words that mlm hides in training", above=0, below=1)
+    mask_rate: float = setting(
+        0.15, "the fraction of words that --task mlm masks in training", above=0, below=1
+    )
 
 
 SPEC = TaskSpec(

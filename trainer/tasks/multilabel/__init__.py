@@ -12,21 +12,33 @@ from trainer.tasks.spec import LabelOptions, TaskSpec
 class Options(LabelOptions):
     loss: str = setting(
         "cross-entropy",
-        "focal spends less on the labels that are already right",
+        "the multi-label loss; focal gives less weight to easy cases",
         choices=("cross-entropy", "focal"),
     )
     focal_alpha: float = setting(0.25, "focal loss's weight on positives", above=0, below=1)
     focal_gamma: float = setting(2.0, "how much focal loss discounts easy cases", at_least=0)
     positive_weight: float = setting(
-        1.0, "weigh a label's positives by its negatives for each, but at most X", at_least=1
+        1.0,
+        "weight each label's positives by its ratio of negatives to positives, capped at X",
+        at_least=1,
     )
-    prior_bias: bool = setting(True, "start each label's output at its frequency in train")
-    tune_thresholds: bool = setting(True, "choose each label's threshold on dev, in place of 0.5")
+    prior_bias: bool = setting(
+        True, "initialise each label's output bias from its frequency in the training data"
+    )
+    tune_thresholds: bool = setting(
+        True, "tune the labels' decision thresholds on dev, instead of using 0.5"
+    )
     thresholds_from: str | None = setting(
-        None, "use this run's thresholds, as for a last run on all data", metavar="DIR", path=True
+        None,
+        "reuse the thresholds of the run in DIR, for example in a final run without dev data",
+        metavar="DIR",
+        path=True,
     )
     rules: str | None = setting(
-        None, "regular expressions that add labels", metavar="FILE", path=True
+        None,
+        "a file of regular expressions, each of which adds a label to the texts that it matches",
+        metavar="FILE",
+        path=True,
     )
 
 

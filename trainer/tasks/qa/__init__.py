@@ -15,14 +15,15 @@ _DECODERS = ("evaluate", "predict")
 class Options:
     max_answer_length: int | None = setting(
         None,
-        "tokens in the longest answer to predict (default: 30, or what 99% of train's need)",
+        "the longest answer to predict, in tokens (default: 30, or more if needed to cover 99% of "
+        "the training answers)",
         at_least=1,
         commands=_DECODERS,
     )
     null_threshold: float | None = setting(
         None,
-        "give no answer where its logit beats the best span's by more than X (default: tuned on "
-        "dev, if some questions have no answer)",
+        "predict no answer if the no-answer score beats the best span's by more than X (default: "
+        "tuned on dev, if some questions have no answer)",
         commands=_DECODERS,
     )
 

@@ -12,7 +12,7 @@ from trainer.tasks.spec import TaskSpec
 class Options:
     standardize: bool = setting(
         True,
-        "train on targets with mean 0 and deviation 1; predictions stay in the data's units",
+        "standardise regression targets for training; predictions stay in the original units",
         earlier_default=False,
     )
 

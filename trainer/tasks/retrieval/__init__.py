@@ -24,7 +24,7 @@ class Options:
     )
     corpus: str | None = setting(
         None,
-        "the passages that dev's and test's queries search, beside their own",
+        "a file of extra passages to search when scoring dev and test queries",
         metavar="FILE",
         path=True,
         commands=_READING,
@@ -33,24 +33,31 @@ class Options:
         None, "the passages' column in --corpus", metavar="COLUMN", commands=_READING
     )
     graded: bool | None = setting(
-        None, "each pair has a number that says how similar its texts are", commands=_READING
+        None,
+        "train retrieval on pairs of texts that each have a similarity score",
+        commands=_READING,
     )
     pooling: str | None = setting(
         None,
-        "how token vectors become one vector (default: the model's own way, or mean)",
+        "how to pool token vectors into an embedding (default: the model's own pooling, or mean)",
         choices=("mean", "cls", "max"),
     )
     query_prompt: str | None = setting(
-        None, "put before each query (default: the model's own, if any)", commands=_READING
+        None, "a prefix for each query (default: the model's own, if any)", commands=_READING
     )
     passage_prompt: str | None = setting(
-        None, "put before each passage (default: the model's own, if any)", commands=_READING
+        None, "a prefix for each passage (default: the model's own, if any)", commands=_READING
     )
     matryoshka_dim: tuple[int, ...] = setting(
-        (), "also train the first N numbers of a vector to work alone; may be repeated", at_least=1
+        (),
+        "also train the first N dimensions of the embedding to work alone; may be repeated",
+        at_least=1,
     )
     similarity_scale: float = setting(
-        20.0, "the loss multiplies cosines by this: 1 / temperature", above=0, below=300
+        20.0,
+        "the factor that scales cosine similarities in the loss (1 / temperature)",
+        above=0,
+        below=300,
     )
 
 

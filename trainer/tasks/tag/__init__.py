@@ -15,22 +15,22 @@ _READERS = ("audit", "evaluate", "predict")
 class Options:
     feature_column: tuple[str, ...] = setting(
         (),
-        "a column that a tagger reads beside the words; may be repeated",
+        "a column that a tagger uses as an extra input feature; may be repeated",
         metavar="COLUMN",
         commands=_READERS,
     )
     predicate_column: str | None = setting(
         None,
-        "the column of the predicates whose semantic roles are tagged",
+        "the column that marks the predicates, for semantic role labelling",
         metavar="COLUMN",
         commands=_READERS,
     )
     lstm_depth: int = setting(
-        2, "stacked LSTMs in bilstm-crf, of alternating directions", at_least=2
+        2, "the number of stacked LSTMs in bilstm-crf, which alternate in direction", at_least=2
     )
     crf_device: str = setting(
         "auto",
-        "where a CRF computes: auto is with the rest of the model",
+        "the device that runs a CRF; auto is that of the rest of the model",
         choices=("auto", "cpu"),
         may_change_on_resume=True,
         commands=("evaluate", "predict"),
