@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trainer import console
-from trainer.data import holdout, sources, token_cache
+from trainer.data import folds, holdout, sources, token_cache
 from trainer.data import labels as label_names
 from trainer.data.readers.conll import ONE_DOCUMENT
 from trainer.data.remembered import PAIR_FLAGS, Input
@@ -94,7 +94,9 @@ def load(
             continue
         splits[name] = schema.split(stored)
         _check_pairs_alike(splits["train"], splits[name])
-    if data.dev is None and data.dev_fraction:
+    if data.folds and data.fold:
+        splits |= _fold_held_out(splits["train"], data.folds, data.fold, seed)
+    elif data.dev is None and data.dev_fraction:
         splits |= _held_out(splits["train"], data.dev_fraction, seed)
     train, dev, test = splits["train"], splits.get("dev"), splits.get("test")
     return Corpus(train, dev, test, train.labels, fingerprints, data, vocabulary, schema)
@@ -187,4 +189,22 @@ def _held_out(whole: Split, fraction: float, seed: int) -> dict[str, Split]:
         )
         return {}
     console.say(f"No --dev: holding out {dev.sum():,} of the {len(whole):,} rows of --train.")
+    return _divided(whole, dev)
+
+
+def _fold_held_out(whole: Split, count: int, fold: int, seed: int) -> dict[str, Split]:
+    numbers = folds.assign(whole, count, seed)
+    if (found := len(np.unique(numbers))) < count:
+        raise UsageError(
+            f"--train has too few distinct texts or groups for --folds {count}: they fill "
+            f"{console.count(found, 'fold')}. Use fewer folds, or check --group-column."
+        )
+    dev = numbers == fold - 1
+    console.say(
+        f"Fold {fold} of {count}: holding out {dev.sum():,} of the {len(whole):,} rows of --train."
+    )
+    return _divided(whole, dev)
+
+
+def _divided(whole: Split, dev: np.ndarray) -> dict[str, Split]:
     return {"train": whole.subset(np.flatnonzero(~dev)), "dev": whole.subset(np.flatnonzero(dev))}

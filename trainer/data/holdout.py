@@ -22,12 +22,17 @@ def dev_rows(split: Split, fraction: float, seed: int) -> np.ndarray:
     wanted = round(fraction * len(split))
     if not wanted:
         return np.zeros(len(split), bool)
-    units = joined(split.groups, np.unique(split.folded_hashes, return_inverse=True)[1])
+    units = units_of(split)
     dev = _choose(split, units, wanted, seed)
     if dev.sum() * 2 < wanted and split.groups.max() < len(split) - 1:
         by_group = _choose(split, split.groups, wanted, seed)
         return by_group if by_group.sum() > dev.sum() else dev
     return dev
+
+
+def units_of(split: Split) -> np.ndarray:
+    """[rows] a number that is equal for rows which a group or a text links."""
+    return joined(split.groups, np.unique(split.folded_hashes, return_inverse=True)[1])
 
 
 def joined(groups: np.ndarray, texts: np.ndarray) -> np.ndarray:
@@ -45,12 +50,12 @@ def joined(groups: np.ndarray, texts: np.ndarray) -> np.ndarray:
 
 
 def _choose(split: Split, units: np.ndarray, wanted: int, seed: int) -> np.ndarray:
-    units = _shuffled(units, split.folded_hashes, seed)
+    units = shuffled(units, split.folded_hashes, seed)
     sizes = np.bincount(units)
     # With a handful of large groups, a dev split that is too large is better than none.
     room = int(max(wanted * _OVERSHOOT, min(np.median(sizes), len(split) / 2)))
     side = np.where(sizes > room, _TRAIN, _UNDECIDED).astype(np.int8)
-    for holders, positives in _rare_labels(split, units):
+    for holders, positives in rare_labels(split, units):
         share = max(1, round(positives.sum() * wanted / len(split)))
         room -= _spread(holders, positives, share, side, sizes, room)
     missing = wanted - sizes[side == _DEV].sum()
@@ -67,7 +72,7 @@ def _choose(split: Split, units: np.ndarray, wanted: int, seed: int) -> np.ndarr
     return (side == _DEV)[units] & (side != _DEV).any()
 
 
-def _shuffled(units: np.ndarray, text_hashes: np.ndarray, seed: int) -> np.ndarray:
+def shuffled(units: np.ndarray, text_hashes: np.ndarray, seed: int) -> np.ndarray:
     """Renumber units in an order drawn from their texts and the seed, by SplitMix64's mixer.
 
     So the order of the rows plays no part, nor does NumPy's choice of generator.
@@ -82,7 +87,7 @@ def _shuffled(units: np.ndarray, text_hashes: np.ndarray, seed: int) -> np.ndarr
     return numbers[units]
 
 
-def _rare_labels(split: Split, units: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+def rare_labels(split: Split, units: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each rare label, the rarest first: the units that hold it, and their positives."""
     pairs, filled = np.empty(split.label_counts.sum(), np.int64), 0  # label * rows + unit
     for rows in split.portions():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from trainer.errors import UsageError
 from trainer.settings import setting
 
 USUAL_LENGTH = 128  # tokens
@@ -107,3 +108,26 @@ class DataSettings:
         at_least=0,
         below=1,
     )
+    folds: int | None = setting(
+        None,
+        "split --train into K folds for cross-validation, in place of --dev-fraction",
+        metavar="K",
+        at_least=2,
+        at_most=100,
+    )
+    fold: int | None = setting(
+        None, "the fold that is held out as dev, from 1 to --folds", at_least=1
+    )
+
+    def __post_init__(self) -> None:
+        if self.folds and self.dev:
+            raise UsageError(
+                "--folds takes dev from --train, so it cannot go with --dev. Remove one of them."
+            )
+        if self.folds and not self.fold:
+            raise UsageError(
+                "--folds needs --fold N, the one to hold out. To train on every fold in turn, use "
+                "`trainer sweep`."
+            )
+        if self.fold and self.fold > (self.folds or 0):
+            raise UsageError(f"--fold {self.fold} needs --folds {max(self.fold, 2)} or more.")

@@ -17,7 +17,7 @@ NOTICE = (
     "The sample is model-written."
 )
 _DEFAULTS = {"model": MODEL, "epochs": 8, "learning_rate": 4e-4, "output": "runs/demo"}
-_NEED_DATA = ("task", "model", "dev", "test", "labels", *declared(ReadSettings))
+_NEED_DATA = ("task", "model", "dev", "test", "labels", "folds", *declared(ReadSettings))
 
 
 def settings(given: Mapping[str, Any]) -> dict[str, Any]:
