@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TextIO
 
 _LAUNCHERS = {"horovodrun", "mpirun", "mpiexec", "orterun", "prterun"}
+_VARIABLES = ("HOROVOD_", "OMPI_", "OPAL_", "ORTE_", "PMI_", "PMIX_", "MPI_LOCAL", "SLURM_")
 
 
 def launched_size() -> int | None:
@@ -28,6 +29,11 @@ def local_rank() -> int:
 def local_size() -> int:
     told = _number("HOROVOD_LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
     return told or (_slurm_tasks_on_this_node() if _slurm_tasks() else 1)
+
+
+def environment_for_child() -> dict[str, str]:
+    """Without the launchers' variables, with which a child would take itself for a rank."""
+    return {name: value for name, value in os.environ.items() if not name.startswith(_VARIABLES)}
 
 
 def obstacle() -> str | None:

@@ -37,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     try:
         status = _dispatch(list(sys.argv[1:] if argv is None else argv), argv is None) or 0
     except TrainerError as error:
-        status = _report(error)
+        status = report(error)
     except KeyboardInterrupt:
         console.say("Interrupted.")
         status = 1
@@ -73,7 +73,8 @@ def _is_the_program() -> bool:
     return started == ["-m", "trainer"] or os.path.basename("".join(started[:1])) == "trainer"
 
 
-def _report(error: TrainerError) -> int:
+def report(error: TrainerError) -> int:
+    """Print the error once, however many ranks there are, and return the exit status."""
     if (launcher.launched_size() or 1) > 1 and not isinstance(error, FlagError):
         from trainer.distributed import rendezvous
 

@@ -34,11 +34,16 @@ def _build(given: dict[str, Any]) -> TrainSettings:
 
 
 def run(argv: Sequence[str]) -> None:
-    chosen = _build(given := _given(argv))
+    execute(_given(argv))
+
+
+def execute(given: dict[str, Any]) -> str:
+    """Train with the settings that were given, and return the path of the run folder."""
+    chosen = _build(given)
     from trainer.cli import preflight
 
     preflight.training(chosen, task_is_given="task" in given)
     ranks, where = start(chosen.machine, demo=chosen.data.train is None)
     from trainer.training.run import train
 
-    train(chosen, ranks, where)
+    return train(chosen, ranks, where)

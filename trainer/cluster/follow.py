@@ -80,11 +80,12 @@ def until_ended(cluster: Cluster, name: str, tail: int | None = None) -> diagnos
             log.print_new(state.launchers(job, look.pods))
             if look.state.ended:
                 return look
-            _tell(cluster, look, said)
+            tell(cluster, look, said)
         sleep(POLL_SECONDS)
 
 
-def _tell(cluster: Cluster, look: diagnosis.Look, said: set[str]) -> None:
+def tell(cluster: Cluster, look: diagnosis.Look, said: set[str]) -> None:
+    """Say what is new of a waiting job, or raise if waiting cannot help. It adds to `said`."""
     name = mpijob.name(look.job)
     for problem in look.problems:
         if problem.hopeless:

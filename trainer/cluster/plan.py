@@ -80,7 +80,7 @@ def make(chosen: SubmitSettings, command: Command) -> Plan:
 
     folder = _upload_folder(chosen, command)
     if not folder and command.given.get("config") and not _in_s3(command.given["config"]):
-        argv = _with_job_file_as_flags(command, argv)
+        argv = as_flags(command, argv)
     sent = []
     for item, path in _local_inputs(command, list(mounts)):
         if folder:
@@ -189,8 +189,8 @@ def _unreachable(command: Command, item: Setting, path: str) -> str:
     )
 
 
-def _with_job_file_as_flags(command: Command, argv: list[str]) -> list[str]:
-    """Replace `--config` with the file's settings as flags, for when it cannot be uploaded."""
+def as_flags(command: Command, argv: list[str]) -> list[str]:
+    """`argv` with a flag for each given setting that it lacks, and so without `--config`."""
     argv = arguments.with_value(argv, "--config")
     present = {word.partition("=")[0] for word in argv}
     for name, value in command.given.items():

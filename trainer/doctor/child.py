@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import resource
 import signal
 import subprocess
@@ -14,8 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-# With these, a child would take itself for a rank and wait for the others.
-_LAUNCHER = ("HOROVOD_", "OMPI_", "OPAL_", "ORTE_", "PMI_", "PMIX_", "MPI_LOCAL", "SLURM_")
+from trainer import launcher
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,7 @@ class Outcome:
 def run(
     command: Sequence[str | Path], seconds: float, settings: Mapping[str, str] | None = None
 ) -> Outcome:
-    env = {name: value for name, value in os.environ.items() if not name.startswith(_LAUNCHER)}
+    env = launcher.environment_for_child()
     env |= {"PYTHONFAULTHANDLER": "1", **(settings or {})}
     # Files, not pipes: a process stuck in a driver cannot be killed, and never closes a pipe.
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:

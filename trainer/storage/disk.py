@@ -33,12 +33,14 @@ _FIXES = {
     errno.ELOOP: "Repair the link, or choose another path.",
     errno.ENAMETOOLONG: "Choose a shorter name.",
 }
+# The files behind names such as `<train>`, which stand for data that was given from Python.
+ALIASES: dict[str, Path] = {}
 
 
 def resolve(path: str) -> Path:
     """The local path, with `~` expanded: no shell does that in a job file or `--flag=~/x`."""
     paths.check_local(path)
-    return Path(os.path.expanduser(path))
+    return ALIASES.get(path) or Path(os.path.expanduser(path))
 
 
 def is_temporary(name: str) -> bool:

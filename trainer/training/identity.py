@@ -44,6 +44,7 @@ def describe(job: Job, weights_digest: str) -> dict[str, Any]:
             for name, split in (job.corpus.splits | job.training_splits).items()
         },
         "steps": job.steps,
+        "steps_per_epoch": job.plan.steps_per_epoch,
         "labels": list(job.corpus.labels),
         "versions": versions,
     }

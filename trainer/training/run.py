@@ -51,14 +51,16 @@ class _Opened:
     summary: dict[str, Any] | None  # if the run is finished
 
 
-def train(settings: TrainSettings, ranks: Ranks, device: Device) -> None:
+def train(settings: TrainSettings, ranks: Ranks, device: Device) -> str:
+    """Returns the path of the run folder."""
     heartbeat.start(ranks.size)
     if settings.data.train is None:
         console.say(demo.NOTICE)
     job, path, opened = _find_and_open(settings, ranks, device)
     finished = ranks.gather(opened and opened.summary)[0]
     if finished:
-        return announce.already_finished(job, path, finished)
+        announce.already_finished(job, path, finished)
+        return path
     precision = ranks.from_first(lambda: opened and opened.config["settings"]["precision"])
     if precision != job.tuning.precision:
         console.say(f"This run began in {precision}, so --precision auto keeps that.")
@@ -85,6 +87,7 @@ def train(settings: TrainSettings, ranks: Ranks, device: Device) -> None:
         ranks.on_first(lambda: _conclude(job, opened, recorder, state, outputs, summary))
         ranks.together(lambda: recorder.finish(summary))
     ranks.on_first(lambda: announce.finished(job, path, summary))
+    return path
 
 
 def _find_and_open(
