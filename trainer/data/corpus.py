@@ -20,7 +20,6 @@ from trainer.text.vocabulary import Vocabulary
 __all__ = ["Corpus", "Split", "load", "load_labelled", "load_unlabelled"]
 
 _CHECK = "Check the data, or --label-column"
-_COLUMNS = ("text_column", "pair_column", "group_column", "id_column")
 _PREDICT = "`trainer predict` labels such rows"
 
 
@@ -132,9 +131,11 @@ def load_labelled(
 def load_unlabelled(path: str, read: ReadSettings, corpus: Corpus) -> Split:
     """More texts to train on, without those that dev and test hold."""
     # The schema knows the training file's columns, and uses those that this file has too.
-    read = replace(read, **dict.fromkeys(_COLUMNS), label_column=())
-    data, schema, files = corpus.settings, corpus.schema.unlabelled(), sources.find(path)
-    extent = data.max_length, data.window_overlap
+    read = replace(
+        read, text_column=None, pair_column=None, label_column=(), group_column=None, id_column=None
+    )
+    schema, files = corpus.schema.unlabelled(), sources.find(path)
+    extent = corpus.max_length, corpus.settings.window_overlap
     split = Split(token_cache.load(files, read, schema, corpus.vocabulary, *extent), ())
     _check_pairs_alike(corpus.train, split)
     leaks = np.zeros(len(split), bool)
