@@ -63,6 +63,7 @@ setup(
             "pytorch-crf",
             "ruff",
             "scikit-learn",
+            "sentence-transformers",
             "seqeval",
             "tensorboard",
             "torch",
