@@ -43,6 +43,8 @@ wheel-check: dev ## Install a wheel in a new environment, and train with it
 bench: dev ## Time the trainer beside transformers; see ARGS=--help
 	$(PYTHON) -m benchmarks $(ARGS)
 ifndef ARGS
+	$(PYTHON) -m benchmarks.inference
+	$(PYTHON) -m benchmarks.retrieval speed
 	$(PYTHON) -m benchmarks.crf
 	$(PYTHON) benchmarks/data_scale.py
 	$(PYTHON) benchmarks/scoring_cost.py

@@ -34,7 +34,7 @@ def write_split(source: Path, folder: Path) -> None:
 
 def ours(given: argparse.Namespace, output: Path) -> None:
     run = given.run or given.folder / f"run-{given.seed}"
-    machine = {"device": "cpu", "precision": "bf16", "threads": given.threads}
+    machine = {"device": "cpu", "precision": given.precision, "threads": given.threads}
     train = {
         "task": "classify",
         "model": MODEL,
@@ -73,7 +73,7 @@ def peer(given: argparse.Namespace, output: Path) -> None:
     def logits(rows: list[dict[str, str]]) -> Any:
         texts, options = [row["text"] for row in rows], {"padding": True, "truncation": True}
         inputs = tokenizer(texts, max_length=MAX_LENGTH, return_tensors="pt", **options)
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast("cpu", torch.bfloat16, enabled=given.precision == "bf16"):
             return model(**inputs).logits.float()
 
     matrices = [weight for weight in model.parameters() if weight.ndim > 1]
@@ -117,6 +117,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="for the split and the predictions")
     parser.add_argument("--run", type=Path, help="the trainer's run folder (default: in FOLDER)")
     parser.add_argument("--only", choices=SIDES, help="run one side")
+    parser.add_argument("--precision", choices=("fp32", "bf16"), default="fp32")
     parser.add_argument("--seed", type=int, default=42)
     parser.add_argument("--threads", type=int, default=1)
     given = parser.parse_args()
