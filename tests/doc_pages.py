@@ -1,4 +1,4 @@
-"""Reading the docs: their commands, their code spans and their tables."""
+"""Reading the docs: their commands, code spans, tables and links."""
 
 import re
 import shlex
@@ -40,3 +40,21 @@ def first_column(page, heading):
     table = rf"^\| {re.escape(heading)} \|.*\n\|---.*\n((?:\|.*\n)+)"
     rows = "".join(re.findall(table, page.read_text(), re.MULTILINE))
     return [row.split("|")[1] for row in rows.splitlines()]
+
+
+def anchors(page):
+    """The anchors that GitHub gives the page's headings."""
+    headings = re.findall(r"(?m)^#+ (.+)", _BLOCK.sub("", page.read_text()))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def broken_links(page):
+    """The page's links to a file or a heading that does not exist."""
+
+    def exists(link):
+        path, _, anchor = link.partition("#")
+        target = page.parent / (path or page.name)
+        return target.exists() and (not anchor or anchor in anchors(target))
+
+    links = re.findall(r"\]\((?!https?:)([^)\s]+)", page.read_text())
+    return [link for link in links if not exists(link)]

@@ -1,7 +1,6 @@
 """The docs and the ready job files stay true of the code."""
 
 import ast
-import re
 import runpy
 
 import pytest
@@ -21,8 +20,16 @@ def test_the_settings_page_is_current():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text())
-    assert not [target for target in targets if not (page.parent / target).exists()]
+    assert not doc_pages.broken_links(page)
+
+
+def test_a_missing_page_or_heading_is_noticed(tmp_path):
+    (tmp_path / "b.md").write_text("## 2. XLA's `--output`\n```sh\n# a comment\n```\n")
+    good = ["b.md", "b.md#2-xlas---output", "#top", "https://example.com#gone"]
+    broken = ["c.md", "c.md#top", "b.md#top", "b.md#a-comment", "#gone"]
+    page = tmp_path / "a.md"
+    page.write_text("# Top\n" + " ".join(f"[text]({link})" for link in good + broken))
+    assert doc_pages.broken_links(page) == broken
 
 
 def test_the_readme_lists_every_page():
