@@ -41,7 +41,7 @@ def parser(command):
 def check_flags(words, commands):
     """Each flag belongs to one of the commands, as does a choice that follows it."""
     settings = [item for command in commands for item in parser(command).declared.values()]
-    negatable = [item for item in settings if item.kind is bool and item.default is not False]
+    negatable = [item for item in settings if item.negatable]
     for word, following in zip(words, [*words[1:], ""], strict=False):
         if not re.match(r"--\w", word) or word in ("--help", "--version"):
             continue

@@ -49,6 +49,11 @@ class Setting:
     def flag(self) -> str:
         return flag(self.name)
 
+    @property
+    def negatable(self) -> bool:
+        """Whether it also has a flag that starts with `--no-`."""
+        return self.kind is bool and self.default is not False
+
     def convert(self, value: Any) -> Any:
         """Turn a word from the command line or a value from YAML into a checked value."""
         if self.repeated:
@@ -141,11 +146,24 @@ def changed(settings: T, **values: Any) -> T:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """` Did you mean …?`, or nothing where no known word is close."""
-    options = list(known)
-    close = [option for option in options if option.startswith(word)]
-    close = close or difflib.get_close_matches(word, options, n=1)
-    return f" Did you mean {close[0]}?" if close else ""
+    """` Did you mean …?`, if `word` is a known word with a typo, or the start of one."""
+
+    def plain(name: str) -> str:
+        return name.lstrip("-").lower().replace("_", "-")
+
+    typed, options = plain(word), {plain(option): option for option in known}
+    most_typos = 0 if len(typed) < 3 else 1 if len(typed) < 8 else 2
+    close = difflib.get_close_matches(typed, options)
+    close = [name for name in close if _typos(typed, name) <= most_typos]
+    if len(typed) >= 3:
+        close += [name for name in options if name.startswith(typed)]
+    return f" Did you mean {options[close[0]]}?" if close else ""
+
+
+def _typos(one: str, other: str) -> int:
+    """How many characters of the longer word the other one lacks."""
+    blocks = difflib.SequenceMatcher(None, one, other).get_matching_blocks()
+    return max(len(one), len(other)) - sum(block.size for block in blocks)
 
 
 def _add(found: dict[str, Setting], items: Iterable[Setting]) -> None:

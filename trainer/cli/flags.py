@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn, TypeVar
 
 from trainer import launcher, settings
+from trainer.cli import hints
 from trainer.errors import FlagError, UsageError
 
 T = TypeVar("T")
@@ -41,9 +42,7 @@ class Parser(argparse.ArgumentParser):
         """The checked values that the command line sets, over those of its `--config` file."""
         found, unknown = self.parse_known_args(argv)
         if unknown:
-            word = unknown[0].partition("=")[0]
-            hint = settings.suggestion(word, (item.flag for item in self.declared.values()))
-            self.error(f"unknown {'flag' if word.startswith('-') else 'argument'} {word}.{hint}")
+            self._refuse([word.partition("=")[0] for word in unknown])
         values = vars(found)
         try:
             for name in values.keys() & self.declared.keys():
@@ -55,6 +54,14 @@ class Parser(argparse.ArgumentParser):
         from trainer.cli import job_file  # YAML and storage are slow to import.
 
         return job_file.merge(job_file.read(values["config"], self.declared), values)
+
+    def _refuse(self, words: list[str]) -> NoReturn:
+        """Name every unknown flag at once, since a command pasted from elsewhere has many."""
+        lines = []
+        for word in dict.fromkeys([words[0], *(word for word in words if word.startswith("--"))]):
+            kind, flag = ("flag", word) if word.startswith("-") else ("argument", f"--{word}")
+            lines.append(f"unknown {kind} {word}.{hints.for_unknown(flag, self.declared)}")
+        self.error("\n  ".join(lines))
 
     def error(self, message: str) -> NoReturn:
         stop = "" if message.endswith((".", "?")) else "."
@@ -79,8 +86,8 @@ def _argument(item: settings.Setting) -> dict[str, Any]:
         note = f" (default: {item.default})"
     common = {"default": argparse.SUPPRESS, "help": (item.help + note).replace("%", "%%")}
     if item.kind is bool:
-        negatable = item.default is not False
-        return common | {"action": argparse.BooleanOptionalAction if negatable else "store_true"}
+        action = argparse.BooleanOptionalAction if item.negatable else "store_true"
+        return common | {"action": action}
     fallback = {int: "N", float: "X"}.get(item.kind, "TEXT")
     metavar = "{" + ",".join(item.choices) + "}" if item.choices else item.metavar or fallback
     return common | {"metavar": metavar, "action": "append" if item.repeated else "store"}
