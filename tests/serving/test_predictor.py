@@ -15,7 +15,7 @@ from tests import runs
 from tests.serving.models import TEXTS, commanded, export, scores
 from trainer.data import stream
 from trainer.models import hub
-from trainer.serving import forward, saved, streaming
+from trainer.serving import forward, saved, spool
 
 
 def counted(monkeypatch, module, name):
@@ -75,7 +75,7 @@ def test_the_model_is_located_once_and_the_data_parsed_once(model, tmp_path, mon
 
 
 def test_many_rows_wait_in_a_temporary_file(model, predicted, tmp_path, monkeypatch):
-    monkeypatch.setattr(streaming, "_IN_MEMORY", 100)
+    monkeypatch.setattr(spool, "_IN_MEMORY", 100)
     monkeypatch.setattr(forward, "ROWS_AT_ONCE", 4)
     found = commanded("predict", model, tmp_path)
     np.testing.assert_allclose(scores(found), scores(predicted["multilabel-cls"]), atol=1e-5)

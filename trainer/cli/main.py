@@ -17,7 +17,7 @@ from trainer.machine import huge_pages
 COMMANDS = {
     "train": "train a model, or resume a run (the default command)",
     "evaluate": "score a model on labelled data",
-    "predict": "write one JSON line for each input row",
+    "predict": "write a prediction for each input row, as JSON Lines or a table",
     "embed": "write a sentence vector for each input row",
     "export": "write a model for serving: ONNX, SavedModel, frozen graph or Hugging Face",
     "audit": "check data for leaks, rare labels and truncation",

@@ -8,8 +8,11 @@ from trainer.cli import flags
 from trainer.distributed.start import start
 from trainer.serving.settings import PredictSettings
 
-ABOUT = "Write one JSON line for each input row, in input order."
-EXAMPLES = ("trainer predict --model runs/reviews --data new.csv --output predictions.jsonl",)
+ABOUT = "Write a prediction for each input row, in input order, as JSON Lines or as a table."
+EXAMPLES = (
+    "trainer predict --model runs/reviews --data new.csv --output predictions.jsonl",
+    "trainer predict --model runs/reviews --data new.csv --output labelled.xlsx --keep-columns",
+)
 
 
 def resolve(argv: Sequence[str]) -> PredictSettings:
@@ -19,7 +22,9 @@ def resolve(argv: Sequence[str]) -> PredictSettings:
 def run(argv: Sequence[str]) -> None:
     settings = resolve(argv)
     from trainer.cli import preflight
+    from trainer.serving import output
 
+    output.writer_for(settings.output)
     preflight.inference(settings, settings.task_options)
     ranks, chosen = start(settings.machine)
     from trainer.serving.predict import predict

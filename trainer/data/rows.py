@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from trainer import console
-from trainer.data import labels, names, readers
+from trainer.data import cells, labels, names, readers
 from trainer.data.columns import Unassigned
 from trainer.data.labels import BadRow, Unlabelled
 from trainer.data.readers.records import FileFindings, Record, Table, place
@@ -35,6 +35,7 @@ class Row(NamedTuple):
     file: int = 0
     line: int = 0
     item: int = 0
+    cells: dict[str, Any] | None = None  # all the values of its record, if they were asked for
 
 
 class RowMaker(Protocol):
@@ -125,16 +126,17 @@ def read_rows(
     schema: RowSchema,
     findings: Findings,
     keep_empty: bool = False,
+    keep_cells: bool = False,
 ) -> Iterator[Row]:
     """The rows of the files, in order. With `keep_empty`, null texts and blank lines count."""
     kept, lost = Counter[str | None](), Counter[str]()  # rows by label; under None, all rows
     by_file: dict[str, FileFindings] = {}
     for file, source in enumerate(sources):
         with opened(file, source, read, schema, keep_empty) as (table, maker):
-            for row in _file_rows(file, table, maker, read, findings, keep_empty, lost):
+            for row, record in _file_rows(file, table, maker, read, findings, keep_empty, lost):
                 kept.update((None, *row.labels))
                 if read.skip_bad_rows or not findings.bad_count:
-                    yield row
+                    yield row._replace(cells=cells.by_name(table, record)) if keep_cells else row
             by_file[source.name] = table.file_findings
     _check_decimal_marks(by_file)
     if not findings.bad_count:
@@ -237,7 +239,7 @@ def batches(rows: Iterator[Row], most_rows: int, most_characters: int) -> Iterat
     batch, size = [], 0
     for row in rows:
         batch.append(row)
-        size += len(row.text) + len(row.pair or "")
+        size += len(row.text) + len(row.pair or "") + (len(str(row.cells)) if row.cells else 0)
         if len(batch) == most_rows or size > most_characters:
             yield batch
             batch, size = [], 0
@@ -253,8 +255,8 @@ def _file_rows(
     findings: Findings,
     keep_empty: bool,
     lost: Counter[str],
-) -> Iterator[Row]:
-    """The sound rows. `lost` counts the labels of the others."""
+) -> Iterator[tuple[Row, Record]]:
+    """The sound rows, each with its record. `lost` counts the labels of the others."""
     findings.units.append(table.unit)
     findings.layouts.append(f"{table.form}; {maker.describe()}" if maker else "no rows")
     findings.declared += maker.declared_labels if maker else ()
@@ -273,7 +275,7 @@ def _file_rows(
             if findings.bad_count >= _KEPT and not read.skip_bad_rows:
                 return
         else:
-            yield from (row for row in rows if row.text or keep_empty or not table.plain)
+            yield from ((row, record) for row in rows if row.text or keep_empty or not table.plain)
     if maker:  # By now it also knows how the labels were written.
         maker.finish()
         findings.layouts[-1] = f"{table.form}; {maker.describe()}"

@@ -17,7 +17,11 @@ _MOST_CHARACTERS = 32_000_000
 
 
 def chunks(
-    path: str, read: ReadSettings, rows_at_once: int, schema: Schema | None = None
+    path: str,
+    read: ReadSettings,
+    rows_at_once: int,
+    schema: Schema | None = None,
+    keep_cells: bool = False,
 ) -> Iterator[list[Row]]:
     """Lists of `rows_at_once` rows; fewer at the end, and where the texts are huge.
 
@@ -27,7 +31,7 @@ def chunks(
     paths = [source.name for source in files]
     findings = Findings()
     schema = schema.unlabelled() if schema else Schema(trained_on=Input())
-    rows = read_rows(files, read, schema, findings, keep_empty=True)
+    rows = read_rows(files, read, schema, findings, keep_empty=True, keep_cells=keep_cells)
     said: set[str] = set()
     checked: set[bool] = set()
     for chunk in batches(rows, rows_at_once, _MOST_CHARACTERS):

@@ -1,37 +1,52 @@
-"""`trainer predict`: one JSON line for each input row, in input order."""
+"""`trainer predict`: one prediction for each input row, in input order."""
 
 from __future__ import annotations
 
-import json
+import itertools
+from contextlib import closing
+from functools import partial
 
 from trainer import console
+from trainer.data.rows import Row
 from trainer.distributed.ranks import Ranks
 from trainer.machine.device import Device
-from trainer.serving import saved, streaming
+from trainer.serving import output, saved, streaming
+from trainer.serving.output.base import Line
+from trainer.serving.output.columns import Columns
 from trainer.serving.predictor import HEAD, Predictor
 from trainer.serving.settings import PredictSettings
 from trainer.tasks import registry
 
 
 def predict(settings: PredictSettings, ranks: Ranks, device: Device) -> None:
+    writer = ranks.together(lambda: output.writer_for(settings.output))(settings.data)
+    columns, numbers = Columns(writer.FLAT), itertools.count(1)
     model = ranks.from_first(lambda: saved.read_trained(settings.model, to_predict=True))
     ranks.together(
         lambda: registry.check_options(model.card.task, settings.task_options, allow_harmless=True)
     )
-    schema = model.card.schema(settings.task_options)
+    tokenizer, schema = model.tokenizer(), model.card.schema(settings.task_options)
+
+    def inspect(rows: list[Row]) -> None:
+        for row in rows:
+            columns.survey(row)
+            writer.check(row.cells or {}, next(numbers))
+
+    def write(rows: list[Row], records: list[Line]) -> None:
+        assert file is not None
+        writer.add(file, columns.lines(rows, records))
+
     with (
-        streaming.input_rows(settings, ranks, model.tokenizer(), schema) as source,
+        closing(writer),
+        streaming.input_rows(
+            settings, ranks, tokenizer, schema, keep_cells=settings.keep_columns, inspect=inspect
+        ) as source,
         streaming.output_file(settings.output, settings.data, ranks) as file,
     ):
         predictor = Predictor.for_command(
             settings, model, [HEAD], ranks, device, source.count, settings.task_options
         )
         for rows in source.chunks(predictor.compile_seconds):
-            records = predictor.predict(rows)
-            if file is None:
-                continue
-            for row, record in zip(rows, records, strict=True):
-                line = record if row.id is None else {"id": row.id, **record}
-                text = json.dumps(line, ensure_ascii=False)
-                file.write(text.encode(errors="backslashreplace") + b"\n")
+            ranks.on_first(partial(write, rows, predictor.predict(rows)))
+        ranks.together(lambda: file and writer.finish(file, columns.first))
     console.say(f"Wrote {console.count(source.count, 'prediction')} to {settings.output}")

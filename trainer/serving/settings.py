@@ -46,7 +46,12 @@ class EvaluateSettings(InferenceSettings):
 @dataclass(frozen=True, kw_only=True)
 class PredictSettings(InferenceSettings):
     task_options: PredictOptions = field(default_factory=PredictOptions)
-    output: str = setting(REQUIRED, "the JSON Lines file to write", metavar="FILE")
+    output: str = setting(
+        REQUIRED,
+        "the file to write: a table if it ends in .csv, .tsv, .xlsx or .parquet, else JSON Lines",
+        metavar="FILE",
+    )
+    keep_columns: bool = setting(False, "copy every column of the input to the output")
 
 
 @dataclass(frozen=True, kw_only=True)

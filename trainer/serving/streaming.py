@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import os
-import pickle
-import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from typing import IO, BinaryIO
+from typing import BinaryIO
 
 from trainer import console, storage
 from trainer.data import sources, stream
 from trainer.data.schema import Schema
 from trainer.distributed.ranks import Ranks
-from trainer.errors import TrainerError, UsageError
+from trainer.errors import UsageError
 from trainer.progress import progress
 from trainer.serving.forward import chunk_size
 from trainer.serving.settings import InferenceSettings
+from trainer.serving.spool import Spool
 from trainer.text.tokenizer import Tokenizer
-
-_IN_MEMORY = 64 << 20  # bytes of parsed rows; more go to a temporary file
 
 
 @dataclass(frozen=True)
@@ -29,49 +26,50 @@ class InputRows:
     """The rows of `--data`, which rank 0 has parsed and put aside in `spool`."""
 
     count: int
-    spool: IO[bytes]
+    spool: Spool
     ranks: Ranks
 
     def chunks(self, compile_seconds: Callable[[], float]) -> Iterator[list[stream.Row]]:
-        """Every rank gets every chunk, in input order. Shows the progress meanwhile."""
-        self.spool.seek(0)
-        done = 0
+        """Every rank gets every chunk, in input order. Only rank 0's rows have their `cells`."""
+        chunks, done = iter(self.spool), 0
         with row_progress(self.count, compile_seconds) as advance:
             while done < self.count:
-                rows = self.ranks.from_first(lambda: pickle.load(self.spool))
-                yield rows
+                whole = self.ranks.on_first(lambda: next(chunks)) or []
+                rows = self.ranks.gather([row._replace(cells=None) for row in whole])[0]
+                yield whole or rows
                 done += len(rows)
                 advance(done)
 
 
 @contextmanager
 def input_rows(
-    settings: InferenceSettings, ranks: Ranks, tokenizer: Tokenizer, schema: Schema | None = None
+    settings: InferenceSettings,
+    ranks: Ranks,
+    tokenizer: Tokenizer,
+    schema: Schema | None = None,
+    *,
+    keep_cells: bool = False,
+    inspect: Callable[[list[stream.Row]], None] = lambda rows: None,
 ) -> Iterator[InputRows]:
-    """Parse all rows first, which finds a bad one before the slow work and gives the time left."""
+    """Parse all rows first, which finds a bad one before the slow work and gives the time left.
+
+    On rank 0, `inspect` sees each chunk as it is parsed, and may refuse it.
+    """
 
     def parse() -> int:
-        count = truncated = 0
-        for rows in stream.chunks(settings.data, settings.read, chunk_size(ranks), schema):
+        count, truncated, size = 0, 0, chunk_size(ranks)
+        for rows in stream.chunks(settings.data, settings.read, size, schema, keep_cells):
+            inspect(rows)
             count += len(rows)
             truncated += tokenizer.count_truncated(rows)
-            try:
-                pickle.dump(rows, spool)
-                spool.flush()
-            except OSError as error:
-                with suppress(OSError):  # Closing tries the failed write again.
-                    spool.close()
-                raise TrainerError(
-                    f"cannot keep the rows of {settings.data} in {tempfile.gettempdir()} "
-                    f"({error.strerror}). Free some space there, or set TMPDIR to another folder."
-                ) from None
+            spool.add(rows)
         if truncated:
             console.warn(
                 f"{truncated:,} of {count:,} rows are too long, and the model misses their end."
             )
         return count
 
-    with tempfile.SpooledTemporaryFile(_IN_MEMORY) as spool:
+    with closing(Spool(f"the rows of {settings.data}")) as spool:
         yield InputRows(ranks.from_first(parse), spool, ranks)
 
 

@@ -5,17 +5,11 @@ A graph is translated op by op, so an architecture or a head needs no second ver
 
 from __future__ import annotations
 
-import importlib.util
-
-from trainer.errors import UsageError
+from trainer.machine import packages
 
 MOST_BYTES = 2**31 - 2**24  # of weights in one file: a protocol buffer's limit, less the graph
 
 
 def require(flag: str) -> None:
     """Call this before importing the other modules here."""
-    for package in ("onnx", "onnxruntime"):
-        if importlib.util.find_spec(package) is None:
-            raise UsageError(
-                f"{flag} needs {package} (the `onnx` extra). Run `pip install onnx onnxruntime`."
-            )
+    packages.require(flag, "onnx", "onnx", "onnxruntime")

@@ -1,0 +1,45 @@
+"""CSV and TSV that are safe to open in a spreadsheet."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import re
+from typing import Any, BinaryIO
+
+from trainer import console
+from trainer.serving.output.base import Table
+from trainer.serving.output.values import as_text
+
+_FORMULA = re.compile(r"\s*[=+\-@].", re.DOTALL)
+_NUMBER = re.compile(r"\s*[+-](\d+([.,]\d+)*|\.\d+)([eE][+-]?\d+)?%?\s*")
+
+
+class Csv(Table):
+    DELIMITER = ","
+
+    def write(self, file: BinaryIO, columns: list[str]) -> None:
+        escaped = 0
+
+        def cell(value: Any) -> str:
+            nonlocal escaped
+            text = as_text(value)
+            if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
+                escaped += 1
+                return f"'{text}"
+            return text
+
+        # Without a byte-order mark, Excel reads the file in the system's code page.
+        writer = csv.writer(codecs.getwriter("utf-8-sig")(file), delimiter=self.DELIMITER)
+        writer.writerow(map(cell, columns))
+        for lines in self.chunks:
+            writer.writerows([cell(line.get(column)) for column in columns] for line in lines)
+        if escaped:
+            console.warn(
+                f"put an apostrophe before {console.count(escaped, 'text')} that a spreadsheet "
+                "would run as a formula. In .xlsx, .parquet and .jsonl, such texts stay unchanged."
+            )
+
+
+class Tsv(Csv):
+    DELIMITER = "\t"
