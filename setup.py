@@ -8,6 +8,7 @@ VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "trainer/__init__.py").rea
 TENSORFLOW = ">=2.22,<2.23"  # The edits that make Horovod build are checked against this series.
 TASKS = ("multilabel", "classify", "regress", "tag", "mlm", "qa", "retrieval")
 READERS = {"xlsx": ["openpyxl>=3.1,<4"], "parquet": ["pyarrow>=15"]}
+TRACKERS = {"mlflow": ["mlflow-skinny>=3.19,<4"], "wandb": ["wandb>=0.32,<1"]}
 ONNX = ["onnx>=1.17,<2", "onnxruntime>=1.20,<2"]
 
 setup(
@@ -48,13 +49,15 @@ setup(
         "pytorch": ["torch>=2.6"],  # Only to read pytorch_model.bin.
         "onnx": ONNX,
         **READERS,
+        **TRACKERS,
         "dev": [
-            *(package for packages in READERS.values() for package in packages),
+            *(package for packages in (READERS | TRACKERS).values() for package in packages),
             *ONNX,
             "build",
             "hypothesis",
             "import-linter",
             "matplotlib",
+            "mlflow",  # The server, which mlflow-skinny cannot run.
             "mypy",
             "onnxscript",  # For torch.onnx, in the benchmarks.
             "pytest",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,15 +13,18 @@ from trainer.data import corpus, rows, sources
 from trainer.data.schema import Schema
 from trainer.data.settings import ReadSettings
 from trainer.errors import FlagError, UsageError, naming_model
+from trainer.machine import packages
 from trainer.models import hub
 from trainer.serving import onnx, saved, vectors
 from trainer.serving.settings import InferenceSettings
 from trainer.training.earlier_run import offering_weights
 from trainer.training.settings import TrainSettings
+from trainer.training.tracker_client import CLIENTS
 
 
 def training(settings: TrainSettings, task_is_given: bool) -> None:
     data, read, spec = settings.data, settings.read, settings.spec
+    _trackers(settings.run.report_to)
     if data.train is None:
         return
     schema = spec.schema_class().for_training(spec.own_options(settings.task_options))
@@ -66,6 +70,17 @@ def suggest_task(path: str, read: ReadSettings, schema: Schema) -> None:
     with suppress(UsageError):
         if (file := _first_file(path)) and (hint := schema.task_hint(file, read)):
             console.warn(hint)
+
+
+def _trackers(names: tuple[str, ...]) -> None:
+    for name in names:
+        packages.require(f"--report-to {name}", name, name, install=CLIENTS[name].PACKAGE)
+    has_store = os.environ.get("MLFLOW_TRACKING_URI") or packages.version("mlflow")
+    if "mlflow" in names and not has_store:
+        raise UsageError(
+            "--report-to mlflow needs the server's address in MLFLOW_TRACKING_URI. To log to a "
+            "local database instead, run `pip install mlflow`."
+        )
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from trainer import console
 from trainer.cluster import mpijob
@@ -10,6 +10,7 @@ from trainer.cluster.mpijob import WORKER, Object, dig
 
 _FEWEST_ROWS_PER_GPU = 8
 _EFA = "vpc.amazonaws.com/efa"
+_TRACKER_VARIABLES = {"mlflow": "MLFLOW_TRACKING_URI", "wandb": "WANDB_API_KEY"}
 
 
 def on_batch(batch_size: int, gpus: int) -> Iterator[str]:
@@ -50,3 +51,15 @@ def on_credentials(job: Object) -> Iterator[str]:
             "nodes have a role of their own, pass --env-from-secret SECRET or --service-account "
             "NAME."
         )
+
+
+def on_trackers(job: Object, names: Sequence[str]) -> Iterator[str]:
+    """Warn if a job has no way to learn a tracker's address or key."""
+    worker = mpijob.container(job, WORKER)
+    for name in dict.fromkeys(names):
+        variable = _TRACKER_VARIABLES[name]
+        if not worker.get("envFrom") and variable not in str(worker.get("env")):
+            yield (
+                f"--report-to {name} needs {variable}, and this machine's variables do not travel "
+                "with the job. Put it in a Secret, and pass --env-from-secret SECRET."
+            )

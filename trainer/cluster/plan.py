@@ -99,6 +99,7 @@ def make(chosen: SubmitSettings, command: Command) -> Plan:
         warnings += advice.on_batch(command.resolved["batch_size"], chosen.resources.ranks)
     warnings += advice.on_image(chosen.job.image) if chosen.job.image else ()
     warnings += advice.on_efa(job)
+    warnings += advice.on_trackers(job, command.resolved.get("report_to", ()))
     models = {
         flag(name): model
         for name in _MODELS

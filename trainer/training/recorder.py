@@ -18,6 +18,7 @@ from trainer.training.job import Job
 from trainer.training.restarts import Restarts
 from trainer.training.run_folder import ATTEMPTS, SUMMARY, RunFolder
 from trainer.training.state import State
+from trainer.training.trackers import Trackers
 from trainer.training.variables import Variables
 from trainer.training.writer import Writer
 
@@ -71,6 +72,7 @@ class RankZeroRecorder(Recorder):
         variables: Variables,
         resumed: Checkpoint | None,
         seen_texts: SeenTexts,
+        config: dict[str, Any],
     ) -> None:
         self._job, self._folder, self._checkpoints = job, folder, checkpoints
         self._variables, self.seen_texts = variables, seen_texts
@@ -82,10 +84,12 @@ class RankZeroRecorder(Recorder):
         self._chosen = self._chosen_by(resumed.state if resumed else State())
         self._constants_stored = self._best_submitted = False
         self.restarts = Restarts(folder, job.ranks.size, resumed)
+        self._trackers = Trackers(config)
 
     def stepped(self) -> None:
         if not self.restarts.is_recorded:
             self.write(ATTEMPTS, self.restarts.record())
+            self._trackers.follow(self.logs.lines, self.restarts.began)
 
     def log(self, line: dict[str, Any]) -> None:
         self.logs.add(line)
@@ -133,6 +137,7 @@ class RankZeroRecorder(Recorder):
         if summary:
             self.write(SUMMARY, formats.encode("run folder", summary))
             self._writer.finish(timeout)
+        self._trackers.finish(summary)
 
     def _chosen_by(self, state: State) -> dict[str, Any]:
         tuned = self._job.task.having(state.best_choices).card.tuned

@@ -26,6 +26,11 @@ class Restarts:
         self._stopped_at = max([*saved_at, *began], default=None)
         self.is_recorded = False
 
+    @property
+    def began(self) -> float | None:
+        """When the run's very first step ended."""
+        return _began(self._attempts)
+
     def record(self) -> bytes:
         """Add this attempt, whose first step has just ended, and return the file's content."""
         now = round(time.time(), 3)
@@ -47,6 +52,14 @@ class Restarts:
             }
             for before, after in zip(self._attempts, self._attempts[1:], strict=False)
         ]
+
+
+def began(folder: RunFolder) -> float | None:
+    return _began(_read(folder))
+
+
+def _began(attempts: list[dict[str, Any]]) -> float | None:
+    return attempts[0]["time"] if attempts else None
 
 
 def _read(folder: RunFolder) -> list[dict[str, Any]]:

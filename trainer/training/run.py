@@ -24,6 +24,7 @@ from trainer.training import (
     rereading,
     signals,
     teacher_logits,
+    trackers,
 )
 from trainer.training.batching import Batching
 from trainer.training.checkpoints import Checkpoints
@@ -60,6 +61,9 @@ def train(settings: TrainSettings, ranks: Ranks, device: Device) -> str:
     finished = ranks.gather(opened and opened.summary)[0]
     if finished:
         announce.already_finished(job, path, finished)
+        ranks.together(
+            lambda: opened and trackers.report_finished(opened.folder, opened.config, finished)
+        )
         return path
     precision = ranks.from_first(lambda: opened and opened.config["settings"]["precision"])
     if precision != job.tuning.precision:
@@ -157,7 +161,7 @@ def _start(job: Job, opened: _Opened | None, variables: Variables) -> tuple[Reco
         checkpoints = Checkpoints(opened.folder, opened.config["fingerprints"], keep)
         resumed = checkpoints.newest()
         recorder = RankZeroRecorder(
-            job, opened.folder, checkpoints, variables, resumed, opened.seen_texts
+            job, opened.folder, checkpoints, variables, resumed, opened.seen_texts, opened.config
         )
         if resumed is None:
             state.idle_norm = job.words.idle_norm(pretrained[job.config.word_embeddings.name])

@@ -190,6 +190,12 @@ class RunSettings:
     profile: bool = setting(
         False, "write a profiler trace of one step to profile.json", may_change_on_resume=True
     )
+    report_to: tuple[str, ...] = setting(
+        (),
+        "also log the run to this experiment tracker; may be repeated",
+        choices=("mlflow", "wandb"),
+        may_change_on_resume=True,
+    )
 
 
 @dataclass(frozen=True)
