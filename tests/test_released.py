@@ -2,7 +2,7 @@
 
 The folders in `released/` are never rewritten: a new format version adds a folder. Each holds a
 finished run, its job file and inputs, and the predictions that its release made.
-The checkpoints of format 2 hold their dev outputs compressed, as a run with many labels does.
+From format 2, the checkpoints hold their dev outputs compressed, as a run with many labels does.
 """
 
 import json
@@ -33,11 +33,20 @@ def test_it_resumes_to_the_same_model(stored):
     shutil.rmtree(max(Path("run/checkpoints").iterdir()))
     said = runs.here("--config", "job.yaml")
     assert "Resuming from the checkpoint of step 4" in said
-    assert ("began with --kernels set to plain" in said) == ("fused kernels (" in said)
+    if "kernels" not in Path("job.yaml").read_text():
+        assert ("began with --kernels set to plain" in said) == ("fused kernels (" in said)
     np.testing.assert_allclose(runs.losses(Path("run")), runs.losses(stored / "run"), atol=1e-5)
     resumed = runs.weights(Path("run"))
     for name, value in runs.weights(stored / "run").items():
         np.testing.assert_allclose(resumed[name], value, atol=1e-3, err_msg=name)
+
+
+def test_it_is_scored_from_its_last_checkpoint(stored):
+    Path("run/summary.json").unlink()
+    assert "Resuming from the checkpoint of step 8" in runs.here("--config", "job.yaml")
+    now, then = runs.summary(Path("run"))["dev"], runs.summary(stored / "run")["dev"]
+    assert now["score"] == pytest.approx(then["score"])
+    assert 0 < now["loss"] == then.get("loss", now["loss"])
 
 
 def test_its_model_predicts_the_same(stored):

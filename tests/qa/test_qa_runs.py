@@ -14,6 +14,7 @@ from tests import runs, support
 from tests.data.reading import save
 from tests.models import tiny
 from tests.qa import made_up
+from tests.scores.made_up import Page
 from tests.serving.models import export
 from trainer.cli import train
 from trainer.distributed import rendezvous
@@ -75,12 +76,19 @@ def test_it_learns_and_reports(run):
     assert min(dev["has_answer_f1"], dev["no_answer_f1"], dev["cross_tuned"]["f1"]) > 0.8
     assert dev["chose"] == {"step": 32, "threshold": 32}
     assert dev["interval"]["documents"] == 16
+    assert (dev["baseline"]["predicts"], dev["baseline"]["f1"]) == ("no answer", 0.25)
     assert "rows whose context is in train" in (run / "report.html").read_text()
 
 
 def test_evaluate_equals_the_run(run, folder, capsys):
     runs.here("evaluate", "--model", run, "--data", folder / "dev.jsonl", "--json")
     assert json.loads(capsys.readouterr().out) == runs.summary(run)["dev"]
+
+
+def test_the_dev_loss_is_the_training_loss_of_the_dev_rows(run, flags, folder, tmp_path):
+    given = "--model", run, "--train", folder / "dev.jsonl", "--batch-size", 32, "--dropout", 0
+    runs.here(*flags, *given, "--max-steps", 1, "--output", tmp_path)
+    assert runs.losses(tmp_path) == pytest.approx([runs.summary(run)["dev"]["loss"]], rel=1e-3)
 
 
 def test_predict_cuts_answers_from_the_users_own_text(run, model, tmp_path):
@@ -130,6 +138,11 @@ def test_two_ranks_in_micro_batches_have_the_same_losses(flags, tmp_path):
     assert runs.summary(two)["dev"]["f1"] == pytest.approx(runs.summary(one)["dev"]["f1"])
     assert len(set(runs.summary(two)["weights_sha256"])) == 1
     assert "no answer (" in (one / "report.html").read_text()  # among the worst mistakes
+    assert runs.summary(two)["dev"]["loss"] == pytest.approx(runs.summary(one)["dev"]["loss"], 1e-4)
+    report = Page((one / "report.html").read_bytes())
+    missed = {text for kind, text in report.marks()[2:] if kind == "expected"}
+    assert missed
+    assert missed <= {*made_up.NAMES, "bob", "lee", " lee", "bob "}
 
 
 def test_transformers_and_the_trainer_read_the_export(run, model, tmp_path):

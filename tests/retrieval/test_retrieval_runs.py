@@ -95,6 +95,20 @@ def test_scores_over_a_corpus(run, exported, small_inputs):
     assert (dev["interval"]["documents"], dev["seen_examples"]) == (41, 1)
 
 
+def test_the_dev_loss_sets_each_answer_against_all_wrong_passages(run, exported):
+    texts = {text for row in DEV for text in (row["passage"], *row.get("negatives", ()))}
+    passages = np.array(sorted(texts | {*CORPUS}))
+    queries = exported.encode_query([row["query"] for row in DEV])
+    logits, losses = 20 * queries @ exported.encode_document(passages.tolist()).T, []
+    for row, own in zip(DEV, logits, strict=True):
+        right = np.isin(
+            passages, [each["passage"] for each in DEV if each["query"] == row["query"]]
+        )
+        (answer,) = own[passages == row["passage"]]
+        losses.append(np.logaddexp.reduce([answer, *own[~right]]) - answer)
+    assert runs.summary(run)["dev"]["loss"] == pytest.approx(np.mean(losses), rel=1e-4)
+
+
 def test_evaluate_with_and_without_a_corpus(run, exported, folder, capsys):
     """The export stands for any model of sentence-transformers, which is scored as it is."""
     with_corpus = "--corpus", folder / "corpus.jsonl"
@@ -108,9 +122,9 @@ def test_evaluate_with_and_without_a_corpus(run, exported, folder, capsys):
 
 @pytest.mark.parametrize("value", [1.0, 0.0, np.nan])
 def test_a_model_with_one_vector_for_all_finds_nothing(value):
-    ranking = Ranking(np.full((3, 4), value, np.float32), np.arange(3), np.arange(3))
+    ranking = Ranking(np.full((3, 4), value, np.float32), np.arange(3), np.arange(3), 20.0)
     ranking.add(np.full((20, 4), value, np.float32))
-    assert (ranking.result()[:, 0] > 10).all()
+    assert (ranking.result()[:, 1] > 10).all()
 
 
 def test_the_report(run):
@@ -210,6 +224,9 @@ def test_graded_pairs_are_scored_by_correlation(small_inputs, tmp_path):
     model = trainer.load(tmp_path / "run")
     vectors = [model.embed([row[key] for row in rows[40:]]) for key in ("sentence1", "sentence2")]
     both = np.prod(vectors, axis=0).sum(axis=1), [row["score"] for row in rows[40:]]
+    gaps = np.subtract.outer(both[0], both[0])[np.less.outer(both[1], both[1])]
+    cosent = np.logaddexp.reduce([0, *(20 * gaps)])
+    assert runs.summary(tmp_path / "run")["dev"]["loss"] == pytest.approx(cosent, rel=1e-4)
     expected = {
         "pearson": scipy.stats.pearsonr(*both)[0],
         "spearman": scipy.stats.spearmanr(*both)[0],

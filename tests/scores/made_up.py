@@ -1,6 +1,8 @@
 """Real splits of made-up rows, and the outputs that a model might give for them."""
 
+import html
 import json
+import re
 from html.parser import HTMLParser
 
 import numpy as np
@@ -20,7 +22,7 @@ def save(path, records):
     return str(path)
 
 
-def load(folder, task, **splits):
+def load(folder, task, options=None, **splits):
     """The task and the corpus. A row is a record, or (text, labels)."""
     key = "labels" if task == "multilabel" else "label"
     paths = {
@@ -34,7 +36,7 @@ def load(folder, task, **splits):
     corpus = corpora.load(
         settings, ReadSettings(), registry.find(task).schema_class()(), VOCABULARY, seed=1
     )
-    return create(Card(task, "cls", corpus.labels, 128)), corpus
+    return create(Card(task, "cls", corpus.labels, 128), options=options), corpus
 
 
 def outputs(task, predictions):
@@ -48,8 +50,8 @@ class Page(HTMLParser):
 
     def __init__(self, data):
         super().__init__()
-        self.elements, self.sections, self._texts = [], {}, []
-        self.feed(data.decode())
+        self.elements, self.sections, self._texts, self._source = [], {}, [], data.decode()
+        self.feed(self._source)
 
     def handle_starttag(self, tag, attributes):
         self.elements.append((tag, dict(attributes)))
@@ -59,6 +61,11 @@ class Page(HTMLParser):
     def handle_data(self, data):
         if data.strip():
             self._texts.append(data.strip())
+
+    def marks(self):
+        """The class and the text of each highlight. The first two are the legend's."""
+        found = re.findall(r'<mark class="([^"]*)">([^<]*)</mark>', self._source)
+        return [(kind, html.unescape(text)) for kind, text in found]
 
     def all(self, tag):
         return [attributes for name, attributes in self.elements if name == tag]

@@ -17,7 +17,7 @@ def test_levels_are_above_the_same_thresholds_as_their_probabilities():
 
 
 @pytest.mark.parametrize("task", ["multilabel", "classify"])
-def test_compacted_outputs_in_small_blocks_give_the_same_scores(
+def test_compacted_outputs_in_small_blocks_give_the_same_scores_and_loss(
     small_inputs, tmp_path, monkeypatch, task
 ):
     rows = [row | {"labels": row["labels"][: 1 if task == "classify" else 9]} for row in runs.ROWS]
@@ -29,7 +29,12 @@ def test_compacted_outputs_in_small_blocks_give_the_same_scores(
     monkeypatch.setattr(row_blocks, "_CELLS_AT_ONCE", 64)
     runs.here(*flags, "--output", tmp_path / "compacted")
     whole, compacted = (runs.summary(tmp_path / name)["dev"] for name in ("whole", "compacted"))
+    for scores in filter(None, (whole, whole["unseen"], whole["baseline"])):
+        del scores["roc_auc"], scores["average_precision"]  # They need exact probabilities.
     assert compacted == whole
+    assert whole["loss"] > 0
+    said = runs.here(*flags, "--best-metric", "roc_auc", "--output", tmp_path / "no", status=2)
+    assert "it needs every probability in memory" in said
     assert b'"U8"' in b"".join(runs.files(tmp_path / "compacted/checkpoints").values())
 
 

@@ -1,14 +1,17 @@
 """`report.html`, from made-up runs."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 from tests.scores import made_up
 from trainer.data.audit import audit
-from trainer.report import charts, page
+from trainer.report import charts, excerpts, page
 from trainer.serving import scoring
 from trainer.serving.seen_texts import SeenTexts
 from trainer.tasks.base import Task
+from trainer.tasks.mistakes import Mistake
 
 MARKUP = '</td></title><script>alert(1)</script><img src=x onerror="y"> {{ 7 * 7 }} &amp;'
 CHINESE = "原告请求判令被告偿还借款。"
@@ -77,6 +80,53 @@ def test_a_null_loss_is_left_out_of_the_curve(report):
     assert (len(loss), len(speed)) == (2, 3)
     heights = [float(point.split(",")[1]) for point in loss]
     assert charts.TOP <= heights[0] < heights[1] <= charts.BOTTOM
+
+
+def test_the_curves_show_the_mean_loss_the_dev_loss_and_the_learning_rate(loaded):
+    lines = [
+        {"step": 1, "loss": 0.5, "learning_rate": 1e-4},  # as earlier releases wrote it
+        {"step": 3, "loss": 0.9, "mean_loss": 0.25, "learning_rate": 5e-5},
+        {"step": 3, "dev": {"examples": 4, "accuracy": 0.75, "loss": 1.5}},
+    ]
+    texts = render(*loaded, lines=lines).sections["training"]
+    assert [text for text in texts if text[0].isupper() or ": " in text] == [
+        *("Training loss", "step 1: loss 0.5", "step 3: loss 0.25"),
+        *("Dev loss", "step 3: loss 1.5", "Dev scores", "step 3: accuracy 0.75"),
+        *("Learning rate", "step 1: learning_rate 0.0001", "step 3: learning_rate 5e-05"),
+    ]
+
+
+def test_the_weakest_labels_are_named_and_no_name_covers_another():
+    random = np.random.default_rng(0)
+    labels = {f"label {n:03}": (int(random.integers(30, 200)), n / 300) for n in range(300)}
+    named = charts.against_support("", labels).named
+    assert [name.text for name in named[:10]] == list(labels)[:10]
+    assert 30 < len(named) < 300
+    boxes = [(name.x - 50 * name.on_left, name.y) for name in named]  # Each is over 50 wide.
+    for one, other in itertools.combinations(boxes, 2):
+        assert abs(one[0] - other[0]) >= 50 or abs(one[1] - other[1]) >= 11
+
+
+def test_highlighted_spans_stay_text(loaded, monkeypatch):
+    mistake = Mistake(0, ("a",), ("b",), expected_spans=((2, 16),), predicted_spans=((9, 34),))
+    monkeypatch.setattr(type(loaded[0]), "mistakes", lambda *_: [mistake])
+    report = render(*loaded)
+    assert not {tag for tag, _ in report.elements} & {"script", "img"}
+    assert report.marks()[2:] == [
+        ("expected", MARKUP[2:9]),
+        ("expected predicted", MARKUP[9:16]),
+        ("predicted", MARKUP[16:34]),
+    ]
+
+
+def test_a_long_text_keeps_what_is_near_its_spans():
+    text = "a" * 5000 + "right" + "b" * 5000 + "wrong" + "c" * 5000
+    found = excerpts.pieces(text, [(5000, 5005)], [(10_005, 10_010)])
+    assert [piece.text for piece in found] == [
+        *("…" + "a" * 120, "right", "b" * 120 + "…" + "b" * 120),
+        *("wrong", "c" * 120 + "…"),
+    ]
+    assert excerpts.pieces(text) == [excerpts.Piece("a" * 600 + "…")]
 
 
 def test_a_long_run_is_averaged_into_a_small_page(loaded):

@@ -39,8 +39,9 @@ def test_evaluations_during_training_show_unseen_rows_too(tmp_path):
     task, corpus = made_up.load(tmp_path, "classify", train=TRAIN, dev=[TRAIN[0], ("dull", "no")])
     outputs = made_up.outputs(task, ["yes", "yes"])
     found = scoring.brief(task, outputs, corpus.dev, SeenTexts.of(corpus, (), None))
-    assert scoring.headline(found) == (
-        "accuracy 0.5000  macro_f1 0.3333; unseen rows: accuracy 0.0000  macro_f1 0.0000"
+    assert scoring.headline(found, "roc_auc") == (
+        "accuracy 0.5000  macro_f1 0.3333  mcc 0.0000  f1 0.6667  loss 1.2040  roc_auc 0.5000; "
+        "unseen rows: accuracy 0.0000  macro_f1 0.0000  f1 0.0000  loss 2.3026"
     )
 
 
@@ -97,6 +98,32 @@ def test_each_zero_says_why(tmp_path):
     assert [labels[label]["train_support"] for label in ("fine", "rare", "new")] == [12, 1, 0]
     assert "1 label in neither the truth nor the predictions" in shown.text({"dev": found})
     assert json.loads(json.dumps(found, allow_nan=False)) == found
+
+
+def test_the_baseline_stands_beside_the_scores_in_a_table_that_fits_a_terminal(tmp_path):
+    dev = [TRAIN[0], ("dull", "no"), ("slow", "no"), ("fine", "yes")]
+    task, corpus = made_up.load(tmp_path, "classify", train=[*TRAIN, ("poor", "no")], dev=dev)
+    stored = SeenTexts.of(corpus, (), None, task.majority(corpus.train)).encode()
+
+    def said(predictions):
+        outputs, seen_texts = made_up.outputs(task, predictions), SeenTexts.decode(stored, "ab")
+        return shown.text({"dev": scoring.score(task, outputs, corpus.dev, seen_texts)})
+
+    text = said(["yes", "no", "no", "yes"])
+    assert "dev, baseline, all rows        4    0.5000" in text
+    assert "dev, baseline, unseen rows     3    0.6667" in text
+    assert "always predicts no." in text
+    assert "The positive label, for f1, roc_auc, average_precision, is yes." in text
+    assert max(map(len, text.splitlines())) <= 100
+    assert "does not beat" not in text
+    assert "does not beat the baseline's accuracy on dev" in said(["no"] * 4)
+
+
+def test_cross_tuned_scores_have_no_loss_and_no_ranking(tmp_path):
+    """They are scores of decisions, which would pass for probabilities of 0 and 1."""
+    dev = [(f"row {n}", ["a", "b"][: n % 3]) for n in range(12)]
+    found = scored(tmp_path, "multilabel", dev[2:3], dev, [["a"]] * 12, ["thresholds"])
+    assert {"loss", "roc_auc", "average_precision"} <= found.keys() - found["cross_tuned"].keys()
 
 
 def test_a_long_table_keeps_the_weakest_labels_and_lines_up_chinese(tmp_path):

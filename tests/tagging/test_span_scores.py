@@ -10,6 +10,7 @@ from sklearn.metrics import f1_score
 from tests.data.reading import load, save
 from trainer.data.settings import ReadSettings
 from trainer.serving import scoring
+from trainer.serving.seen_texts import SeenTexts
 from trainer.tasks.base import create
 from trainer.tasks.card import Card
 from trainer.tasks.tag.schema import Sentences
@@ -39,9 +40,11 @@ def scored(tmp_path, columns, only_in_dev=(), **constant):
         [len(set(v)) for v in columns.values()], size=truth.shape
     )
     ids = np.where((np.arange(len(truth))[:, None] % 3 > 0) & (truth >= 0), truth, guesses)
-    outputs = by_row(np.stack([ids, np.ones_like(ids)], 2).astype("f4"), corpus.dev.word_counts)
+    ones, losses = np.ones_like(ids), np.where(truth < 0, 100, 2)
+    outputs = by_row(np.stack([ids, ones, losses], 2).astype("f4"), corpus.dev.word_counts)
     predicted = [record["tags"] for record in task.records(outputs)]
-    return scoring.score(task, outputs, corpus.dev, None), dev, predicted
+    seen_texts = SeenTexts.of(corpus, (), None, task.majority(corpus.train))
+    return scoring.score(task, outputs, corpus.dev, seen_texts), dev, predicted
 
 
 @pytest.mark.parametrize("tags", [BIO, BIOES], ids=["BIO", "BIOES"])
@@ -58,6 +61,10 @@ def test_span_scores_equal_seqevals(tmp_path, tags):
         assert entry["support"] == report[label]["support"]
     assert scores["per_label"]["new"]["note"] == "not one of the model's labels"
     assert scores["interval"]["low"] < scores["f1"] < scores["interval"]["high"]
+    assert scores["loss"] == 2  # without the sentences that have the new tag
+    outside = [["O"] * len(row) for row in truth]
+    assert (scores["baseline"]["predicts"], scores["baseline"]["f1"]) == ("the tag O", 0)
+    assert scores["baseline"]["accuracy"] == pytest.approx(seqeval.accuracy_score(truth, outside))
 
 
 def test_each_column_is_scored_on_its_own(tmp_path):

@@ -10,6 +10,7 @@ from seqeval.metrics import f1_score
 import trainer
 from tests import runs, support
 from tests.data.reading import save
+from tests.scores.made_up import Page
 from tests.tagging import made_up
 from trainer.cli import train
 from trainer.distributed import rendezvous
@@ -46,6 +47,30 @@ def test_evaluate_finds_the_models_columns_and_equals_the_run(taggers, tag_input
     flags = ("--model", taggers["crf"], "--json", "--crf-device", "cpu")
     runs.here("evaluate", *flags, "--data", tag_inputs / "dev.jsonl")
     assert json.loads(capsys.readouterr().out) == runs.summary(taggers["crf"])["dev"]
+
+
+@pytest.mark.parametrize("head", ["softmax", "crf"])
+def test_the_dev_loss_is_the_training_loss_of_the_dev_rows(
+    taggers, tag_flags, tag_inputs, tmp_path, capsys, head
+):
+    dev, expected = tag_inputs / "dev.jsonl", runs.summary(taggers[head])["dev"]["loss"]
+    flags = "--model", taggers[head], "--train", dev, "--batch-size", len(DEV), "--dropout", 0
+    runs.here(*tag_flags[head], *flags, "--max-steps", 1, "--output", tmp_path)
+    assert runs.losses(tmp_path) == pytest.approx([expected], rel=1e-3)
+    runs.here("evaluate", "--model", taggers[head], "--data", dev, "--json", "--precision", "int8")
+    assert json.loads(capsys.readouterr().out)["loss"] == pytest.approx(expected, rel=0.2)
+
+
+def test_the_report_highlights_the_words_of_a_missed_span(taggers, tag_flags, tmp_path):
+    row = {
+        "tokens": ["the", "<b>", "dog", "saw", "bob"],
+        "tags": ["O", "B-place", "I-place", "O", "O"],
+    }
+    flags = "--model", taggers["softmax"], "--dev", save(tmp_path / "dev", [row])
+    flags += "--max-steps", 1, "--learning-rate", 1e-9, "--output", tmp_path / "run"
+    runs.here(*tag_flags["softmax"], *flags)
+    marks = Page((tmp_path / "run/report.html").read_bytes()).marks()[2:]
+    assert marks == [("expected", "<b> dog"), ("predicted", "bob")]
 
 
 def test_evaluate_asks_for_columns_that_it_cannot_find(taggers, tmp_path):
@@ -116,6 +141,7 @@ def test_two_ranks_in_small_pieces_have_the_same_losses(tag_flags, tmp_path):
     one, two = tmp_path / "one", tmp_path / "two"
     np.testing.assert_allclose(runs.losses(two), runs.losses(one), rtol=1e-4)
     assert runs.summary(two)["dev"]["per_label"] == runs.summary(one)["dev"]["per_label"]
+    assert runs.summary(two)["dev"]["loss"] == pytest.approx(runs.summary(one)["dev"]["loss"], 1e-4)
     assert len(set(runs.summary(two)["weights_sha256"])) == 1
 
 

@@ -39,6 +39,11 @@ def assert_close(now, then, atol):
         assert now == (pytest.approx(then, abs=atol) if isinstance(then, float) else then)
 
 
+def only_keys_of(then, now):
+    """Later releases add scores."""
+    return {k: only_keys_of(then[k], now[k]) for k in then} if isinstance(then, dict) else now
+
+
 def assert_predicts_alike(stored, atol):
     if stored.name != "mlm":
         flags = ("--predicate-column", "verb") if "lstm" in stored.name else ()
@@ -61,7 +66,10 @@ def test_an_interrupted_run_resumes_to_the_same_losses_scores_and_model(stored):
     shutil.rmtree("run/model")
     assert "Resuming from the checkpoint of step 4" in runs.here("--config", "job.yaml")
     np.testing.assert_allclose(runs.losses(Path("run")), runs.losses(stored / "run"), atol=1e-5)
-    assert_close(runs.summary(Path("run"))["dev"], runs.summary(stored / "run")["dev"], 1e-4)
+    now, then = (runs.summary(at / "run")["dev"] for at in (Path(), stored))
+    assert_close(only_keys_of(then, now), then, 1e-4)
+    assert now["loss"] > 0
+    assert "Dev loss" in Path("run/report.html").read_text()
     now, then = (json.loads((at / "run/model/config.json").read_text()) for at in (Path(), stored))
     assert now == then
     assert_predicts_alike(stored, 1e-4)

@@ -48,6 +48,7 @@ def assert_same_run(run, alone, ranks):
     assert ours["world_size"] == len(ours["weights_sha256"]) == ranks
     assert len(set(ours["weights_sha256"])) == 1
     assert (ours["dev"]["examples"], ours["dev"]["score"]) == (33, theirs["dev"]["score"])
+    assert ours["dev"]["loss"] == pytest.approx(theirs["dev"]["loss"], abs=1e-4)
 
 
 def test_the_loss_falls(alone):

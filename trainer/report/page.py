@@ -12,9 +12,10 @@ import numpy as np
 from trainer import console
 from trainer.data.audit import Audit
 from trainer.data.corpus import Split
-from trainer.report import charts, scores
+from trainer.report import charts, excerpts, scores
 from trainer.report.charts import Chart, Series
 from trainer.settings import flag
+from trainer.tasks import registry
 from trainer.tasks.mistakes import Mistake
 
 if TYPE_CHECKING:
@@ -56,15 +57,18 @@ def render(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(flag=flag, duration=console.duration, count=console.count)
+    environment.filters.update(
+        flag=flag, duration=console.duration, count=console.count, pieces=excerpts.pieces
+    )
+    errors = registry.find(config["settings"]["task"]).lower_is_better
     splits = {name: summary[name] for name in ("dev", "test") if summary[name]}
     entries = [item for result in splits.values() for item in result.get("per_label", {}).items()]
     page = environment.get_template("page.html").render(
         config=config,
         summary=summary,
         overview=scores.overview(splits) if splits else None,
-        caveats=[note for name, result in splits.items() for note in scores.caveats(name, result)],
-        curves=[chart for chart in _curves(summary, lines) if chart],
+        notes=scores.notes(splits) if splits else [],
+        curves=[chart for chart in _curves(summary, lines, errors) if chart],
         labels=[
             _labels(name, result) for name, result in splits.items() if result.get("per_label")
         ],
@@ -79,25 +83,37 @@ def render(
         data=audit.cells(),
         review=review,
         called={label: scores.called(label, entry) for label, entry in entries},
-        frame=charts,
     )
     return page.encode(errors="backslashreplace")  # A file's name may not be valid UTF-8.
 
 
-def _curves(summary: dict[str, Any], lines: Sequence[dict[str, Any]]) -> Iterator[Chart | None]:
-    steps = summary["steps"]
-    yield charts.over_steps("Training loss", [Series("loss", charts.curve(lines, "loss"))], steps)
+def _curves(
+    summary: dict[str, Any], lines: Sequence[dict[str, Any]], errors: Sequence[str]
+) -> Iterator[Chart | None]:
+    """`errors` are the metrics in which lower is better. They have other units than the scores."""
+
+    def of_training(title: str, key: str, lines: Sequence[dict[str, Any]] = lines) -> Chart | None:
+        return charts.over_steps(title, [Series(key, charts.curve(lines, key))], summary["steps"])
 
     whole = [{"step": line["step"], **line["dev"]} for line in lines if "dev" in line]
     unseen = [{"step": line["step"], **line["unseen"]} for line in whole if line.get("unseen")]
-    series = []
-    for colour, name in enumerate(scores.metrics(summary["dev"] or {})):
-        series.append(Series(name, charts.curve(whole, name), colour))
-        series.append(Series(f"{name}, unseen", charts.curve(unseen, name), colour, dashed=True))
-    yield charts.over_steps("Dev scores", series, steps, marker=summary["best_step"])
 
-    speed = Series("examples a second", charts.curve(lines, "examples_per_second"))
-    yield charts.over_steps("Examples a second, over all ranks", [speed], steps)
+    def of_dev(title: str, names: Sequence[str]) -> Chart | None:
+        series = []
+        for colour, name in enumerate(names):
+            series.append(Series(name, charts.curve(whole, name), colour))
+            series.append(Series(f"{name}, unseen", charts.curve(unseen, name), colour, True))
+        return charts.over_steps(title, series, summary["steps"], marker=summary["best_step"])
+
+    # A run that began in an earlier release has lines without `mean_loss`.
+    means = [line | {"loss": line.get("mean_loss", line.get("loss"))} for line in lines]
+    yield of_training("Training loss", "loss", means)
+    yield of_dev("Dev loss", ["loss"])
+    names = [name for name in scores.metrics(summary["dev"] or {}) if name != "loss"]
+    yield of_dev("Dev scores", [name for name in names if name not in errors])
+    yield from (of_dev(f"Dev {name}", [name]) for name in names if name in errors)
+    yield of_training("Learning rate", "learning_rate")
+    yield of_training("Examples a second, over all ranks", "examples_per_second")
 
 
 def _labels(name: str, result: scores.Scores) -> dict[str, Any]:

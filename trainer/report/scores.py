@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from trainer.console import count
 from trainer.report.table import table
+from trainer.text.cleaning import printable
 
 Scores = dict[str, Any]  # one split's, from `serving.scoring.score`
 Cells = list[list[str]]  # the first row is the header
 
 _CHOICES = {"step": "the best step", "thresholds": "the thresholds", "threshold": "the threshold"}
+_BESIDE = {"cross_tuned": "cross-tuned", "untrained": "untrained", "baseline": "baseline"}
+_TERMINAL_COLUMNS = 100
 
 
 def metrics(scores: Scores) -> dict[str, float]:
@@ -35,10 +39,8 @@ def overview(splits: Mapping[str, Scores]) -> Cells:
     shown: dict[str, Scores] = {}
     for name, scores in splits.items():
         shown |= views(name, scores)
-        if "cross_tuned" in scores:
-            shown |= views(f"{name}, cross-tuned", scores["cross_tuned"])
-        if "untrained" in scores:
-            shown |= views(f"{name}, untrained", scores["untrained"])
+        for key in filter(scores.get, _BESIDE):
+            shown |= views(f"{name}, {_BESIDE[key]}", scores[key])
     names = list(dict.fromkeys(name for view in shown.values() for name in metrics(view)))
     some = next((view["interval"] for view in shown.values() if view.get("interval")), None)
     cells = [
@@ -50,6 +52,18 @@ def overview(splits: Mapping[str, Scores]) -> Cells:
     return cells if some else [row[:-1] for row in cells]
 
 
+def notes(splits: Mapping[str, Scores]) -> list[str]:
+    """What to know in reading the `overview`. What holds for several splits is said once."""
+    first, found = next(iter(splits.values())), []
+    if label := first.get("positive_label"):
+        names = [name for name in ("f1", "roc_auc", "average_precision") if name in first]
+        found += [f"The positive label, for {', '.join(names)}, is {label}."] * bool(names)
+    if baseline := first.get("baseline"):
+        found.append(f"The baseline ignores the text and always predicts {baseline['predicts']}.")
+    found += [note for name, scores in splits.items() for note in caveats(name, scores)]
+    return list(dict.fromkeys(map(printable, found)))
+
+
 def caveats(name: str, scores: Scores) -> Iterator[str]:
     """Each reason why the scores of the rows called `name` may be overestimates, or mislead."""
     total, seen = scores["examples"], scores.get("seen_examples")
@@ -58,6 +72,9 @@ def caveats(name: str, scores: Scores) -> Iterator[str]:
     for metric, before in list(metrics(scores.get("untrained", {})).items())[:1]:
         if before > scores[metric]:
             yield f"The untrained model has a higher {metric} on {name}: training made it worse."
+    for metric, value in list(metrics(scores).items())[:1]:
+        if value <= scores.get("baseline", {}).get(metric, -math.inf):
+            yield f"The model does not beat the baseline's {metric} on {name}."
     if left_out := scores.get("left_out"):
         yield f"The {name} scores lack {count(left_out, 'row')}, left out as bad or unlabelled."
     if seen == total:
@@ -142,8 +159,19 @@ def text(splits: Mapping[str, Scores], most_labels: int | None = None) -> str:
         parts.append(table(rules(first), left=(0, 5)))
     columns = (per_column(scores, f"{name}, column") for name, scores in splits.items())
     parts += [table(cells) for cells in columns if cells]
-    notes = [note for name, scores in splits.items() for note in caveats(name, scores)]
-    return "\n\n".join([*parts, "\n".join([table(overview(splits)), *notes])])
+    return "\n\n".join([*parts, "\n".join([_wrapped(overview(splits)), *notes(splits)])])
+
+
+def _wrapped(cells: Cells) -> str:
+    """The overview. Its last metrics move to a second table if a terminal would break its lines."""
+    end = kept = len(cells[0]) - ("interval" in cells[0][-1])
+    while True:
+        first = table([row[:kept] + row[end:] for row in cells])
+        if kept <= 3 or max(map(len, first.splitlines())) <= _TERMINAL_COLUMNS:
+            break
+        kept -= 1
+    rest = [row[:1] + row[kept:end] for row in cells if set(row[kept:end]) - {"-"}]
+    return f"{first}\n\n{table(rest)}" if rest else first
 
 
 def _rates(entry: dict[str, Any]) -> list[str]:

@@ -30,7 +30,11 @@ from trainer.text.tokens import Tokens, by_row
 
 ROWS_AT_ONCE = 2048  # for each rank: enough to sort by length, and little to hold
 Take = Callable[[Split, np.ndarray], Tokens]
-Keep = Callable[[np.ndarray], np.ndarray]
+Keep = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from some outputs and their row numbers
+
+
+def keep_all(outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return outputs
 
 
 class Forward:
@@ -56,13 +60,15 @@ class Forward:
                 self._model = PlainModel(config, parameters, tuning, SAMPLE)
             self.outputs = self._model.forward(head)
 
-    def run_local(self, session: Session, tokens: Tokens, keep: Keep = np.asarray) -> np.ndarray:
+    def run_local(self, session: Session, tokens: Tokens, keep: Keep = keep_all) -> np.ndarray:
         """What `keep` makes of the outputs for `tokens`, in their order, by this rank alone.
 
         Where they come with words, a row's output is an array with an entry for each word.
         """
-        cut = self._cut(tokens)
-        parts = ((rows, keep(self._run(session, tokens.take(rows), shape))) for rows, shape in cut)
+        parts = (
+            (rows, keep(self._run(session, tokens.take(rows), shape), rows))
+            for rows, shape in self._cut(tokens)
+        )
         return assembled(parts, len(tokens))
 
     def run_sharded(
@@ -70,11 +76,13 @@ class Forward:
         session: Session,
         rows: np.ndarray,
         take: Callable[[np.ndarray], Tokens],
-        keep: Keep = np.asarray,
+        keep: Keep = keep_all,
     ) -> np.ndarray:
         """The outputs for `rows`, of which each rank computes a shard and gets the whole."""
-        ranks, places = session.ranks, np.arange(len(rows))
-        mine = ranks.together(lambda: self.run_local(session, take(_shard(rows, ranks)), keep))
+        ranks, places, own = session.ranks, np.arange(len(rows)), _shard(rows, session.ranks)
+        mine = ranks.together(
+            lambda: self.run_local(session, take(own), lambda outputs, at: keep(outputs, own[at]))
+        )
         owned = [places[rank :: ranks.size] for rank in range(ranks.size)]
         shards = zip(owned, ranks.gather(mine), strict=True)
         return assembled(((at, shard[: len(at)]) for at, shard in shards), len(rows))
@@ -92,8 +100,12 @@ class Forward:
         def chunks(part: Split) -> Chunks:
             nonlocal done
             take = functools.partial(task.tokens, part)
+
+            def keep(outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
+                return task.compacted(outputs, part, rows)
+
             for rows in _chunks(part, session.ranks):
-                yield rows, self.run_sharded(session, rows, take, lambda x: task.compacted(x, part))
+                yield rows, self.run_sharded(session, rows, take, keep)
                 done += len(rows)
                 advance(math.ceil(done * len(split) / sum(map(len, parts))))
 

@@ -20,7 +20,7 @@ from trainer.nn.batch import SAMPLE
 from trainer.nn.parameters import Parameters
 from trainer.nn.passes import Head
 from trainer.nn.tuning import Tuning
-from trainer.serving.forward import Forward, Keep
+from trainer.serving.forward import Forward, Keep, keep_all
 from trainer.serving.onnx import MOST_BYTES, runtime
 from trainer.serving.onnx.translate import translatable_graph, translate
 from trainer.serving.saved import Saved, Snapshot
@@ -99,7 +99,7 @@ class _Compared(Forward):
     def placeholders(self) -> list[tf.Tensor]:
         return list(self._model.feed(SAMPLE))
 
-    def run_local(self, session: Session, tokens: Tokens, keep: Keep = np.asarray) -> np.ndarray:
+    def run_local(self, session: Session, tokens: Tokens, keep: Keep = keep_all) -> np.ndarray:
         if self.compare_with:
             (exact, measure), self.compare_with = self.compare_with, None  # Frees the weights.
             rows = np.random.default_rng(0).permutation(len(tokens))[:COMPARED_ROWS]

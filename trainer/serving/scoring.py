@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from trainer.tasks.base import Task
 
 Scores = dict[str, Any]
+_MOST_IN_A_LINE = 4  # metrics, besides the loss and the one that chooses the model
 
 
 def score(task: Task, outputs: np.ndarray, split: Split, seen_texts: SeenTexts | None) -> Scores:
@@ -32,7 +34,7 @@ def score(task: Task, outputs: np.ndarray, split: Split, seen_texts: SeenTexts |
     def of(rows: np.ndarray) -> Scores:
         found = _of_rows(outputs, rows)
         stage(f"the metrics of {count(len(rows), 'row')}")
-        scores = task.metrics(found, split, rows)
+        scores = _all_metrics(task, found, split, rows)
         stage("their interval")
         scores["interval"] = bootstrap.interval(task, found, split, rows)
         for label, entry in scores.get("per_label", {}).items():
@@ -51,32 +53,63 @@ def score(task: Task, outputs: np.ndarray, split: Split, seen_texts: SeenTexts |
         "seen_examples": None if seen is None else int(seen.sum()),
         "unseen": _unseen(of, seen),
     }
+    if seen_texts and seen_texts.majority is not None:
+        scores["baseline"] = _baseline(task, seen_texts.majority, split, seen, scores)
     tuned_here = any(n == len(split) for what, n in (chose or {}).items() if what != "step")
     if tuned_here:
         stage("cross-tuning")
     if tuned_here and (crossed := task.cross_tuned(outputs, split)) is not None:
         interval = bootstrap.interval(task, crossed, split, np.arange(len(split)))
-        scores["cross_tuned"] = brief(task, crossed, split, seen_texts) | {"interval": interval}
+        scores["cross_tuned"] = _numbers(
+            lambda rows: task.metrics(_of_rows(crossed, rows), split, rows), split, seen
+        ) | {"interval": interval}
     return scores
 
 
 def brief(
     task: Task, outputs: np.ndarray, split: Split, seen_texts: SeenTexts | None = None
 ) -> Scores:
-    """Just the headline numbers, for the evaluations during training."""
+    """Just the numbers, for the evaluations during training."""
+    seen = seen_texts.seen(split) if seen_texts else None
+    return _numbers(
+        lambda rows: _all_metrics(task, _of_rows(outputs, rows), split, rows), split, seen
+    )
+
+
+def headline(scores: Scores, best_metric: str) -> str:
+    """One line, with the first few metrics, the loss, and the metric that chooses the model."""
+    names = [name for name, value in scores.items() if type(value) is float]
+    shown = {*names[:_MOST_IN_A_LINE], "loss", best_metric}
+    line = "  ".join(f"{name} {scores[name]:.4f}" for name in names if name in shown)
+    unseen = scores.get("unseen")
+    return f"{line}; unseen rows: {headline(unseen, best_metric) or 'none'}" if unseen else line
+
+
+def _all_metrics(task: Task, outputs: np.ndarray, split: Split, rows: np.ndarray) -> Scores:
+    raw = task.raw_metrics(outputs, split, rows).items()
+    return task.metrics(outputs, split, rows) | {k: v for k, v in raw if math.isfinite(v)}
+
+
+def _numbers(of: Callable[[np.ndarray], Scores], split: Split, seen: np.ndarray | None) -> Scores:
+    """The plain numbers among the scores `of` all rows, and of the unseen ones if any is seen."""
+
+    def numbers(rows: np.ndarray) -> Scores:
+        return {key: value for key, value in of(rows).items() if isinstance(value, int | float)}
+
+    unseen = _unseen(numbers, seen)
+    return numbers(np.arange(len(split))) | ({"unseen": unseen} if unseen else {})
+
+
+def _baseline(
+    task: Task, majority: np.ndarray, split: Split, seen: np.ndarray | None, scores: Scores
+) -> Scores:
+    """The metrics among the model's `scores` that a constant answer has too."""
 
     def of(rows: np.ndarray) -> Scores:
-        scores = task.metrics(_of_rows(outputs, rows), split, rows)
-        return {key: value for key, value in scores.items() if isinstance(value, int | float)}
+        found = task.baseline(majority, split, rows)
+        return {"examples": len(rows)} | {key: found[key] for key in found if key in scores}
 
-    unseen = _unseen(of, seen_texts.seen(split) if seen_texts else None)
-    return of(np.arange(len(split))) | ({"unseen": unseen} if unseen else {})
-
-
-def headline(scores: Scores) -> str:
-    line = "  ".join(f"{key} {value:.4f}" for key, value in scores.items() if type(value) is float)
-    unseen = scores.get("unseen")
-    return f"{line}; unseen rows: {headline(unseen) or 'none'}" if unseen else line
+    return {"predicts": task.majority_in_words(majority)} | _numbers(of, split, seen)
 
 
 def _of_rows(outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -22,9 +22,16 @@ class SeenTexts:
         str, np.ndarray
     ]  # dev texts, by what they were used to choose: "step", "thresholds"
     positives: dict[str, int]  # each label's rows in the latest training
+    majority: np.ndarray | None = None  # `Task.majority` of that training, for the baseline
 
     @classmethod
-    def of(cls, corpus: Corpus, dev_chooses: Iterable[str], parent: SeenTexts | None) -> SeenTexts:
+    def of(
+        cls,
+        corpus: Corpus,
+        dev_chooses: Iterable[str],
+        parent: SeenTexts | None,
+        majority: np.ndarray | None = None,
+    ) -> SeenTexts:
         """Those of a new run, added to those of the `parent` model that it starts from."""
         trained, chose = np.unique(corpus.train.folded_hashes), {}
         if corpus.dev is not None:
@@ -33,7 +40,7 @@ class SeenTexts:
             trained = np.union1d(trained, parent.trained)
             chose |= {k: np.union1d(v, chose.get(k, v)) for k, v in parent.chose.items()}
         counts = corpus.train.label_counts.tolist()
-        return cls(trained, chose, dict(zip(corpus.labels, counts, strict=True)))
+        return cls(trained, chose, dict(zip(corpus.labels, counts, strict=True)), majority)
 
     def seen(self, split: Split) -> np.ndarray:
         """[rows] whether the model was trained on the row's text."""
@@ -47,6 +54,7 @@ class SeenTexts:
     def encode(self) -> bytes:
         arrays = {_CHOSE + choice: hashes for choice, hashes in self.chose.items()}
         arrays |= {"trained": self.trained, "positives": np.array([*self.positives.values()], "i8")}
+        arrays |= {} if self.majority is None else {"majority": self.majority}
         file = io.BytesIO()
         np.savez(file, **arrays)  # type: ignore[arg-type]
         return file.getvalue()
@@ -56,7 +64,7 @@ class SeenTexts:
         arrays = dict(np.load(io.BytesIO(data), allow_pickle=False))
         chose = {k.removeprefix(_CHOSE): v for k, v in arrays.items() if k.startswith(_CHOSE)}
         positives = dict(zip(labels, arrays["positives"].tolist(), strict=True))
-        return cls(arrays["trained"], chose, positives)
+        return cls(arrays["trained"], chose, positives, arrays.get("majority"))
 
 
 def _among(hashes: np.ndarray, ordered: np.ndarray) -> np.ndarray:

@@ -168,6 +168,18 @@ class Task(ABC):
     def headline_metric(self) -> str:
         return self.metric_names[0]
 
+    def check_scoring(self) -> None:
+        """Raise if the options ask for scores that this model cannot have."""
+        return
+
+    def why_undefined(self, metric: str, split: Split) -> str | None:
+        """Why no model has this one of `metric_names` on these rows, and what to do about it."""
+        return None
+
+    def metric_title(self, metric: str) -> str:
+        """What a message calls a metric."""
+        return metric
+
     def encoded(self, split: Split) -> Sequence[Split]:
         """The rows that the encoder reads to score `split`, in one or more parts."""
         return [split]
@@ -180,8 +192,12 @@ class Task(ABC):
         """The tokens that evaluation reads for these rows."""
         return split.take(rows)
 
-    def compacted(self, outputs: np.ndarray, split: Split) -> np.ndarray:
-        """What scoring keeps of the outputs for some rows of `split`, if it can do with less."""
+    def infer_labelled(self, encoder: Encoder) -> tf.Tensor:
+        """What evaluation fetches for those tokens: `infer`, with more where the loss needs it."""
+        return self.infer(encoder)
+
+    def compacted(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
+        """What scoring keeps of the outputs for these rows of `split`, if it can do with less."""
         return outputs
 
     def packed(self, outputs: np.ndarray) -> np.ndarray:
@@ -191,6 +207,21 @@ class Task(ABC):
     def unpacked(self, packed: np.ndarray, split: Split) -> np.ndarray:
         """The inverse of `packed`."""
         return packed
+
+    def raw_metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, float]:
+        """More scores, which no threshold changes, such as the loss. Any that is NaN is dropped."""
+        return {}
+
+    def majority(self, train: Split) -> np.ndarray | None:
+        """The best answer for one who never reads the text, as numbers. The model stores it."""
+        return None
+
+    def majority_in_words(self, majority: np.ndarray) -> str:
+        raise NotImplementedError
+
+    def baseline(self, majority: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
+        """The metrics of giving that answer for each of these rows."""
+        raise NotImplementedError
 
     def row_statistics(
         self, outputs: np.ndarray, split: Split, rows: np.ndarray

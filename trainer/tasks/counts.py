@@ -1,4 +1,4 @@
-"""Precision, recall and F1, from each label's counts."""
+"""Precision, recall, F1 and MCC, from each label's counts."""
 
 from __future__ import annotations
 
@@ -50,6 +50,14 @@ class Counts:
     def cail_score(self) -> np.ndarray:
         """CAIL 2019's measure, in which a label absent from truth and prediction has F1 1."""
         return (self.micro_f1(absent=1.0) + self.f1(absent=1.0).mean(-1)) / 2
+
+    def mcc(self) -> float:
+        """Matthews' correlation, for one label a row. A constant answer has 0, as in sklearn."""
+        predicted, positives = self.predicted.astype(float), self.positives.astype(float)
+        rows = positives.sum()
+        spread = (rows**2 - predicted @ predicted) * (rows**2 - positives @ positives)
+        covariance = self.right.sum() * rows - predicted @ positives
+        return float(covariance / np.sqrt(spread)) if spread else 0.0
 
     def per_label(self, labels: Sequence[str]) -> dict[str, dict[str, float]]:
         columns = {

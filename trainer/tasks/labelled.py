@@ -1,4 +1,4 @@
-"""What the tasks whose rows have named labels share: oversampling, counts and mistakes."""
+"""What the tasks whose rows have named labels share: oversampling, scores and mistakes."""
 
 from __future__ import annotations
 
@@ -11,17 +11,19 @@ import numpy as np
 
 from trainer.console import count
 from trainer.data import sources
-from trainer.data.labels import read_names
+from trainer.data.labels import listed, read_names
 from trainer.data.split import Split
 from trainer.errors import UsageError
 from trainer.nn.architecture import TransformersClasses
 from trainer.nn.weight import Weight
-from trainer.tasks import row_blocks
+from trainer.tasks import ranking, row_blocks
 from trainer.tasks.base import Setup, Student, sequence_classifier
 from trainer.tasks.card import Card
 from trainer.tasks.counts import Counts, row_counts, widened
 from trainer.tasks.head_match import NEW, HeadMatch, Origin, match_labels
 from trainer.tasks.mistakes import Mistake
+
+_LEAST_PROBABILITY = np.finfo(np.float32).eps  # in a loss, as in scikit-learn's `log_loss`
 
 
 class LabelledTask(Student):
@@ -65,9 +67,14 @@ class LabelledTask(Student):
             return super().transformers_config(classes)
         return sequence_classifier(classes, self.PROBLEM_TYPE, self.card.labels)
 
-    def compacted(self, outputs: np.ndarray, split: Split) -> np.ndarray:
-        fits = len(split) * outputs.shape[1] <= row_blocks.MOST_CELLS_IN_FP32
-        return outputs if fits else row_blocks.compressed(self.to_bytes(outputs))
+    def is_large(self, split: Split) -> bool:
+        """Whether scoring keeps the outputs for these rows compressed."""
+        return len(split) * len(self.card.labels) > row_blocks.MOST_CELLS_IN_FP32
+
+    def compacted(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
+        if not self.is_large(split):
+            return outputs
+        return row_blocks.compressed(self.to_bytes(outputs), self.row_losses(outputs, split, rows))
 
     def packed(self, outputs: np.ndarray) -> np.ndarray:
         return row_blocks.joined(outputs) if row_blocks.is_compressed(outputs) else outputs
@@ -107,6 +114,61 @@ class LabelledTask(Student):
         blocks = self.blocks(outputs, split, rows)
         return Counts.summed(Counts.of(truth, self.decide(found)) for found, truth in blocks)
 
+    @abstractmethod
+    def count_metrics(self, counts: Counts) -> dict[str, float]:
+        """The metrics that follow from each label's counts."""
+
+    @abstractmethod
+    def row_losses(self, probabilities: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
+        """float32 [rows] cross-entropies, or 0 for a row that `rows_with_loss` does not count."""
+
+    def rows_with_loss(self, split: Split, rows: np.ndarray) -> int:
+        return len(rows)
+
+    @property
+    def ranked_labels(self) -> slice:
+        """Those that ROC AUC and average precision are a mean over."""
+        return slice(None)
+
+    def raw_metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, float]:
+        if row_blocks.is_compressed(outputs):  # Its rounded probabilities would rank wrongly.
+            losses, ranked = row_blocks.losses(outputs), {}
+        else:
+            losses, truth = self.row_losses(outputs, split, rows), split.targets(rows)
+            found = widened(self.probabilities(outputs, split, rows), truth)
+            ranked = ranking.macro(found[:, self.ranked_labels], truth[:, self.ranked_labels])
+        counted = self.rows_with_loss(split, rows)
+        return ({"loss": float(losses.sum(dtype=float) / counted)} if counted else {}) | ranked
+
+    def why_undefined(self, metric: str, split: Split) -> str | None:
+        if metric == "loss" and not self.rows_with_loss(split, np.arange(len(split))):
+            return "none of their labels is in the training data. Check the labels' names"
+        if metric not in ranking.METRICS:
+            return None
+        if self.is_large(split):
+            most = row_blocks.MOST_CELLS_IN_FP32 // len(self.card.labels)
+            return (
+                f"it needs every probability in memory, which limits {len(self.card.labels):,} "
+                f"labels to {count(most, 'row')}. Use fewer dev rows, or another metric"
+            )
+        positives = split.label_counts[self.ranked_labels]
+        if not ((positives > 0) & (positives < len(split))).any():
+            return (
+                f"it needs rows with and without {listed(split.labels[self.ranked_labels], 3)}. "
+                "Add such rows, or choose another metric"
+            )
+        return None
+
+    def majority_in_words(self, majority: np.ndarray) -> str:
+        return listed(self.card.labels[place] for place in majority) or "no label"
+
+    def baseline(self, majority: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
+        """`majority` has the places of the labels that every row gets."""
+        positives = np.bincount(split.positives(rows)[1], minlength=len(split.labels))
+        chosen = np.isin(np.arange(len(positives)), majority)
+        counted = self.count_metrics(Counts(positives * chosen, len(rows) * chosen, positives))
+        return counted | ranking.by_chance(positives[self.ranked_labels], len(rows))
+
     def row_statistics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
         chosen = self.decide(self.probabilities(outputs, split, rows))
         return row_counts(split.targets(rows), chosen)
@@ -139,6 +201,11 @@ class LabelledTask(Student):
     def scores(self, probabilities: np.ndarray) -> dict[str, float]:
         """Each label's probability in one row, with no more digits than fp32 holds."""
         return {k: float(str(p)) for k, p in zip(self.card.labels, probabilities, strict=True)}
+
+
+def cross_entropies(probabilities: np.ndarray) -> np.ndarray:
+    """From the probabilities that a model gave to the right answers."""
+    return -np.log(np.maximum(probabilities, _LEAST_PROBABILITY))
 
 
 def oversampled(split: Split, cap: int) -> np.ndarray:

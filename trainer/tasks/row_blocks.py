@@ -1,6 +1,7 @@
 """Scoring with many labels, where a split's [rows, labels] outputs would not fit in memory.
 
 Each output is kept as one byte and each row is compressed, and rows are read a block at a time.
+A row's loss needs more than a byte, so it is worked out first and kept at the start of the row.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import numpy as np
 
 MOST_CELLS_IN_FP32 = 1 << 23  # A split with more outputs than this is kept compressed.
 _CELLS_AT_ONCE = 1 << 21
+_LOSS = np.dtype("<f4")
 
 
 def row_blocks(rows: int, columns: int) -> Iterator[slice]:
@@ -33,13 +35,19 @@ def is_compressed(outputs: np.ndarray) -> bool:
     return outputs.dtype == object
 
 
-def compressed(levels: np.ndarray) -> np.ndarray:
-    """[rows] bytes objects, from uint8 [rows, labels]."""
-    return np.array([zlib.compress(row.data, 1) for row in np.ascontiguousarray(levels)], object)
+def compressed(levels: np.ndarray, losses: np.ndarray) -> np.ndarray:
+    """[rows] bytes objects, from uint8 [rows, labels] and each row's loss."""
+    rows = zip(losses.astype(_LOSS), np.ascontiguousarray(levels), strict=True)
+    return np.array([loss.tobytes() + zlib.compress(row.data, 1) for loss, row in rows], object)
 
 
 def decompressed(rows: np.ndarray) -> np.ndarray:
-    return np.stack([np.frombuffer(zlib.decompress(row), np.uint8) for row in rows])
+    unzipped = (zlib.decompress(row[_LOSS.itemsize :]) for row in rows)
+    return np.stack([np.frombuffer(row, np.uint8) for row in unzipped])
+
+
+def losses(rows: np.ndarray) -> np.ndarray:
+    return np.frombuffer(b"".join(row[: _LOSS.itemsize] for row in rows), _LOSS)
 
 
 def joined(rows: np.ndarray) -> np.ndarray:

@@ -91,7 +91,7 @@ class Checkpoints:
             raise
         except UsageError:
             raise _Damaged("its manifest is corrupt") from None
-        del manifest["format_version"]
+        version = manifest.pop("format_version")
         if manifest.pop("sha256", None) != _checksum(manifest):
             raise _Damaged("its manifest is corrupt")
         if manifest["fingerprints"] != self._fingerprints or manifest["state"]["step"] != step:
@@ -112,6 +112,8 @@ class Checkpoints:
             for key, array in safetensors.numpy.load(data).items():
                 group, _, weight = key.partition("/")
                 arrays[group][weight] = array
+        if version < 3:  # Its dev outputs have no losses, so the run computes them again.
+            arrays.pop("best_dev", None)
         return Checkpoint(
             State(**manifest["state"]), dict(arrays), metrics, manifest.get("taken_at")
         )

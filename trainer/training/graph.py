@@ -53,7 +53,7 @@ class TrainingGraph:
             machine, xla = job.settings.machine, job.tuning.xla
             tuned = tuning.for_inference(machine, job.device, job.config, xla=xla)
             self.forward = Forward(
-                self.config, self.parameters, job.task.infer, tuned, job.words.renumber
+                self.config, self.parameters, job.task.infer_labelled, tuned, job.words.renumber
             )
 
     def feeds(self, batch: MicroBatch, word_rows: np.ndarray, step: int) -> tuple[Feed, Feed]:

@@ -25,6 +25,8 @@ class State:
     best_choices: dict[str, Any] = field(default_factory=dict)  # such as its thresholds
     evaluations_since_best: int = 0
     examples_per_second: float = 0.0
+    loss_sum: float = 0.0  # over the steps since the last line of metrics.jsonl
+    loss_steps: int = 0
 
     def applied(self, decay: float, scaling: bool) -> None:
         self.step += 1
@@ -34,6 +36,15 @@ class State:
         self.steps_at_scale += 1
         if scaling and self.steps_at_scale >= _STEPS_TO_GROW:
             self.loss_scale, self.steps_at_scale = min(self.loss_scale * 2, 2.0**24), 0
+
+    def add_loss(self, loss: float, ends_line: bool) -> float:
+        """Add a step's loss, if it is finite, and return the mean since the last logged line."""
+        if math.isfinite(loss):
+            self.loss_sum, self.loss_steps = self.loss_sum + loss, self.loss_steps + 1
+        mean = self.loss_sum / self.loss_steps if self.loss_steps else math.nan
+        if ends_line:
+            self.loss_sum, self.loss_steps = 0.0, 0
+        return mean
 
     def averaged(self, share: float) -> None:
         self.idle_average = (1 - share) * (self.idle_average or 0.0) + share * self.idle_scale
@@ -54,7 +65,7 @@ class State:
     ) -> bool:
         """Record an evaluation, and return whether it is the new best. NaN never is."""
         sign = -1 if lower_is_better else 1
-        now, best = dev[metric], self.best_dev.get(metric)
+        now, best = dev.get(metric, math.nan), self.best_dev.get(metric)
         # A checkpoint of format version 1 may hold NaN as its best, which any number beats.
         if not math.isfinite(now) or (best is not None and sign * now <= sign * best):
             self.evaluations_since_best += 1

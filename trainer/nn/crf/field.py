@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -49,9 +50,7 @@ class Crf:
         def loss(emissions: tf.Tensor, transitions: tf.Tensor, *edges: tf.Tensor) -> Any:
             scores, bounded = self._scores(emissions, *edges), _bounded(transitions)
             sums = Sums(scores, bounded, chains)
-            moves = (tf.gather(tags, chains.previous) + size * np.arange(heads)) * size + tags
-            gold = tf.gather(scores, tags, batch_dims=2)
-            gold += tf.gather(tf.reshape(bounded, [-1]), moves) * chains.follows
+            gold, moves = self._path(scores, bounded, tags)
 
             def backward(dy: tf.Tensor) -> Any:
                 with self._scope():
@@ -70,6 +69,12 @@ class Crf:
         with self._scope():
             return loss(*self._given)
 
+    def word_losses(self, tags: tf.Tensor) -> tf.Tensor:
+        """[words, heads] terms that add up to each sentence's `loss`. They are not for training."""
+        scores, bounded, sums = self._inference
+        with self._scope():
+            return sums.log_scales() - self._path(scores, bounded, tags)[0]
+
     def decode(self, allowed: Sequence[Allowed]) -> tf.Tensor:
         """[words, heads] the best tags among the paths that each head's scheme allows."""
         emissions, transitions, starts, ends = self._given
@@ -80,10 +85,26 @@ class Crf:
 
     def marginals(self) -> tf.Tensor:
         """[words, heads, tags] the chance of each tag, among all paths. It has no gradient."""
+        *_, sums = self._inference
+        with self._scope():
+            return tf.stop_gradient(sums.marginals())
+
+    @cached_property
+    def _inference(self) -> tuple[tf.Tensor, tf.Tensor, Sums]:
+        """The scores, the transitions and one scan, which `marginals` and `word_losses` share."""
         emissions, transitions, starts, ends = self._given
         with self._scope():
-            sums = Sums(self._scores(emissions, starts, ends), _bounded(transitions), self._chains)
-            return tf.stop_gradient(sums.marginals())
+            scores, bounded = self._scores(emissions, starts, ends), _bounded(transitions)
+            return scores, bounded, Sums(scores, bounded, self._chains)
+
+    def _path(
+        self, scores: tf.Tensor, bounded: tf.Tensor, tags: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """[words, heads] each word's part of the path's score, and the move that leads to it."""
+        chains, size = self._chains, self._tags
+        moves = (tf.gather(tags, chains.previous) + size * np.arange(self._heads)) * size + tags
+        moved = tf.gather(tf.reshape(bounded, [-1]), moves) * chains.follows
+        return tf.gather(scores, tags, batch_dims=2) + moved, moves
 
     def _scores(self, emissions: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
         """Emissions with starts and ends added in, less each word's best: all paths move alike."""

@@ -2,13 +2,28 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
+from trainer.settings import setting
 from trainer.tasks.spec import LabelOptions, TaskSpec
+
+
+@dataclass(frozen=True)
+class Options(LabelOptions):
+    positive_label: str | None = setting(
+        None,
+        "the label that f1, roc_auc and average_precision measure (default: the second of two)",
+        metavar="LABEL",
+        commands=("evaluate",),
+    )
+
 
 SPEC = TaskSpec(
     task="trainer.tasks.classify.task:Classify",
     schema="trainer.tasks.schemas:OneLabel",
-    metrics=("accuracy", "macro_f1"),
-    options=LabelOptions,
+    metrics=("accuracy", "macro_f1", "mcc", "f1", "roc_auc", "average_precision", "loss"),
+    lower_is_better=("loss",),
+    options=Options,
     distils=True,
     recognise="trainer.tasks.classify.published:recognise",
 )

@@ -45,7 +45,8 @@ class Options(LabelOptions):
 SPEC = TaskSpec(
     task="trainer.tasks.multilabel.task:MultiLabel",
     schema="trainer.tasks.schemas:LabelSet",
-    metrics=("score", "micro_f1", "macro_f1"),
+    metrics=("score", "micro_f1", "macro_f1", "roc_auc", "average_precision", "loss"),
+    lower_is_better=("loss",),
     options=Options,
     distils=True,
     recognise="trainer.tasks.multilabel.published:recognise",

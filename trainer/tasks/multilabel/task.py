@@ -17,10 +17,10 @@ from trainer.nn.encoder import Encoder
 from trainer.tasks.base import Examples, Setup
 from trainer.tasks.card import Card
 from trainer.tasks.counts import Counts
-from trainer.tasks.labelled import LabelledTask
+from trainer.tasks.labelled import LabelledTask, cross_entropies
 from trainer.tasks.multilabel import rules, thresholds
 from trainer.tasks.published import MULTI_LABEL
-from trainer.tasks.row_blocks import row_blocks
+from trainer.tasks.row_blocks import compressed, row_blocks
 
 
 class MultiLabel(LabelledTask):
@@ -92,11 +92,14 @@ class MultiLabel(LabelledTask):
         def of(half: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
             return self.blocks(outputs[half], dev, half)
 
+        def kept(decided: np.ndarray) -> np.ndarray:
+            no_loss = np.full(len(decided), np.nan)
+            return compressed(self.to_bytes(decided), no_loss) if self.is_large(dev) else decided
+
         parts = []
         for half, other in ((rows[odd], rows[~odd]), (rows[~odd], rows[odd])):
             theirs = np.array(thresholds.tune(of(other)), np.float32)
-            decided = ((found > theirs).astype(np.float32) for found, _ in of(half))
-            parts += [self.compacted(block, dev) for block in decided]
+            parts += [kept((found > theirs).astype(np.float32)) for found, _ in of(half)]
         return np.concatenate(parts)[np.argsort(np.concatenate([rows[odd], rows[~odd]]))]
 
     def from_bytes(self, levels: np.ndarray) -> np.ndarray:
@@ -130,11 +133,27 @@ class MultiLabel(LabelledTask):
             per_label[label]["threshold"] = threshold
         return {
             "examples": len(rows),
+            **self.count_metrics(counts),
+            "per_label": per_label,
+        } | ({"rules": self._rule_effects(outputs, split, rows, counts)} if self._rules else {})
+
+    def count_metrics(self, counts: Counts) -> dict[str, float]:
+        return {
             "score": float(counts.cail_score()),
             "micro_f1": float(counts.micro_f1()),
             "macro_f1": float(counts.f1().mean()),
-            "per_label": per_label,
-        } | ({"rules": self._rule_effects(outputs, split, rows, counts)} if self._rules else {})
+        }
+
+    def row_losses(self, probabilities: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
+        """A mean over the model's labels, with none of the weights that training may use."""
+        holders, labels = split.positives(rows)
+        known = labels < len(self.card.labels)
+        of_truth, positives = 1 - probabilities, (holders[known], labels[known])
+        of_truth[positives] = probabilities[positives]
+        return cross_entropies(of_truth).mean(axis=1)
+
+    def majority(self, train: Split) -> np.ndarray:
+        return np.flatnonzero(2 * train.label_counts > len(train))
 
     def headline(self, totals: np.ndarray) -> np.ndarray:
         return Counts.from_totals(totals).cail_score()

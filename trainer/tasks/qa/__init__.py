@@ -31,7 +31,8 @@ class Options:
 SPEC = TaskSpec(
     task="trainer.tasks.qa.task:QuestionAnswering",
     schema="trainer.tasks.qa.schema:Questions",
-    metrics=("f1", "exact_match"),
+    metrics=("f1", "exact_match", "loss"),
+    lower_is_better=("loss",),
     heads=("span",),
     options=Options,
     recognise="trainer.tasks.qa.published:recognise",

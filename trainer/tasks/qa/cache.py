@@ -89,6 +89,13 @@ class QuestionSplit(Split):
         start, end = self._arrays["answers_bounds"][stored : stored + 2]
         return json.loads(self._arrays["answers"][start:end].tobytes())
 
+    def answer_span(self, row: int) -> tuple[int, int] | None:
+        """Where the answer to train on is in the context, if any window holds all of it."""
+        rows = np.array([row])
+        offsets, targets = self._by_token("offset", rows), self.targets(rows)
+        starts, ends = (offsets[targets[:, side], side] for side in (0, 1))
+        return None if starts.max() == NULL else (int(starts.max()), int(ends.max()))
+
     def signatures(self, rows: np.ndarray) -> np.ndarray:
         return np.array([hashes.exact(ascii(sorted(self.answers(row)))) for row in rows], np.uint64)
 

@@ -11,7 +11,7 @@ from trainer.tasks.qa.tokenizer import NULL
 
 
 class Best(NamedTuple):
-    """What is kept of a row's logits. A split's outputs are an array of these columns."""
+    """What is kept of a row's logits. A split's outputs begin with these columns."""
 
     start: float  # in the cleaned context. The span is empty if the context has no token.
     end: float
@@ -30,7 +30,7 @@ def best(output: np.ndarray, longest: int) -> Best:
     that of the window which is surest that it has one (Devlin et al. 2019, section 4.3).
     """
     spans, nulls = [(-np.inf, 0.0, 0.0, 0.0)], []
-    for window in np.split(output.astype(float), np.flatnonzero(output[:, 2] == NULL)[1:]):
+    for window in np.split(output.astype(float), _window_starts(output)[1:]):
         in_context = window[:, 3] > window[:, 2]
         logits = np.where(in_context[:, None], window[:, :2], -np.inf)
         null = window[0, :2]
@@ -45,6 +45,16 @@ def best(output: np.ndarray, longest: int) -> Best:
     logit, start, end, probability = max(spans, key=lambda span: span[0])
     null_logit, null_probability = min(nulls)
     return Best(start, end, probability, null_probability, null_logit - logit)
+
+
+def loss(output: np.ndarray, targets: np.ndarray) -> tuple[float, int]:
+    """The sum of a row's cross-entropies as training has them, and their number: two a window."""
+    logits, firsts = output[:, :2].astype(float), _window_starts(output)
+    return np.logaddexp.reduceat(logits, firsts).sum() - logits[targets].sum(), 2 * len(firsts)
+
+
+def _window_starts(output: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(output[:, 2] == NULL)
 
 
 def tuned_threshold(margins: np.ndarray, gains: np.ndarray) -> float:

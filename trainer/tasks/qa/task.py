@@ -20,13 +20,16 @@ from trainer.tasks.qa.cache import questions
 from trainer.tasks.qa.context import Context
 from trainer.tasks.qa.decoding import MARGIN, Best
 from trainer.tasks.qa.signature import SpanLogits
-from trainer.text.tokens import Tokens
+from trainer.text.tokens import Tokens, by_row
 
 _LONGEST_SHOWN = 120  # characters of an answer in the report
 
 
 class QuestionAnswering(Task):
-    """A row is a question with all its windows. Scoring keeps a `decoding.Best` of each row."""
+    """A row is a question with all its windows.
+
+    Scoring keeps a `decoding.Best` of each row, followed by the two numbers of `decoding.loss`.
+    """
 
     def configure(self, setup: Setup) -> Card:
         train, dev = questions(setup.corpus.train), setup.corpus.dev
@@ -57,8 +60,10 @@ class QuestionAnswering(Task):
     def infer(self, encoder: Encoder) -> tf.Tensor:
         return head.logits_and_offsets(encoder)
 
-    def compacted(self, outputs: np.ndarray, split: Split) -> np.ndarray:
-        return self._decoded(outputs)
+    def compacted(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
+        targets = by_row(questions(split).targets(rows), split.row_lengths[rows])
+        losses = np.array(list(map(decoding.loss, outputs, targets)), np.float32)
+        return np.hstack([self._decoded(outputs), losses])
 
     def packed(self, outputs: np.ndarray) -> np.ndarray:
         """An export is checked on the logits, which have not been compacted."""
@@ -76,13 +81,21 @@ class QuestionAnswering(Task):
         return found
 
     def metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
-        f1, exact = _scores(self._decided(outputs), split, rows).T
-        answerable = questions(split).answerable[rows]
-        found = {"examples": len(rows), "f1": float(f1.mean()), "exact_match": float(exact.mean())}
-        if answerable.any() and not answerable.all():
-            found["has_answer_f1"] = float(f1[answerable].mean())
-            found["no_answer_f1"] = float(f1[~answerable].mean())
-        return found
+        return _metrics(self._decided(outputs), split, rows)
+
+    def raw_metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, float]:
+        total, terms = outputs[:, -2:].sum(axis=0, dtype=float).tolist()
+        return {"loss": total / terms}
+
+    def majority(self, train: Split) -> np.ndarray | None:
+        """The only answer that suits many questions is the empty span, where train has it."""
+        return None if questions(train).answerable.all() else np.zeros(len(Best._fields))
+
+    def majority_in_words(self, majority: np.ndarray) -> str:
+        return "no answer"
+
+    def baseline(self, majority: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
+        return _metrics(_spans(majority[None]) * len(rows), split, rows)
 
     def row_statistics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
         f1 = _scores(self._decided(outputs), split, rows)[:, 0]
@@ -101,7 +114,14 @@ class QuestionAnswering(Task):
             best, right = decided[row], questions(split).answers(row)
             answer = _answer(best, split.pair(row) or "")[:_LONGEST_SHOWN] or "no answer"
             shown = tuple(text[:_LONGEST_SHOWN] for text in right)
-            return Mistake(row, shown, (f"{answer} ({best.probability:.2f})",))
+            truth = questions(split).answer_span(row)
+            return Mistake(
+                row,
+                shown,
+                (f"{answer} ({best.probability:.2f})",),
+                expected_spans=(truth,) if truth else (),
+                predicted_spans=((int(best.start), int(best.end)),) if best.end else (),
+            )
 
         worst = np.argsort(-weights, kind="stable")[:most].tolist()
         return [mistake(row) for row in worst if lost[row]]
@@ -156,8 +176,22 @@ class QuestionAnswering(Task):
             best._replace(start=0, end=0, probability=best.null_probability)
             if best.margin > threshold or not best.end
             else best
-            for best in map(Best._make, decoded.tolist())
+            for best in _spans(decoded)
         ]
+
+
+def _spans(decoded: np.ndarray) -> list[Best]:
+    return list(map(Best._make, decoded[:, : len(Best._fields)].tolist()))
+
+
+def _metrics(spans: Sequence[Best], split: Split, rows: np.ndarray) -> dict[str, Any]:
+    f1, exact = _scores(spans, split, rows).T
+    answerable = questions(split).answerable[rows]
+    found = {"examples": len(rows), "f1": float(f1.mean()), "exact_match": float(exact.mean())}
+    if answerable.any() and not answerable.all():
+        found["has_answer_f1"] = float(f1[answerable].mean())
+        found["no_answer_f1"] = float(f1[~answerable].mean())
+    return found
 
 
 def _answer(best: Best, context: str) -> str:
@@ -175,5 +209,5 @@ def _scores(spans: Sequence[Best], split: Split, rows: np.ndarray) -> np.ndarray
 
 def _gains(decoded: np.ndarray, split: Split) -> np.ndarray:
     """[rows] the F1 of the best span, less that of giving no answer."""
-    spans, rows = list(map(Best._make, decoded.tolist())), np.arange(len(split))
-    return _scores(spans, split, rows)[:, 0] - ~questions(split).answerable
+    f1 = _scores(_spans(decoded), split, np.arange(len(split)))[:, 0]
+    return f1 - ~questions(split).answerable

@@ -20,7 +20,8 @@ class Options:
 SPEC = TaskSpec(
     task="trainer.tasks.regress.task:Regress",
     schema="trainer.tasks.schemas:Number",
-    metrics=("pearson", "spearman"),
+    metrics=("pearson", "spearman", "rmse", "loss"),
+    lower_is_better=("rmse", "loss"),
     options=Options,
     recognise="trainer.tasks.regress.published:recognise",
 )

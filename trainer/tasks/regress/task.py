@@ -71,8 +71,22 @@ class Regress(Task):
             "examples": len(rows),
             "pearson": float(self.headline(_moments(ours, truth).sum(axis=0))),
             "spearman": float(self.headline(_moments(_ranks(ours), _ranks(truth)).sum(axis=0))),
-            "rmse": float(np.sqrt(np.mean((ours - truth) ** 2))),
+            "rmse": float(np.sqrt(_squared_error(ours, split, rows))),
         }
+
+    def raw_metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, float]:
+        return {"loss": _squared_error(outputs[:, 0], split, rows)}
+
+    def majority(self, train: Split) -> np.ndarray:
+        return train.targets(np.arange(len(train))).mean(axis=0, dtype=float)
+
+    def majority_in_words(self, majority: np.ndarray) -> str:
+        return f"the training mean, {majority[0]:.4g}"
+
+    def baseline(self, majority: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
+        """A constant has no correlation."""
+        error = _squared_error(majority, split, rows)
+        return {"rmse": error**0.5, "loss": error}
 
     def row_statistics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
         return _moments(outputs[:, 0].astype(float), split.targets(rows)[:, 0].astype(float))
@@ -97,6 +111,10 @@ class Regress(Task):
             name = f"torch.nn.modules.{ACTIVATIONS[self._activation]}.{self._activation}"
             config["sentence_transformers"] = {"activation_fn": name}
         return config
+
+
+def _squared_error(ours: np.ndarray, split: Split, rows: np.ndarray) -> float:
+    return float(np.mean((ours.astype(float) - split.targets(rows)[:, 0]) ** 2))
 
 
 def _moments(x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -72,7 +72,8 @@ def check(options: Options, head: str) -> None:
 SPEC = TaskSpec(
     task="trainer.tasks.retrieval.task:for_card",
     schema="trainer.tasks.retrieval.schema:Pairs",
-    metrics=(*SEARCH_METRICS, *GRADED_METRICS),
+    metrics=(*SEARCH_METRICS, *GRADED_METRICS, "loss"),
+    lower_is_better=("loss",),
     heads=(HEAD,),
     options=Options,
     check=check,

@@ -19,9 +19,9 @@ from trainer.tasks.row_blocks import row_blocks
 DEPTH = 10
 _DISCOUNTS = 1 / np.log2(np.arange(2, DEPTH + 2))
 # A row's output is its share of its query, its part of each metric and of the nDCG at each smaller
-# width, and last these, of the whole vectors: its passage's rank and cosine, and the best wrong
-# passage's cosine and number.
-_RANK, _COSINE, _RIVAL_COSINE, _RIVAL = range(-4, 0)
+# width, and last these, of the whole vectors: its loss, its passage's rank and cosine, and the best
+# wrong passage's cosine and number.
+LOSS, _RANK, _COSINE, _RIVAL_COSINE, _RIVAL = range(-5, 0)
 
 
 class Search:
@@ -48,13 +48,14 @@ class Search:
         queries: np.ndarray,
         passages: Iterable[np.ndarray],
         widths: Sequence[int],
+        scale: float,
         ranks: Ranks,
     ) -> np.ndarray:
         """Each row's output, from the vectors. Each rank searches for a shard of the queries."""
         first, end = (len(queries) * rank // ranks.size for rank in (ranks.rank, ranks.rank + 1))
         mine = slice(*self._asked.searchsorted([first, end]))
         pairs = self._asked[mine] - first, self._answers[mine]
-        rankings = [Ranking(queries[first:end, :width], *pairs) for width in widths]
+        rankings = [Ranking(queries[first:end, :width], *pairs, scale) for width in widths]
         for vectors in passages:
             for ranking in rankings:
                 ranking.add(vectors)
@@ -65,7 +66,7 @@ class Search:
 
     def metrics(self, outputs: np.ndarray, widths: Sequence[int]) -> dict[str, Any]:
         """Means over the queries of some rows."""
-        queries, *totals = outputs[:, :_RANK].sum(axis=0).tolist()
+        queries, *totals = outputs[:, :LOSS].sum(axis=0).tolist()
         names = [*SEARCH_METRICS, *(f"{SEARCH_METRICS[0]}_dim{width}" for width in widths[1:])]
         scores = {name: total / queries for name, total in zip(names, totals, strict=True)}
         added = f", of which {self.lacking:,} answer a query and are not in --corpus"
@@ -109,11 +110,15 @@ class Ranking:
     gives all texts one vector scores nothing.
     """
 
-    def __init__(self, queries: np.ndarray, asked: np.ndarray, answers: np.ndarray) -> None:
+    def __init__(
+        self, queries: np.ndarray, asked: np.ndarray, answers: np.ndarray, scale: float
+    ) -> None:
         self._queries, self._asked, self._answers = unit(queries), asked, answers
         self._cosines = np.zeros(len(asked), np.float32)
         self._rivals = np.full((len(queries), DEPTH), -np.inf, np.float32)  # the best wrong cosines
         self._best_rival, self._added = np.zeros(len(queries), np.int64), 0
+        # For the loss: the log of the sum of exp(scale * cosine), over the wrong passages.
+        self._scale, self._log_wrong = scale, np.full(len(queries), -np.inf)
 
     def add(self, vectors: np.ndarray) -> None:
         passages, places = unit(vectors[:, : self._queries.shape[1]]), self._answers - self._added
@@ -124,18 +129,29 @@ class Ranking:
             pairs = here[slice(*asked.searchsorted([block.start, block.stop]))]
             cells = self._asked[pairs] - block.start, places[pairs]
             self._cosines[pairs], cosines[cells] = cosines[cells], -np.inf
-            better = cosines.max(axis=1) > rivals.max(axis=1)
+            highest = cosines.max(axis=1)
+            self._add_to_loss(block, cosines, np.maximum(highest, -1))
+            better = highest > rivals.max(axis=1)
             self._best_rival[block][better] = self._added + cosines[better].argmax(axis=1)
             rivals[:] = np.partition(np.hstack([rivals, cosines]), -DEPTH, axis=1)[:, -DEPTH:]
         self._added += len(passages)
 
     def result(self) -> np.ndarray:
-        """[pairs, 4] the last four columns of an output. Beyond DEPTH, a rank is a lower bound."""
+        """[pairs, 5] the last five columns of an output. Beyond DEPTH, a rank is a lower bound."""
         asked, cosines, rivals = self._asked, self._cosines, self._rivals[self._asked]
         wrong_above = DEPTH - (rivals < cosines[:, None]).sum(axis=1)  # So NaN never ranks well.
         right_above = np.argsort(np.lexsort((-cosines, asked))) - asked.searchsorted(asked)
         ranks = 1 + wrong_above + right_above
-        return np.column_stack([ranks, cosines, rivals.max(axis=1), self._best_rival[asked]])
+        with np.errstate(invalid="ignore"):
+            losses = np.logaddexp(0, self._log_wrong[asked] - self._scale * cosines.astype(float))
+        best_rivals = rivals.max(axis=1), self._best_rival[asked]
+        return np.column_stack([losses, ranks, cosines, *best_rivals])
+
+    def _add_to_loss(self, block: slice, cosines: np.ndarray, highest: np.ndarray) -> None:
+        sums = np.exp(self._scale * (cosines - highest[:, None])).sum(axis=1)
+        with np.errstate(divide="ignore", invalid="ignore"):  # All may be answers, or NaN.
+            logs = self._scale * highest.astype(float) + np.log(sums)
+            self._log_wrong[block] = np.logaddexp(self._log_wrong[block], logs)
 
 
 @functools.lru_cache(maxsize=2)  # dev and test

@@ -57,6 +57,11 @@ class Retrieval(BatchLossTask):
         """The vectors' own, and then the Matryoshka dimensions."""
         return self.card.details["dimensions"]
 
+    @property
+    def scale(self) -> float:
+        """What the loss multiplies cosines by. A model that does not say has the default."""
+        return self.card.details.get("similarity_scale", self.options.similarity_scale)
+
     def configure(self, setup: Setup) -> Card:
         recipe = dataclasses.replace(self.recipe, normalize=True, max_length=self.card.max_length)
         if (pooling := self.options.pooling) and recipe.pooling != (pooling,):
@@ -70,7 +75,11 @@ class Retrieval(BatchLossTask):
         widths = sorted({width, *self.options.matryoshka_dim}, reverse=True)
         if widths[0] > width:
             raise UsageError(f"--matryoshka-dim {widths[0]} is more than the vectors' {width}")
-        return self.card.with_details(embedding=recipe.to_json(), dimensions=widths)
+        return self.card.with_details(
+            embedding=recipe.to_json(),
+            dimensions=widths,
+            similarity_scale=self.options.similarity_scale,
+        )
 
     def head_fits(self, earlier: Card) -> bool:
         document = earlier.details.get(Recipe.KEY)
@@ -87,8 +96,7 @@ class Retrieval(BatchLossTask):
     def batch_loss(
         self, outputs: tf.Tensor, targets: Mapping[str, tf.Tensor]
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        scale = self.options.similarity_scale
-        return losses.matryoshka(self.loss_at_one_width, outputs, targets, scale, self.widths)
+        return losses.matryoshka(self.loss_at_one_width, outputs, targets, self.scale, self.widths)
 
     def encoded_rows(self, rows: Sequence[Row]) -> Sequence[Row]:
         queries = [Row(row.text, extra=QUERY) for row in rows]
@@ -124,7 +132,7 @@ class _Answers(Retrieval):
 
     @property
     def metric_names(self) -> tuple[str, ...]:
-        return SEARCH_METRICS
+        return (*SEARCH_METRICS, "loss")
 
     def examples(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> Examples:
         assert isinstance(split, SearchSplit)
@@ -142,10 +150,14 @@ class _Answers(Retrieval):
         searched = search.of(split)
         queries = assembled(parts[0], len(searched.queries))
         passages: Iterator[np.ndarray] = (vectors for _, vectors in itertools.chain(*parts[1:]))
-        return searched.run(queries, passages, self.widths, ranks)
+        return searched.run(queries, passages, self.widths, self.scale, ranks)
 
     def metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
         return {"examples": len(rows)} | search.of(split).metrics(outputs, self.widths)
+
+    def raw_metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, float]:
+        """The training loss, with every wrong passage that is searched as a negative."""
+        return {"loss": float(outputs[:, search.LOSS].mean())}
 
     def row_statistics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
         return outputs[:, :2]
@@ -166,7 +178,7 @@ class _Graded(Retrieval):
 
     @property
     def metric_names(self) -> tuple[str, ...]:
-        return GRADED_METRICS
+        return (*GRADED_METRICS, "loss")
 
     def examples(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> Examples:
         assert isinstance(split, GradedSplit)
@@ -187,6 +199,13 @@ class _Graded(Retrieval):
         smaller = zip(self.widths[1:], cut, strict=True)
         scores = {name: whole[name] for name in ("examples", *GRADED_METRICS)}
         return scores | {f"spearman_dim{width}": each["spearman"] for width, each in smaller}
+
+    def raw_metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, float]:
+        """`losses.cosent`, with all the rows as one batch."""
+        grades = np.unique(split.targets(rows)[:, 0], return_inverse=True)[1]
+        powers = np.exp(self.scale * outputs[:, 0].astype(float))
+        lower, higher = np.bincount(grades, powers).cumsum(), np.bincount(grades, 1 / powers)
+        return {"loss": float(np.log1p(lower[:-1] @ higher[1:]))}
 
     def row_statistics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
         return Regress(self.card).row_statistics(outputs, split, rows)

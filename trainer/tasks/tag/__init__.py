@@ -45,7 +45,8 @@ def _check(options: Options, head: str) -> None:
 SPEC = TaskSpec(
     task="trainer.tasks.tag.task:Tag",
     schema="trainer.tasks.tag.schema:Sentences",
-    metrics=("f1", "accuracy"),
+    metrics=("f1", "accuracy", "loss"),
+    lower_is_better=("loss",),
     heads=("crf", "softmax", "bilstm-crf"),
     head_learning_rate=3e-3,
     options=Options,

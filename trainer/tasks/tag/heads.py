@@ -42,6 +42,12 @@ def _chains(batch: MicroBatch) -> Chains:
     return chains(batch.words.counts, batch.xp)
 
 
+def true_tags(encoder: Encoder, tagging: Tagging) -> tf.Tensor:
+    """[words, columns] Evaluation feeds them as more columns, after the words' features."""
+    tags = encoder.inputs(_words).features[:, len(tagging.features) :]
+    return tf.ensure_shape(tags, [None, len(tagging.columns)])
+
+
 def word_vectors(encoder: Encoder, tagging: Tagging, lstm_depth: int = 0) -> tf.Tensor:
     """[words, width] the last layer at each word, its features, and the states of any LSTMs."""
     words = encoder.inputs(_words)
@@ -68,6 +74,10 @@ class Softmax:
     def loss(self, tags: tf.Tensor) -> tf.Tensor:
         truth = tf.one_hot(tags, self._logits.shape[2])
         return -tf.nn.log_softmax(self._logits) * truth
+
+    def word_losses(self, tags: tf.Tensor) -> tf.Tensor:
+        """[words, columns]"""
+        return tf.reduce_sum(self.loss(tags), 2)
 
     def best(self) -> tuple[tf.Tensor, tf.Tensor]:
         """[words, columns] tags, and their probabilities."""
@@ -99,6 +109,9 @@ class Chain:
 
     def loss(self, tags: tf.Tensor) -> tf.Tensor:
         return self._crf.loss(tags)
+
+    def word_losses(self, tags: tf.Tensor) -> tf.Tensor:
+        return self._crf.word_losses(tags)
 
     def best(self) -> tuple[tf.Tensor, tf.Tensor]:
         path = self._crf.decode([schemes.allowed(c.values, c.scheme) for c in self._columns])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -19,19 +20,22 @@ from trainer.tasks.base import Examples, Setup, Task, label_ids
 from trainer.tasks.card import Card
 from trainer.tasks.counts import Counts
 from trainer.tasks.head_match import HeadMatch
-from trainer.tasks.mistakes import Mistake
+from trainer.tasks.mistakes import Characters, Mistake
 from trainer.tasks.tag import heads
 from trainer.tasks.tag.head_match import match
 from trainer.tasks.tag.signature import TaggedWords
 from trainer.tasks.tag.split import TaggedSplit
 from trainer.tasks.tag.tagging import Span, Tagging
-from trainer.text.tokens import by_row
+from trainer.text.tokens import Tokens, by_row
 
 _MOST_SPANS_SHOWN = 8
 
 
 class Tag(Task):
-    """A row's output is [words, columns, 2]: the place of each tag, and its probability."""
+    """A row's output is [words, columns, 2]: the place of each tag, and its probability.
+
+    Evaluation adds a third entry, the word's part of the loss.
+    """
 
     UNIT = "span"
 
@@ -70,6 +74,19 @@ class Tag(Task):
     def infer(self, encoder: Encoder) -> tf.Tensor:
         tags, probabilities = self._head(encoder).best()
         return tf.stack([tf.cast(tags, tf.float32), probabilities], axis=2)
+
+    def tokens(self, split: Split, rows: np.ndarray) -> Tokens:
+        """With the true tags. The first stands in for any that the model lacks."""
+        tokens, tags = split.take(rows), np.maximum(_tagged(split).tag_ids(rows), 0)
+        assert tokens.words is not None
+        words = dataclasses.replace(tokens.words, features=np.hstack([tokens.words.features, tags]))
+        return dataclasses.replace(tokens, words=words)
+
+    def infer_labelled(self, encoder: Encoder) -> tf.Tensor:
+        head = self._head(encoder)
+        tags, probabilities = head.best()
+        losses = head.word_losses(heads.true_tags(encoder, self.tagging))
+        return tf.stack([tf.cast(tags, tf.float32), probabilities, losses], axis=2)
 
     def packed(self, outputs: np.ndarray) -> np.ndarray:
         return np.concatenate(list(outputs))
@@ -120,6 +137,32 @@ class Tag(Task):
             "per_label": Counts(*by_label).per_label(split.labels),
         }
 
+    def raw_metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, float]:
+        losses = self.packed(outputs)[_with_known_tags(split, rows), :, 2]
+        return {"loss": float(losses.mean(dtype=float))} if losses.size else {}
+
+    def why_undefined(self, metric: str, split: Split) -> str | None:
+        if metric == "loss" and not _with_known_tags(split, np.arange(len(split))).any():
+            return "each has a tag that is not in the training data. Check the tags' names"
+        return None
+
+    def majority(self, train: Split) -> np.ndarray:
+        """[columns] the place of each one's most frequent tag."""
+        counts = [np.zeros(len(column.values), np.int64) for column in self.tagging.columns]
+        for rows in train.portions():
+            for total, tags in zip(counts, _tagged(train).tag_ids(rows).T, strict=True):
+                total += np.bincount(tags, minlength=len(total))
+        return np.array([total.argmax() for total in counts])
+
+    def majority_in_words(self, majority: np.ndarray) -> str:
+        pairs = zip(self.tagging.columns, majority, strict=True)
+        return f"the tag {' / '.join(column.values[place] for column, place in pairs)}"
+
+    def baseline(self, majority: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
+        counts = _tagged(split).word_counts[rows]
+        outputs = by_row(np.tile(majority[:, None], (counts.sum(), 1, 1)), counts)
+        return self.metrics(outputs, split, rows)
+
     def row_statistics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
         pairs = zip(outputs, rows, strict=True)
         return np.array([list(map(len, self._compared(out, split, row))) for out, row in pairs])
@@ -134,12 +177,16 @@ class Tag(Task):
         pairs = zip(outputs, truths, strict=True)
         weights = np.array([out[:, :, 1][out[:, :, 0] != truth].sum() for out, truth in pairs])
 
-        def shown(spans: set[Span], row: int) -> tuple[str, ...]:
-            words = tagged.words(row)
-            return tuple(
-                f"{self.tagging.label(span)} ({' '.join(words[span.start : span.end]):.60})"
-                for span in sorted(spans, key=lambda span: (span.start, span))[:_MOST_SPANS_SHOWN]
+        def shown(spans: set[Span], row: int) -> tuple[tuple[str, ...], tuple[Characters, ...]]:
+            """The first few spans by name, and where they are in the row's text."""
+            text, firsts = split.text(row), np.cumsum([0, *(len(w) + 1 for w in tagged.words(row))])
+            chosen = sorted(spans, key=lambda span: (span.start, span))[:_MOST_SPANS_SHOWN]
+            places = tuple((int(firsts[span.start]), int(firsts[span.end]) - 1) for span in chosen)
+            names = tuple(
+                f"{self.tagging.label(span)} ({text[start:end]:.60})"
+                for span, (start, end) in zip(chosen, places, strict=True)
             )
+            return names, places
 
         found: list[Mistake] = []
         for row in np.argsort(-weights, kind="stable").tolist():
@@ -147,7 +194,10 @@ class Tag(Task):
                 break
             right, ours, truth = self._compared(outputs[row], split, row)
             if ours != truth:
-                found.append(Mistake(row, shown(truth - right, row), shown(ours - right, row)))
+                (expected, missed), (predicted, wrong) = (
+                    shown(spans - right, row) for spans in (truth, ours)
+                )
+                found.append(Mistake(row, expected, predicted, missed, wrong))
         return found
 
     @property
@@ -213,6 +263,13 @@ class Tag(Task):
                 first, last = raw.offsets[start][0], raw.offsets[end - 1][1]
                 span |= {"text": raw.text[first:last], "start": first, "end": last}
             yield span | {"score": round(float(output[start:end, column, 1].min()), 6)}
+
+
+def _with_known_tags(split: Split, rows: np.ndarray) -> np.ndarray:
+    """[words] whether the model has all the tags of the word's sentence, and so a finite loss."""
+    counts, unknown = _tagged(split).word_counts[rows], (_tagged(split).tag_ids(rows) < 0).any(1)
+    sentences = np.repeat(np.arange(len(rows)), counts)
+    return ~np.isin(sentences, sentences[unknown])
 
 
 def _tagged(split: Split) -> TaggedSplit:
