@@ -1,19 +1,21 @@
 """Fine-tune BERT on one laptop or a GPU cluster, in TensorFlow session mode under Horovod.
 
-The names in `__all__` are the whole public Python interface (docs/serving.md). They are imported on
-first use, so that the command line starts at once; `__init__.pyi` shows them to type checkers.
+The names in `__all__` are the whole public Python interface (docs/python.md and docs/serving.md).
+They are imported on first use, so that the command line starts at once; `__init__.pyi` shows them
+to type checkers.
 """
 
 import importlib
 
 __version__ = "0.1.0"
-__all__ = ["Model", "TrainerError", "load"]
+__all__ = ["Model", "TrainResult", "TrainerError", "load", "train"]
 
 
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'trainer' has no attribute {name!r}")
-    return getattr(importlib.import_module("trainer.api"), name)
+    module = "trainer.python.train" if name in ("TrainResult", "train") else "trainer.api"
+    return getattr(importlib.import_module(module), name)
 
 
 def __dir__() -> list[str]:

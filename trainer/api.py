@@ -1,4 +1,4 @@
-"""The Python interface. It changes no environment variable, signal handler or logging level."""
+"""`trainer.load`. It changes no environment variable, signal handler or logging level."""
 
 from __future__ import annotations
 

@@ -6,16 +6,20 @@ import importlib
 from collections.abc import Sequence
 
 from trainer import console, settings
-from trainer.cli import flags
+from trainer.cli import flags, sweep
 from trainer.cluster import gpu_request, manifest, model_format, mpijob, plan
 from trainer.cluster.settings import SubmitSettings
 from trainer.errors import FlagError, TrainerError
+from trainer.sweep import plans
+from trainer.sweep.grid import Grid
+from trainer.sweep.record import Record
 from trainer.training.settings import TrainSettings
 
 ABOUT = """Start a trainer command on a Kubernetes cluster, as an MPIJob.
 
 What follows `--` is the command and its flags: train (the default), evaluate, predict, embed,
-export or doctor. With nothing there, the job is the built-in demo."""
+export or doctor. With nothing there, the job is the built-in demo. With sweep, each of its runs
+becomes a job, and the command waits for them all."""
 EXAMPLES = (
     "trainer submit --gpus-per-worker 1 --wait -- doctor",
     "trainer submit --gpus-per-worker 4 --workers 2 --env-from-secret aws -- \\\n"
@@ -24,11 +28,14 @@ EXAMPLES = (
     "      --train train.jsonl --batch-size 64 --precision auto --output s3://bucket/run",
     "trainer submit --cpu-only --dry-run",
 )
-_COMMANDS = ("train", "evaluate", "predict", "embed", "export", "doctor")
+_COMMANDS = ("train", "evaluate", "predict", "embed", "export", "doctor", "sweep")
 
 
 def run(argv: Sequence[str]) -> int:
-    chosen, planned = resolve(argv)
+    chosen, work = _parse(argv)
+    if isinstance(work, Grid):
+        return sweep.submit(chosen, work)
+    planned = plan.make(chosen, work)
     about_models = [
         warning
         for flag, model in planned.models.items()
@@ -67,7 +74,15 @@ def run(argv: Sequence[str]) -> int:
 
 
 def resolve(argv: Sequence[str]) -> tuple[SubmitSettings, plan.Plan]:
-    """Check the flags on both sides of `--` and make the job, without asking a cluster."""
+    """Check the flags and make the job, or a sweep's first, without asking a cluster."""
+    chosen, work = _parse(argv)
+    if isinstance(work, Grid):
+        return chosen, plans.make(chosen, Record(work), work.runs[0])
+    return chosen, plan.make(chosen, work)
+
+
+def _parse(argv: Sequence[str]) -> tuple[SubmitSettings, plan.Command | Grid]:
+    """The checked flags on both sides of `--`."""
     cut = argv.index("--") if "--" in argv else len(argv)
     own, passed_on = list(argv[:cut]), list(argv[cut + 1 :])
     parser = flags.Parser("submit", SubmitSettings, ABOUT, EXAMPLES)
@@ -76,6 +91,8 @@ def resolve(argv: Sequence[str]) -> tuple[SubmitSettings, plan.Plan]:
         gpu_request.check(own, passed_on)
         _check_sides(own, passed_on, parser)
     chosen = settings.build(SubmitSettings, parser.given(own))
+    if passed_on[:1] == ["sweep"]:
+        return chosen, sweep.resolve(passed_on[1:])
     command = _command(passed_on)
     if (device := command.given.get("device", "auto")) not in ("auto", chosen.resources.device):
         gpu_request.refuse(
@@ -84,7 +101,7 @@ def resolve(argv: Sequence[str]) -> tuple[SubmitSettings, plan.Plan]:
             own,
             passed_on,
         )
-    return chosen, plan.make(chosen, command)
+    return chosen, command
 
 
 def _check_sides(own: list[str], passed_on: list[str], parser: flags.Parser) -> None:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from trainer import formats, storage
-from trainer.errors import UsageError
+from trainer import console, storage
 from trainer.report import scores
+from trainer.report.ranking import Group, Ranking, shown
+from trainer.report.runs import Run, of_sweep, read
 from trainer.report.table import table
 from trainer.settings import flag
 
@@ -17,32 +17,16 @@ _BESIDE_THE_POINT = ("output", "overwrite", "config")
 _FACTS = ("status", "steps", "best_step", "world_size", "device", "examples_per_second")
 
 
-@dataclass(frozen=True)
-class Run:
-    path: str
-    settings: dict[str, Any]
-    fingerprints: dict[str, str]
-    summary: dict[str, Any]
-
-    def rows_of(self, split: str) -> Any:
-        """A key that is equal for runs that scored the same rows in this split."""
-        if split in self.fingerprints:
-            return self.fingerprints[split]
-        return self.fingerprints["train"], *map(self.settings.get, ("seed", "dev_fraction"))
-
-
-def read(path: str) -> Run:
-    config = _document(path, "config.json")
-    if not all(isinstance(config.get(key), dict) for key in ("settings", "fingerprints")):
-        raise UsageError(
-            f"{path} is not a run folder: it has no config.json with a run's settings. "
-            "Give the --output of a training."
-        )
-    formats.check("run folder", config, storage.join(path, "config.json"))
-    if summary := _document(path, "summary.json"):
-        formats.check("run folder", summary, storage.join(path, "summary.json"))
-    finished = summary or {"status": "unfinished"}
-    return Run(path, config["settings"], config["fingerprints"], finished)
+def read_all(paths: Sequence[str]) -> list[Run]:
+    """The runs in these folders. A sweep's folder stands for all its runs."""
+    runs = []
+    for path in paths:
+        planned = of_sweep(path)
+        begun = [run for run in planned if storage.exists(storage.join(run, "config.json"))]
+        runs += map(read, begun or [path])
+        if missing := len(planned) - len(begun):
+            console.warn(f"{path} lacks {console.count(missing, 'run')} that never began to train.")
+    return runs
 
 
 def differences(runs: Sequence[Run]) -> dict[str, list[Any]]:
@@ -60,26 +44,79 @@ def differences(runs: Sequence[Run]) -> dict[str, list[Any]]:
     return found
 
 
-def warnings(runs: Sequence[Run]) -> Iterator[str]:
+def grouped(runs: Sequence[Run], harmless: Collection[str]) -> list[Group]:
+    """Runs that differ only in their seed and fold form a group. A repeated run counts once.
+
+    They may also differ in the `harmless` settings, which do not affect a result, unless such a
+    setting is all that tells two runs apart.
+    """
+    members = _gathered(runs, harmless)
+    if any(len({run.repeat for run in alike}) < len(alike) for alike in members):
+        harmless, members = (), _gathered(runs, ())
+    firsts = [alike[0] for alike in members]
+    names = {name for run in firsts for name in _unlike(run, firsts[0], harmless)}
+    values = {name: found for name, found in differences(firsts).items() if name in names}
+    groups = []
+    for at, alike in enumerate(members):
+        distinct = list({run.repeat: run for run in alike}.values())
+        settings = {name: found[at] for name, found in values.items()}
+        groups.append(Group(settings, [run.path for run in distinct], distinct))
+    return groups
+
+
+def warnings(runs: Sequence[Run], groups: Sequence[Group]) -> Iterator[str]:
     for split in _SPLITS:
-        scored = [run for run in runs if run.summary.get(split)]
-        if len({(run.rows_of(split), run.summary[split].get("passages")) for run in scored}) > 1:
-            yield f"the runs have different {split} data, so their {split} scores do not compare."
+        if len({run.rows_of(split) for run in runs if run.summary.get(split)}) > 1:
+            paired = split == "dev" and 1 < len(groups) < len(runs) and Ranking(groups).best
+            yield (
+                f"the runs have different {split} data, so their {split} scores do not compare"
+                + (
+                    " across seeds or folds. The settings are compared on equal rows."
+                    if paired
+                    else "."
+                )
+            )
 
 
-def to_json(runs: Sequence[Run]) -> dict[str, Any]:
+def to_json(runs: Sequence[Run], groups: Sequence[Group]) -> dict[str, Any]:
     return {
         "runs": [run.path for run in runs],
         "settings": differences(runs),
         "summaries": [run.summary for run in runs],
-        "warnings": list(warnings(runs)),
-    }
+        "warnings": list(warnings(runs, groups)),
+    } | Ranking(groups).to_json("groups")
 
 
-def text(runs: Sequence[Run]) -> str:
+def text(runs: Sequence[Run], groups: Sequence[Group]) -> str:
+    """A column for each run, and then a line for each setting if some have several runs."""
+    repeated = any(len(group.runs) > 1 for group in groups)
+    return _columns(runs) + (f"\n\n{Ranking(groups).text()}" if repeated else "")
+
+
+def _gathered(runs: Sequence[Run], ignored: Collection[str]) -> list[list[Run]]:
+    members: list[list[Run]] = []
+    for run in runs:
+        if home := next((alike for alike in members if not _unlike(run, alike[0], ignored)), None):
+            home.append(run)
+        else:
+            members.append([run])
+    return members
+
+
+def _unlike(one: Run, other: Run, ignored: Collection[str]) -> set[str]:
+    """The settings that make two runs more than repeats. Files count by their content."""
+    mine, theirs = (run.settings | run.fingerprints for run in (one, other))
+    names = {name for name in mine.keys() | theirs.keys() if mine.get(name) != theirs.get(name)}
+    # An epoch's length depends on how many rows the seed or the fold has held out.
+    if all(r.settings.get("eval_every") == r.config.get("steps_per_epoch") for r in (one, other)):
+        names.discard("eval_every")
+    return names - {"seed", "fold", *_BESIDE_THE_POINT, *ignored}
+
+
+def _columns(runs: Sequence[Run]) -> str:
     blocks = [
-        [[flag(name), *map(_cell, values)] for name, values in differences(runs).items()],
-        [[name, *(_cell(run.summary.get(name)) for run in runs)] for name in _FACTS],
+        [[flag(name), *map(shown, values)] for name, values in differences(runs).items()],
+        [[name, *(shown(run.summary.get(name)) for run in runs)] for name in _FACTS],
     ]
     for split in _SPLITS:
         scored = [run.summary.get(split) or {} for run in runs]
@@ -121,14 +158,3 @@ def _names(runs: Sequence[Run]) -> list[str]:
     while all(len(path) > 1 and path[0] == paths[0][0] for path in paths):
         paths = [path[1:] for path in paths]
     return ["/".join(path) for path in paths]
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, list):
-        return ", ".join(map(str, value)) or "-"
-    return "-" if value is None else f"{value:g}" if type(value) is float else str(value)
-
-
-def _document(folder: str, name: str) -> dict[str, Any]:
-    path = storage.join(folder, name)
-    return formats.json_object(storage.read_bytes(path), path) if storage.exists(path) else {}

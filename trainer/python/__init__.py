@@ -1,0 +1,1 @@
+"""`trainer.train`: training from Python."""

@@ -1,0 +1,1 @@
+"""`trainer sweep`: a grid of settings, trained over seeds and folds."""
