@@ -54,12 +54,14 @@ setup(
             *(package for packages in (READERS | TRACKERS).values() for package in packages),
             *ONNX,
             "build",
+            "datasets",
             "hypothesis",
             "import-linter",
             "matplotlib",
             "mlflow",  # The server, which mlflow-skinny cannot run.
             "mypy",
             "onnxscript",  # For torch.onnx, in the benchmarks.
+            "pandas",
             "pytest",
             "pytest-timeout",
             "pytest-xdist",

@@ -15,7 +15,8 @@ _HOME = Path(tempfile.mkdtemp(prefix="trainer-tests-"))
 atexit.register(shutil.rmtree, _HOME, ignore_errors=True)
 (_HOME / "kubeconfig").touch()
 
-for _name in [name for name in os.environ if name.startswith(("AWS_", "KUBERNETES_"))]:
+_OUTSIDE = ("AWS_", "KUBERNETES_", "MLFLOW_", "WANDB_")
+for _name in [name for name in os.environ if name.startswith(_OUTSIDE)]:
     del os.environ[_name]
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -29,6 +30,8 @@ os.environ.update(
     TRAINER_CACHE=str(_HOME / "cache"),
     CUDA_VISIBLE_DEVICES="",
     ORT_DISABLE_TELEMETRY="1",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    WANDB_MODE="offline",
     TF_CPP_MIN_LOG_LEVEL="3",
     PATH=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
 )

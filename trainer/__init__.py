@@ -1,6 +1,6 @@
 """Fine-tune BERT on one laptop or a GPU cluster, in TensorFlow session mode under Horovod.
 
-The names in `__all__` are the whole public Python interface (docs/python.md and docs/serving.md).
+The names in `__all__` are the whole public Python interface (docs/python.md).
 They are imported on first use, so that the command line starts at once; `__init__.pyi` shows them
 to type checkers.
 """

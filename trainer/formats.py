@@ -12,7 +12,7 @@ from trainer.errors import UsageError
 VERSIONS = {
     "job file": 1,
     "run folder": 1,
-    "checkpoint": 2,
+    "checkpoint": 3,
     "model": 2,
     "export": 1,
     "status record": 1,

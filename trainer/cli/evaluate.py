@@ -34,7 +34,7 @@ def run(argv: Sequence[str]) -> None:
         return
     if settings.json:
         console.json_result(scores)
-        for caveat in shown.caveats("data", scores):
-            console.say(caveat)
+        for note in shown.notes({"data": scores}):
+            console.say(note)
     else:
         console.result(shown.text({"data": scores}))

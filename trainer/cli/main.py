@@ -16,6 +16,7 @@ from trainer.machine import huge_pages
 # Each command is the module of that name in this package, with `run(argv) -> int | None`.
 COMMANDS = {
     "train": "train a model, or resume a run (the default command)",
+    "sweep": "train a grid of settings over seeds or folds, and compare them",
     "evaluate": "score a model on labelled data",
     "predict": "write a prediction for each input row, as JSON Lines or a table",
     "embed": "write a sentence vector for each input row",

@@ -10,7 +10,7 @@ from trainer.distributed.ranks import Ranks
 from trainer.errors import UsageError
 from trainer.machine.device import Device
 from trainer.serving import saved, scoring, streaming
-from trainer.serving.predictor import HEAD, Predictor
+from trainer.serving.predictor import LABELLED, Predictor
 from trainer.serving.settings import EvaluateSettings
 from trainer.tasks import registry
 
@@ -35,8 +35,9 @@ def evaluate(settings: EvaluateSettings, ranks: Ranks, device: Device) -> dict[s
     if model.published:
         ranks.together(lambda: _check_shares_labels(settings, split, card.labels))
     predictor = Predictor.for_command(
-        settings, model, [HEAD], ranks, device, len(split), settings.task_options
+        settings, model, [LABELLED], ranks, device, len(split), settings.task_options
     )
+    ranks.together(predictor.task.check_scoring)
     with streaming.row_progress(len(split), predictor.compile_seconds) as advance:
         outputs = predictor.run_split(split, advance)
     return ranks.from_first(lambda: scoring.score(predictor.task, outputs, split, seen_texts))

@@ -33,6 +33,7 @@ from trainer.text.tokenizer import Tokenizer
 from trainer.text.tokens import Tokens
 
 HEAD = "head"  # the output of the model's own task; the others are RECIPE and `POOLINGS`
+LABELLED = "labelled"  # the same for rows with labels, with what their loss needs
 LOGITS = "logits"  # a classifier's, as a teacher gives them
 
 
@@ -60,7 +61,7 @@ class Predictor:
         read = ranks.on_first(lambda: snapshot or saved.read_snapshot(model))
         chosen = ranks.gather(read.tuned if read else {})[0]
         self._task = None
-        if model.card and {HEAD, LOGITS} & set(outputs):
+        if model.card and {HEAD, LABELLED, LOGITS} & set(outputs):
             card = dataclasses.replace(model.card, tuned=chosen)
             self._task = create(card, model.pretrained.vocabulary, task_options)
         heads = {name: self._head(name) for name in outputs}
@@ -104,7 +105,7 @@ class Predictor:
 
     @property
     def task(self) -> Task:
-        """With the values that were tuned for these weights. `outputs` must include HEAD."""
+        """With the values that were tuned for these weights. `outputs` must need the head."""
         assert self._task is not None
         return self._task
 
@@ -134,7 +135,7 @@ class Predictor:
 
     def run_split(self, split: Split, advance: Callable[[int], None]) -> np.ndarray:
         """The head's outputs for labelled rows. `advance` hears how many rows are done."""
-        return self._forward[HEAD].run_split(self._session, split, self.task, advance)
+        return self._forward[LABELLED].run_split(self._session, split, self.task, advance)
 
     def run_local(self, output: str, tokens: Tokens) -> np.ndarray:
         """One of the `outputs` for rows that are tokenised already, by this rank alone."""
@@ -149,6 +150,8 @@ class Predictor:
             return recipe.vectors
         if output == LOGITS and isinstance(self.task, Student):
             return self.task.label_logits
+        if output == LABELLED:
+            return self.task.infer_labelled
         return self.task.infer if output == HEAD else POOLINGS[output]
 
     def _drift_measure(self) -> drift.Measure:

@@ -23,7 +23,7 @@ _MOST_LABELS = 30  # in the closing table; the report has all
 
 def plan(job: Job, output: str, audit: Audit, seen_texts: SeenTexts) -> None:
     settings, corpus, config = job.settings, job.corpus, job.config
-    optimiser = settings.optimiser
+    optimiser, metric = settings.optimiser, job.task.metric_title(job.metric)
     frozen, commit = settings.model.freeze_layers, job.pretrained.location.commit
     say(
         f"Model: {settings.model.model}{f' (commit {commit[:7]})' if commit else ''}, "
@@ -41,7 +41,7 @@ def plan(job: Job, output: str, audit: Audit, seen_texts: SeenTexts) -> None:
         f"Plan: {count(job.steps, 'step')} of {count(optimiser.batch_size, 'row')} "
         f"({job.steps / job.plan.steps_per_epoch:.3g} epochs), learning rate "
         f"{optimiser.learning_rate:g}; "
-        + (f"keeps the best model by dev {job.metric}" if corpus.dev else "keeps the last model")
+        + (f"keeps the best model by dev {metric}" if corpus.dev else "keeps the last model")
     )
     if options := list(_optimiser_options(optimiser)):
         say(f"Optimiser: {'; '.join(options)}")

@@ -125,7 +125,7 @@ def prepare(
 
     card = ranks.from_first(lambda: _card(settings, corpus, config))
     task = create(card, vocabulary, settings.task_options).for_training(corpus.train)
-    metric = ranks.together(lambda: _best_metric(settings, task))
+    metric = ranks.together(lambda: _best_metric(settings, task, corpus.dev))
     trained = list(teacher.splits.values()) if teacher else [corpus.train]
     count, repeats = sum(map(len, trained)), task.repeats(corpus.train)
     if repeats is not None:  # An unlabelled row comes once.
@@ -182,13 +182,15 @@ def evaluated(task: Task, corpus: Corpus) -> list[Split]:
     return [part for split in scored for part in task.encoded(split)]
 
 
-def _best_metric(settings: TrainSettings, task: Task) -> str:
+def _best_metric(settings: TrainSettings, task: Task, dev: Split | None) -> str:
     metric = settings.run.best_metric or task.headline_metric
     if metric not in task.metric_names:
         raise UsageError(
             f"these rows are not scored by --best-metric {metric}. "
             f"Choose from: {', '.join(task.metric_names)}"
         )
+    if dev is not None and (reason := task.why_undefined(metric, dev)):
+        raise UsageError(f"the dev rows cannot be scored by --best-metric {metric}: {reason}.")
     return metric
 
 

@@ -72,10 +72,12 @@ class Loop:
         step = self.state.step
         self.state.examples_per_second = self.meter.examples_per_second
         logged = step % self.job.settings.run.log_every == 0 or step == self.job.steps
+        mean_loss = self.state.add_loss(outcome.loss, ends_line=logged)
         if logged:
             line = {
                 "step": step,
                 "loss": outcome.loss,
+                "mean_loss": mean_loss,
                 "learning_rate": outcome.learning_rate,
                 "grad_norm": outcome.grad_norm,
             }
@@ -84,7 +86,7 @@ class Loop:
             self.recorder.log(line | self.meter.since_last_asked())
         self.recorder.stepped()
         heartbeat.stepped(step, self.job.steps, outcome.loss, self.meter.seconds_left(step))
-        show(step, f"loss {outcome.loss:.4f}  {self.meter.note(step)}", logged)
+        show(step, f"loss {mean_loss:.4f}  {self.meter.note(step)}", logged)
 
     def _evaluate(self, show: Show) -> None:
         job, state, dev = self.job, self.state, self.job.corpus.dev
@@ -106,7 +108,8 @@ class Loop:
             if best := state.evaluated(scores, choices, job.metric, job.lower_is_better):
                 job.ranks.together(lambda: self.recorder.keep_best(state, job.task.packed(outputs)))
         self.recorder.log({"step": state.step, "dev": scores})
-        console.say(f"dev at step {state.step}: {scoring.headline(scores)}{'  (best)' * best}")
+        shown = scoring.headline(scores, job.metric)
+        console.say(f"dev at step {state.step}: {shown}{'  (best)' * best}")
 
     def _evaluate_untrained(self) -> None:
         """Logged as step 0, which is how a resumed run still knows the scores."""
@@ -117,7 +120,7 @@ class Loop:
                 outputs = self.graph.forward.run_split(self.session, split, job.task)
                 brief = partial(scoring.brief, job.task, outputs, split, self.recorder.seen_texts)
                 line[name] = job.ranks.from_first(brief)
-            console.say(f"{name} before training: {scoring.headline(line[name])}")
+            console.say(f"{name} before training: {scoring.headline(line[name], job.metric)}")
         if line:
             self.recorder.log({"step": 0, **line})
 

@@ -126,7 +126,8 @@ def _seen_texts(job: Job) -> SeenTexts:
     # With a single evaluation, at the end, dev has no steps to choose between.
     step = ["step"] if (settings.run.eval_every or job.steps) < job.steps else []
     parent = saved.seen_texts_of(job.pretrained.location)
-    seen_texts = SeenTexts.of(job.corpus, [*step, *job.task.choices], parent)
+    majority = job.task.majority(job.corpus.train)
+    seen_texts = SeenTexts.of(job.corpus, [*step, *job.task.choices], parent, majority)
     source = job.task.tuned_from
     if earlier := source and saved.seen_texts_of(hub.locate(source)):
         seen_texts.chose.update(
