@@ -1,8 +1,10 @@
 """`--report-to`, against a real MLflow server on loopback and W&B's offline mode."""
 
+import json
 import select
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import urllib.request
@@ -11,6 +13,7 @@ from contextlib import suppress
 import mlflow
 import psutil
 import pytest
+from wandb.proto.wandb_internal_pb2 import Record
 
 from tests import runs, support
 from tests.cluster.control_plane import eventually
@@ -116,3 +119,42 @@ def test_a_run_finishes_without_its_tracker_and_is_reported_later(
     assert "already finished" in runs.here(*flags, "--report-to", "mlflow")
     (record,) = records()
     assert_is_whole(record, tmp_path / "run")
+
+
+def offline_records(file):
+    """W&B's log is LevelDB's: blocks of 32 KiB, with records that may be cut between them."""
+    data, at, pieces = file.read_bytes(), 7, b""
+    while at + 7 <= len(data):
+        if (room := -at % 32768) in range(1, 7):
+            at += room
+            continue
+        _, size, kind = struct.unpack_from("<IHB", data, at)
+        pieces, at = pieces + data[at + 7 : at + 7 + size], at + 7 + size
+        if kind in (1, 4):  # A whole record, or the last piece of one.
+            yield Record.FromString(pieces)
+            pieces = b""
+
+
+def values(items):
+    return {item.key or "/".join(item.nested_key): json.loads(item.value_json) for item in items}
+
+
+def test_wandb_offline_keeps_one_id_and_uses_no_network(silent, small_flags, tmp_path, monkeypatch):
+    for name in ("WANDB_BASE_URL", "HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"):
+        monkeypatch.setenv(name, f"http://{address(silent)}")
+    for name in ("WANDB_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
+        monkeypatch.setenv(name, str(tmp_path))
+    run = tmp_path / "run"
+    flags = (*small_flags, "--max-steps", 6, "--checkpoint-every", 3, "--output", run)
+    assert "Reporting to W&B: offline" in runs.here(*flags, "--report-to", "wandb")
+    runs.rewind(run, 3)
+    assert "Resuming" in runs.here(*flags, "--report-to", "wandb")
+
+    first, second = sorted(tmp_path.glob("wandb/offline-run-*/*.wandb"))
+    assert first.name == second.name
+    found = list(offline_records(second))
+    logged = [values(record.history.item) for record in found if record.HasField("history")]
+    assert [line["train/loss"] for line in logged] == runs.losses(run)
+    final = values(item for record in found for item in record.summary.update)
+    assert final["final/dev/score"] == runs.summary(run)["dev"]["score"]
+    assert not select.select([silent], [], [], 0)[0]

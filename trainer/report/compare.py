@@ -19,7 +19,7 @@ _FACTS = ("status", "steps", "best_step", "world_size", "device", "examples_per_
 
 def read_all(paths: Sequence[str]) -> list[Run]:
     """The runs in these folders. A sweep's folder stands for all its runs."""
-    runs = []
+    runs: list[Run] = []
     for path in paths:
         planned = of_sweep(path)
         begun = [run for run in planned if storage.exists(storage.join(run, "config.json"))]

@@ -34,7 +34,10 @@ class Ranking:
     def __init__(self, groups: Sequence[Group]) -> None:
         self.groups = list(groups)
         self._scored = [run for group in groups for run in group.runs if run.summary.get("dev")]
-        self.metric, self._sign = _measure(self._scored[0]) if self._scored else (None, None)
+        self.metric: str | None = None
+        self._sign: int | None = None
+        if self._scored:
+            self.metric, self._sign = _measure(self._scored[0])
         ranked = (group for group in groups if self.scores(group))
         self._ranked = sorted(ranked, key=lambda group: -(self._sign or 0) * self._mean(group))
         self._whole = [g for g in self._ranked if len(self.scores(g)) == len(g.paths)]

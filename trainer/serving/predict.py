@@ -48,5 +48,5 @@ def predict(settings: PredictSettings, ranks: Ranks, device: Device) -> None:
         )
         for rows in source.chunks(predictor.compile_seconds):
             ranks.on_first(partial(write, rows, predictor.predict(rows)))
-        ranks.together(lambda: file and writer.finish(file, columns.first))
+        ranks.together(lambda: writer.finish(file, columns.first) if file else None)
     console.say(f"Wrote {console.count(source.count, 'prediction')} to {settings.output}")

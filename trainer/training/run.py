@@ -61,9 +61,7 @@ def train(settings: TrainSettings, ranks: Ranks, device: Device) -> str:
     finished = ranks.gather(opened and opened.summary)[0]
     if finished:
         announce.already_finished(job, path, finished)
-        ranks.together(
-            lambda: opened and trackers.report_finished(opened.folder, opened.config, finished)
-        )
+        ranks.on_first(lambda: _report_finished(opened, finished))
         return path
     precision = ranks.from_first(lambda: opened and opened.config["settings"]["precision"])
     if precision != job.tuning.precision:
@@ -139,6 +137,11 @@ def _seen_texts(job: Job) -> SeenTexts:
 def _announce(job: Job, opened: _Opened | None) -> None:
     assert opened is not None
     announce.plan(job, opened.folder.path, opened.audit, opened.seen_texts)
+
+
+def _report_finished(opened: _Opened | None, summary: dict[str, Any]) -> None:
+    assert opened is not None
+    trackers.report_finished(opened.folder, opened.config, summary)
 
 
 def _with_teacher_logits(job: Job, opened: _Opened | None) -> Job:

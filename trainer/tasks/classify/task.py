@@ -128,7 +128,7 @@ class Classify(LabelledTask):
         return f"{metric} of the label {listed(self.card.labels[self.ranked_labels])}"
 
     def majority(self, train: Split) -> np.ndarray:
-        return train.label_counts.argmax(keepdims=True)
+        return train.label_counts.argmax(0, keepdims=True)
 
     def headline(self, totals: np.ndarray) -> np.ndarray:
         return Counts.from_totals(totals).micro_f1()
