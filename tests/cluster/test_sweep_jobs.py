@@ -65,6 +65,7 @@ def test_jobs_take_turns_and_a_resumed_sweep_finds_them(
     assert "incomplete" in printed
     assert f"job {second} did not finish: the settings or the data are wrong" in said
 
+    namespace.set_conditions(second, "Failed")  # As the operator does after its last try.
     namespace.delete_pods()
 
     @between_polls

@@ -68,7 +68,8 @@ def test_mixed_cards_go_by_the_least_capable():
 
 def test_a_resumed_run_keeps_the_precision_that_auto_picked(small_flags, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # Without --output, the run must also be found again.
-    flags = *small_flags, "--max-steps", 4, "--checkpoint-every", 2, "--precision", "auto"
+    flags = *small_flags, "--kernels", "plain"  # The fused ones would use the pretended bf16.
+    flags += "--max-steps", 4, "--checkpoint-every", 2, "--precision", "auto"
     monkeypatch.setattr(hardware, "has_native_bf16", lambda: True)
     assert "--precision auto would use bf16" in runs.here(*flags[:-2], "--output", "fp32")
     runs.here(*flags)

@@ -46,6 +46,7 @@ def machine(tmp_path, monkeypatch):
     monkeypatch.setattr(horovod_build.packages, "version", made_up.packages.get)
     monkeypatch.setattr(horovod_build, "_build_wheel", build_wheel)
     monkeypatch.setattr(horovod_build, "_run", run)
+    monkeypatch.setattr(install_horovod.kernel_build, "install", lambda rebuild: None)
     for name in ("_cuda_home", "_nccl_home"):
         monkeypatch.setattr(horovod_build, name, only_made_up(getattr(horovod_build, name)))
     for tool in ("c++", "make", "cmake"):

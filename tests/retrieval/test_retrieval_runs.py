@@ -49,12 +49,16 @@ def flags(small_inputs, folder):
     )
 
 
-@pytest.fixture(scope="module")
-def run(flags, folder):
+def train_in_small_blocks(*flags):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(forward, "ROWS_AT_ONCE", 32)
         patch.setattr(row_blocks, "_CELLS_AT_ONCE", 256)
-        runs.here(*flags, "--output", folder / "run")
+        return runs.here(*flags)
+
+
+@pytest.fixture(scope="module")
+def run(flags, folder):
+    train_in_small_blocks(*flags, "--output", folder / "run")
     return folder / "run"
 
 
@@ -139,7 +143,7 @@ def test_a_resumed_run_keeps_the_untrained_scores_and_needs_the_same_corpus(flag
     runs.rewind(copy, 20)
     other = runs.write_rows(tmp_path / "other.jsonl", [{"text": text} for text in CORPUS[:9]])
     assert "--corpus was" in runs.here(*flags, "--output", copy, "--corpus", other, status=2)
-    said = runs.here(*flags, "--output", copy)
+    said = train_in_small_blocks(*flags, "--output", copy)
     assert "before training" not in said
     assert re.search("trainer evaluate .* --corpus .*corpus.jsonl", said)
     assert runs.losses(copy) == runs.losses(run)

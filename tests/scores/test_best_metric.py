@@ -23,7 +23,7 @@ DEV = ROWS[60:]
 def flags(small_inputs, tmp_path_factory):
     folder = tmp_path_factory.mktemp("binary")
     return (
-        *("--task", "classify", "--model", small_inputs / "bert", "--learning-rate", 0.03),
+        *("--task", "classify", "--model", small_inputs / "bert", "--learning-rate", 0.01),
         *("--train", runs.write_rows(folder / "train.jsonl", ROWS[:60])),
         *("--dev", runs.write_rows(folder / "dev.jsonl", DEV), "--positive-label", "few"),
         *("--max-steps", 21, "--eval-every", 3, "--best-metric", "loss", "--log-every", 1),

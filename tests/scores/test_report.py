@@ -88,7 +88,7 @@ def test_the_curves_show_the_mean_loss_the_dev_loss_and_the_learning_rate(loaded
         {"step": 3, "loss": 0.9, "mean_loss": 0.25, "learning_rate": 5e-5},
         {"step": 3, "dev": {"examples": 4, "accuracy": 0.75, "loss": 1.5}},
     ]
-    texts = render(*loaded, lines=lines).sections["training"]
+    texts = render(*loaded, lines=lines).sections["training"][1:]
     assert [text for text in texts if text[0].isupper() or ": " in text] == [
         *("Training loss", "step 1: loss 0.5", "step 3: loss 0.25"),
         *("Dev loss", "step 3: loss 1.5", "Dev scores", "step 3: accuracy 0.75"),
@@ -100,7 +100,8 @@ def test_the_weakest_labels_are_named_and_no_name_covers_another():
     random = np.random.default_rng(0)
     labels = {f"label {n:03}": (int(random.integers(30, 200)), n / 300) for n in range(300)}
     named = charts.against_support("", labels).named
-    assert [name.text for name in named[:10]] == list(labels)[:10]
+    texts = [name.text for name in named]
+    assert (texts[:5], texts) == (list(labels)[:5], sorted(texts))
     assert 30 < len(named) < 300
     boxes = [(name.x - 50 * name.on_left, name.y) for name in named]  # Each is over 50 wide.
     for one, other in itertools.combinations(boxes, 2):

@@ -43,7 +43,7 @@ def test_tensorboard_reads_the_events(run):
 
 def test_the_profile_and_the_config(run):
     trace = json.loads((run / "profile.json").read_text())["traceEvents"]
-    assert any(event["name"] == "ResourceApplyAdam" for event in trace)
+    assert any(event["name"] in ("TrainerAdam", "ResourceApplyAdam") for event in trace)
     config = json.loads((run / "config.json").read_text())
     assert config["fingerprints"].keys() == {"train", "dev", "test", "model"}
     assert [config["settings"][k] for k in ("layers", "dropout", "eval_every")] == [2, 0.1, 3]

@@ -45,15 +45,18 @@ def killed(finished):
     return finished
 
 
-def assert_as_unbroken(run, unbroken):
+def assert_as_unbroken(run, unbroken, dev_rounding=0):
     def untimed(folder):
+        """The log and the result, and apart from them the dev losses."""
         timed = ("time", "examples_per_second", "tokens_per_second")
         lines = runs.lines(folder / "metrics.jsonl")
-        return [{k: v for k, v in line.items() if k not in timed} for line in lines]
+        found = [{k: v for k, v in line.items() if k not in timed} for line in lines]
+        found.append({k: runs.summary(folder)[k] for k in ("weights_sha256", "best_step", "dev")})
+        return found, [each["dev"].pop("loss") for each in found if "dev" in each]
 
-    assert untimed(run) == untimed(unbroken)
-    for key in ("weights_sha256", "best_step", "dev"):
-        assert runs.summary(run)[key] == runs.summary(unbroken)[key]
+    (ours, our_losses), (theirs, their_losses) = untimed(run), untimed(unbroken)
+    assert ours == theirs
+    np.testing.assert_allclose(our_losses, their_losses, rtol=dev_rounding)
     np.testing.assert_equal(runs.weights(run), runs.weights(unbroken))
 
 
@@ -91,7 +94,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(flags, killed, unbrok
 def test_the_last_checkpoint_alone_restores_the_best_model(flags, killed, unbroken):
     shutil.rmtree(killed / OLDER)
     assert "step 12." in runs.here(*flags, "--output", killed, "--token-cap", 99, "--log-every", 5)
-    assert_as_unbroken(killed, unbroken)
+    assert_as_unbroken(killed, unbroken, dev_rounding=1e-6)  # Dev is scored in other micro-batches.
 
 
 def test_a_finished_run_is_left_alone_wherever_its_inputs_lie(flags, finished, small_inputs):

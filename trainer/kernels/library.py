@@ -49,7 +49,11 @@ def tag() -> str:
 def installed() -> Path | None:
     """The folder with a library for each instruction set."""
     folders = (Path(entry, INSTALLED, tag()) for entry in sys.path if entry)
-    return next((folder for folder in folders if folder.is_dir()), None)
+    return next(filter(_is_complete, folders), None)
+
+
+def _is_complete(folder: Path) -> bool:
+    return all(each.library_in(folder).exists() for each in INSTRUCTION_SETS)
 
 
 def best() -> Path | None:

@@ -60,10 +60,9 @@ class Loop:
                 if outcome.stop:
                     job.ranks.together(self._stop)
 
-            # Scoring needs memory of its own, so the last checkpoint is whole before it starts.
+            self._await_saves()  # Or the last checkpoint would replace one that is still queued.
             self._checkpoint()
-            with meter.paused("saving"):
-                job.ranks.together(recorder.await_saves)
+            self._await_saves()  # Scoring needs memory of its own.
             evaluated = job.ranks.from_first(lambda: recorder.has_evaluated(state.step))
             if job.evaluates_at(state.step) and not evaluated:
                 self._evaluate(show)
@@ -127,6 +126,10 @@ class Loop:
     def _checkpoint(self) -> None:
         with self.meter.paused("saving"):
             self.job.ranks.together(lambda: self.recorder.checkpoint(self.state))
+
+    def _await_saves(self) -> None:
+        with self.meter.paused("saving"):
+            self.job.ranks.together(self.recorder.await_saves)
 
     def _stop(self) -> None:
         if not self.recorder.has_failed():

@@ -206,18 +206,20 @@ def _best_outputs(
 ) -> dict[str, np.ndarray]:
     """The best model's outputs by split, on rank 0. No other trained one reads the test rows."""
     first = recorder if isinstance(recorder, RankZeroRecorder) else None
-    outputs = {}
+    outputs, dev = {}, job.corpus.dev
+    to_run = {name: split for name, split in job.corpus.splits.items() if name != "train"}
     if state.best_step is None:
         job.ranks.together(lambda: recorder.keep_best(state, None))
-        if job.corpus.dev is not None:
+        if dev is not None:
             console.warn(f"dev {job.metric} was never a number, so the last model is kept.")
-            outputs["dev"] = graph.forward.run_split(session, job.corpus.dev, job.task)
-    elif first and job.corpus.dev is not None:
-        outputs["dev"] = job.task.unpacked(first.best_dev["outputs"], job.corpus.dev)
-    if job.corpus.test is not None:
-        if state.best_step not in (None, state.step):
-            variables.load({"weights": first.best} if first else None)
-        outputs["test"] = graph.forward.run_split(session, job.corpus.test, job.task)
+    elif dev is not None and job.ranks.from_first(lambda: bool(first and first.best_dev)):
+        del to_run["dev"]
+        if first:
+            outputs["dev"] = job.task.unpacked(first.best_dev["outputs"], dev)
+    if to_run and state.best_step not in (None, state.step):
+        variables.load({"weights": first.best} if first else None)
+    for name in sorted(to_run):
+        outputs[name] = graph.forward.run_split(session, to_run[name], job.task)
     return outputs
 
 
