@@ -10,6 +10,7 @@ from tensorflow.python.framework import kernels
 from benchmarks.gpu.step import needed_for
 from tests import runs
 from tests.models import tiny
+from tests.qa import made_up as questions
 from tests.retrieval.made_up import pairs
 from tests.tagging import made_up
 from trainer import settings
@@ -118,6 +119,8 @@ def test_a_step_stays_on_the_gpu(small_inputs, tmp_path, task, head, precision):
         columns = {"label_column": ["tags", "kinds"], "feature_column": ["case"]}
     if task == "retrieval":
         rows = pairs(0, 40)
+    if task == "qa":
+        rows = questions.rows(20, 0)
     paths = {
         "train": runs.write_rows(tmp_path / "rows.jsonl", rows),
         "model": small_inputs / "bert",
