@@ -96,6 +96,10 @@ def test_the_curves_show_the_mean_loss_the_dev_loss_and_the_learning_rate(loaded
     ]
 
 
+def test_small_ticks_are_written_alike():
+    assert list(charts._ticks(0, 5e-4).values()) == ["0", *(f"{n}e-4" for n in range(1, 6))]
+
+
 def test_the_weakest_labels_are_named_and_no_name_covers_another():
     random = np.random.default_rng(0)
     labels = {f"label {n:03}": (int(random.integers(30, 200)), n / 300) for n in range(300)}

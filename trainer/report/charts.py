@@ -106,5 +106,5 @@ def _ticks(low: float, high: float) -> dict[float, str]:
 def _written(value: float, tiny: bool) -> str:
     """All the ticks of an axis look alike: 5e-5 and 1e-4, or 0.05 and 0.1."""
     if tiny and value:
-        return np.format_float_scientific(value, precision=3, trim="-", exp_digits=1)
+        return np.format_float_scientific(float(f"{value:.3e}"), trim="-", exp_digits=1)
     return f"{value:,.7g}"

@@ -60,11 +60,13 @@ def render(
     environment.filters.update(
         flag=flag, duration=console.duration, count=console.count, pieces=excerpts.pieces
     )
+    foreign = registry.foreign_options(config["settings"]["task"])
     errors = registry.find(config["settings"]["task"]).lower_is_better
     splits = {name: summary[name] for name in ("dev", "test") if summary[name]}
     entries = [item for result in splits.values() for item in result.get("per_label", {}).items()]
     page = environment.get_template("page.html").render(
         config=config,
+        settings={k: v for k, v in config["settings"].items() if k not in foreign},
         summary=summary,
         overview=scores.overview(splits) if splits else None,
         notes=scores.notes(splits) if splits else [],

@@ -46,6 +46,12 @@ def find(name: str) -> TaskSpec:
     return installed()[name]
 
 
+def foreign_options(task: str) -> set[str]:
+    """The options that only other tasks have. A stored run's task may have been uninstalled."""
+    names = {name: set(spec.option_names) for name, spec in installed().items()}
+    return set().union(*names.values()) - names.get(task, set())
+
+
 def heads() -> tuple[str, ...]:
     return tuple(dict.fromkeys(head for spec in installed().values() for head in spec.heads))
 

@@ -17,7 +17,7 @@ from trainer.data.settings import USUAL_LENGTH
 from trainer.settings import declared, flag, flatten
 from trainer.tasks import registry
 from trainer.training.job import Job
-from trainer.training.settings import TaskOptions, TrainSettings
+from trainer.training.settings import TrainSettings
 
 _LIBRARIES = ("tensorflow", "horovod", "numpy", "tokenizers", "safetensors")
 _DECIDING = {
@@ -104,8 +104,7 @@ def default_output(config: dict[str, Any]) -> str:
 
 def _deciding(config: dict[str, Any]) -> dict[str, Any]:
     values = {name: config["settings"].get(name, _when_not_stored(name)) for name in _DECIDING}
-    spec = registry.installed().get(values["task"])  # A stored run's task may be uninstalled.
-    foreign = declared(TaskOptions).keys() - (spec.option_names if spec else ())
+    foreign = registry.foreign_options(values["task"])
     values |= {name: _default(name) for name in foreign & values.keys()}
     return values | {"epochs": None} if values["max_steps"] else values
 

@@ -19,11 +19,9 @@ from contextlib import suppress
 from typing import Any
 
 from trainer import console, storage
-from trainer.settings import declared
 from trainer.tasks import registry
 from trainer.training import identity, restarts, tracker_client
 from trainer.training.run_folder import METRICS, RunFolder
-from trainer.training.settings import TaskOptions
 
 _SEND_EVERY, _LINES_AT_ONCE = 2.0, 500
 _FIRST_PAUSE, _LONGEST_PAUSE = 5.0, 300.0  # seconds before another attempt
@@ -45,7 +43,7 @@ class Trackers:
         any machine that resumes the run continues the same record.
         """
         config, settings = self._config, self._config["settings"]
-        foreign = declared(TaskOptions).keys() - registry.find(settings["task"]).option_names
+        foreign = registry.foreign_options(settings["task"])
         run = {
             "id": hashlib.sha256(f"{identity.key(config)} {began}".encode()).hexdigest()[:16],
             "name": settings["output"],
