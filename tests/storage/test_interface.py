@@ -5,15 +5,24 @@ import subprocess
 import sys
 import zipfile
 
+import numpy as np
 import pytest
 
 from trainer import storage
 from trainer.errors import UsageError
+from trainer.storage.s3_transfer import PART_SIZE
 
 
 def put(root, *names):
     for name in names:
         storage.write_bytes(f"{root}/{name}", name.encode())
+
+
+@pytest.mark.parametrize("rows", [0, 3, PART_SIZE // 7])
+def test_pieces_are_stored_as_one_file(root, rows):
+    matrix = np.arange(3 * rows, dtype="f4").reshape(rows, 3)
+    storage.write_bytes(f"{root}/file", b"head", b"", matrix.data, b"tail")
+    assert storage.read_bytes(f"{root}/file") == b"head" + matrix.tobytes() + b"tail"
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,8 @@ from trainer.models.pretrained import Pretrained, describe
 from trainer.models.weights import Weights
 from trainer.serving.published import NoHead, recognise
 from trainer.serving.seen_texts import SeenTexts
+from trainer.storage.pieces import Piece
+from trainer.storage.tensors import safetensors_pieces
 from trainer.tasks.card import Card
 from trainer.text import files as tokenizer_files
 from trainer.text.tokenizer import Tokenizer
@@ -122,19 +124,13 @@ def constant_files(pretrained: Pretrained, task: Task, seen_texts: SeenTexts) ->
 
 
 def weights_file(weights: Weights, chosen: dict[str, Any]) -> bytes:
-    """The content of `model.safetensors`: the same bytes for the same arguments.
+    return b"".join(weights_pieces(weights, chosen))
 
-    The library would hold the weights twice more, and write the metadata in a random order.
-    """
-    arrays = {name: np.ascontiguousarray(weights[name], "<f4") for name in sorted(weights)}
-    header: dict[str, Any] = {"__metadata__": {"format": "pt", "trainer": json.dumps(chosen)}}
-    end = 0
-    for name, array in arrays.items():
-        offsets = [end, end := end + array.nbytes]
-        header[name] = {"dtype": "F32", "shape": weights[name].shape, "data_offsets": offsets}
-    text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
-    return b"".join([len(text).to_bytes(8, "little"), text, *(a.data for a in arrays.values())])
+
+def weights_pieces(weights: Weights, chosen: dict[str, Any]) -> list[Piece]:
+    """The content of `model.safetensors`."""
+    arrays = {name: np.asarray(array, np.float32) for name, array in weights.items()}
+    return safetensors_pieces(arrays, {"format": "pt", "trainer": json.dumps(chosen)})
 
 
 def card_of(location: Location) -> Card | None:

@@ -15,6 +15,7 @@ from trainer.storage import disk, search
 from trainer.storage.disk import is_temporary
 from trainer.storage.errors import NotFound, Unavailable
 from trainer.storage.paths import is_remote, join
+from trainer.storage.pieces import Joined, Piece
 from trainer.storage.search import expand
 from trainer.storage.stores import store_for
 
@@ -49,9 +50,9 @@ def read_bytes(path: str) -> bytes:
     return data
 
 
-def write_bytes(path: str, data: bytes) -> None:
-    """Store `data` durably. A reader sees the old file or the new one, never a part."""
-    _write(io.BytesIO(data), path)
+def write_bytes(path: str, *data: Piece) -> None:
+    """Store the pieces durably, as one file. A reader sees the old or the new one, never a part."""
+    _write(io.BufferedReader(Joined(data)), path)
 
 
 def upload(local: Path, path: str) -> None:

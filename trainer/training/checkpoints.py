@@ -15,11 +15,13 @@ import safetensors.numpy
 
 from trainer import console, formats, storage
 from trainer.errors import UsageError
+from trainer.storage.pieces import Piece
+from trainer.storage.tensors import safetensors_pieces
 from trainer.training.run_folder import CHECKPOINT_FILE, METRICS, RunFolder
 from trainer.training.state import State
 
 MANIFEST = "manifest.json"
-_SHARD_BYTES = 128 * 2**20  # Writing copies one shard at a time, not the whole state.
+_SHARD_BYTES = 128 * 2**20  # Reading copies one shard at a time, not the whole state.
 
 
 @dataclass(frozen=True)
@@ -53,9 +55,12 @@ class Checkpoints:
     def write(self, checkpoint: Checkpoint) -> None:
         step, files = checkpoint.state.step, {}
         self._folder.delete(_name(step, MANIFEST))
-        for name, data in _files(checkpoint):
-            self._folder.write(_name(step, name), data)
-            files[name] = {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}
+        for name, pieces in _files(checkpoint):
+            self._folder.write(_name(step, name), *pieces)
+            digest = hashlib.sha256()
+            for piece in pieces:
+                digest.update(piece)
+            files[name] = {"bytes": sum(map(len, pieces)), "sha256": digest.hexdigest()}
         manifest: dict[str, object] = {
             "fingerprints": self._fingerprints,
             "state": dataclasses.asdict(checkpoint.state),
@@ -131,7 +136,7 @@ def _checksum(manifest: dict[str, object]) -> str:
     return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()
 
 
-def _files(checkpoint: Checkpoint) -> Iterator[tuple[str, bytes]]:
+def _files(checkpoint: Checkpoint) -> Iterator[tuple[str, list[Piece]]]:
     shards: list[dict[str, np.ndarray]] = [{}]
     size = 0
     for group, arrays in checkpoint.arrays.items():
@@ -142,5 +147,5 @@ def _files(checkpoint: Checkpoint) -> Iterator[tuple[str, bytes]]:
             shards[-1][f"{group}/{name}"] = array
             size += array.nbytes
     for number, shard in enumerate(shards):
-        yield f"state-{number:02}.safetensors", safetensors.numpy.save(shard)
-    yield METRICS, checkpoint.metrics
+        yield f"state-{number:02}.safetensors", safetensors_pieces(shard)
+    yield METRICS, [checkpoint.metrics]

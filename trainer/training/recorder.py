@@ -154,4 +154,4 @@ class RankZeroRecorder(Recorder):
             for name, data in files.items():
                 self._folder.write(f"model/{name}", data)
             self._constants_stored = True
-        self._folder.write(f"model/{saved.WEIGHTS}", saved.weights_file(weights, chosen))
+        self._folder.write(f"model/{saved.WEIGHTS}", *saved.weights_pieces(weights, chosen))

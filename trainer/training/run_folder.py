@@ -92,10 +92,10 @@ class RunFolder:
     def read(self, name: str) -> bytes:
         return storage.read_bytes(self.locate(name))
 
-    def write(self, name: str, data: bytes) -> None:
+    def write(self, name: str, *data: bytes | memoryview) -> None:
         self.check_owner()
         try:
-            storage.write_bytes(self.locate(name), data)
+            storage.write_bytes(self.locate(name), *data)
         except TrainerError:
             self.check_owner()  # A newer job clears away unfinished files, such as this one.
             raise
