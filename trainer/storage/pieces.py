@@ -16,7 +16,8 @@ class Joined(io.RawIOBase):
     """Seekable, because an upload measures its source and may have to repeat a part."""
 
     def __init__(self, pieces: Sequence[Piece]) -> None:
-        self._pieces = [view.cast("B") for view in map(memoryview, pieces) if view.nbytes]
+        views = [memoryview(piece) for piece in pieces]
+        self._pieces = [view.cast("B") for view in views if view.nbytes]
         self._starts = [0, *itertools.accumulate(map(len, self._pieces))]
         self._at = 0
 
