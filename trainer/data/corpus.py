@@ -40,6 +40,11 @@ class Corpus:
         return {name: split for name, split in named.items() if split is not None}
 
     @property
+    def scored(self) -> dict[str, Split]:
+        """Dev and then test, as far as there are any."""
+        return {name: split for name, split in self.splits.items() if name != "train"}
+
+    @property
     def max_length(self) -> int:
         assert self.settings.max_length is not None  # `load` has filled it in.
         return self.settings.max_length

@@ -178,8 +178,7 @@ def earlier_card(model: Pretrained) -> Card | None:
 
 def evaluated(task: Task, corpus: Corpus) -> list[Split]:
     """All that the encoder reads to score dev and test."""
-    scored = (split for split in (corpus.dev, corpus.test) if split is not None)
-    return [part for split in scored for part in task.encoded(split)]
+    return [part for split in corpus.scored.values() for part in task.encoded(split)]
 
 
 def _best_metric(settings: TrainSettings, task: Task, dev: Split | None) -> str:

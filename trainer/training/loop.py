@@ -113,8 +113,7 @@ class Loop:
     def _evaluate_untrained(self) -> None:
         """Logged as step 0, which is how a resumed run still knows the scores."""
         job, line = self.job, {}
-        for name in sorted(job.corpus.splits.keys() - {"train"}):
-            split = job.corpus.splits[name]
+        for name, split in job.corpus.scored.items():
             with self.meter.paused("evaluation"), heartbeat.evaluating():
                 outputs = self.graph.forward.run_split(self.session, split, job.task)
                 brief = partial(scoring.brief, job.task, outputs, split, self.recorder.seen_texts)

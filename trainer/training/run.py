@@ -206,8 +206,7 @@ def _best_outputs(
 ) -> dict[str, np.ndarray]:
     """The best model's outputs by split, on rank 0. No other trained one reads the test rows."""
     first = recorder if isinstance(recorder, RankZeroRecorder) else None
-    outputs, dev = {}, job.corpus.dev
-    to_run = {name: split for name, split in job.corpus.splits.items() if name != "train"}
+    outputs, dev, to_run = {}, job.corpus.dev, dict(job.corpus.scored)
     if state.best_step is None:
         job.ranks.together(lambda: recorder.keep_best(state, None))
         if dev is not None:
@@ -218,8 +217,8 @@ def _best_outputs(
             outputs["dev"] = job.task.unpacked(first.best_dev["outputs"], dev)
     if to_run and state.best_step not in (None, state.step):
         variables.load({"weights": first.best} if first else None)
-    for name in sorted(to_run):
-        outputs[name] = graph.forward.run_split(session, to_run[name], job.task)
+    for name, split in to_run.items():
+        outputs[name] = graph.forward.run_split(session, split, job.task)
     return outputs
 
 

@@ -124,7 +124,7 @@ class Teacher:
     def warnings(self) -> Iterator[str]:
         """Whether the student can learn the dev and test rows through it."""
         name = self.settings.teacher
-        scored = {title: split for title, split in self.corpus.splits.items() if title != "train"}
+        scored = self.corpus.scored
         if scored and self.seen_texts is None:
             yield (
                 f"there is no telling which rows --teacher {name} was trained on. If they include "
