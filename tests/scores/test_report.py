@@ -105,7 +105,8 @@ def test_the_weakest_labels_are_named_and_no_name_covers_another():
     labels = {f"label {n:03}": (int(random.integers(30, 200)), n / 300) for n in range(300)}
     named = charts.against_support("", labels).named
     texts = [name.text for name in named]
-    assert (texts[:5], texts) == (list(labels)[:5], sorted(texts))
+    assert texts[:10] == [f"label {n:03}" for n in (*range(9), 11)]  # 9 and 10 find no room.
+    assert texts == sorted(texts)
     assert 30 < len(named) < 300
     boxes = [(name.x - 50 * name.on_left, name.y) for name in named]  # Each is over 50 wide.
     for one, other in itertools.combinations(boxes, 2):

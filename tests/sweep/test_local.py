@@ -52,7 +52,7 @@ def test_folds_give_means_and_a_failed_run_is_shown(small_inputs, tmp_path, star
     for trial in (one, two):
         devs = [runs.summary(Path(path))["dev"] for path in trial["runs"]]
         scores = [dev["score"] for dev in devs]
-        assert sum(dev["examples"] for dev in devs) == 65
+        assert sorted(dev["examples"] for dev in devs) == [31, 34]  # Rare labels even out first.
         assert (trial["mean"], trial["std"]) == (statistics.fmean(scores), statistics.stdev(scores))
         assert f"{trial['mean']:.4f}" in printed
     assert (failed["settings"], failed["mean"], found["status"]) == ({"layers": 99}, None, "failed")
