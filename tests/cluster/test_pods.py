@@ -12,6 +12,7 @@ from tests.cluster import pods
 from tests.cluster.control_plane import eventually
 from tests.cluster.support import container
 from trainer import storage
+from trainer.models import hub
 
 SIZE = "--cpu-only --workers 2 --ranks-per-worker 2"
 SLOW_TO_SAVE = """
@@ -110,9 +111,7 @@ def test_a_run_from_s3_to_s3_survives_its_workers(
     network, namespace, s3_server, bucket, cluster_command, tmp_path
 ):
     """One worker is deleted and one killed, and the weights are still the unbroken run's."""
-    from huggingface_hub import snapshot_download
-
-    model = snapshot_download(support.TINY, allow_patterns=["*.json", "*.txt", "*.safetensors"])
+    model = str(hub.folder(support.TINY, weights=True))
     rows = [
         {"text": f"a {word} film, take {number}", "label": word}
         for number in range(40)

@@ -15,6 +15,7 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.commits, self.branches, self.requests = {}, {}, 0
+        self.unlisted = None  # a commit that the API names for every branch, and has no tree for
 
     def push(self, folder, branch="main"):
         files = runs.files(folder)
@@ -34,10 +35,13 @@ class _Handler(BaseHTTPRequestHandler):
         if (files := self.server.commits.get(commit)) is None:
             return self._answer(b"", 404, {"X-Error-Code": "RevisionNotFound"})
         hashes = {name: hashlib.sha1(data).hexdigest() for name, data in files.items()}
+        if (kind, commit) == ("tree", self.server.unlisted) or (path and path not in files):
+            return self._answer(b"", 404, {})
         if kind == "resolve":
             return self._answer(files[path], 200, {"ETag": hashes[path], "X-Repo-Commit": commit})
         tree = [{"type": "file", "path": n, "size": len(files[n]), "oid": hashes[n]} for n in files]
-        about = {"id": NAME, "sha": commit, "siblings": [{"rfilename": name} for name in files]}
+        named = self.server.unlisted or commit
+        about = {"id": NAME, "sha": named, "siblings": [{"rfilename": name} for name in files]}
         return self._answer(json.dumps(tree if kind == "tree" else about).encode(), 200, {})
 
     do_HEAD = do_GET

@@ -13,6 +13,7 @@ from tests.cluster.control_plane import eventually
 from tests.cluster.support import container
 from trainer import demo, storage
 from trainer.cluster.pod import record
+from trainer.models import hub
 
 STEPS, CHECKPOINT_EVERY = 2000, 100
 pytestmark = pytest.mark.timeout(3600)
@@ -20,9 +21,7 @@ pytestmark = pytest.mark.timeout(3600)
 
 @pytest.fixture
 def flags():
-    from huggingface_hub import snapshot_download
-
-    model = snapshot_download(support.TINY, allow_patterns=["*.json", "*.txt", "*.safetensors"])
+    model = str(hub.folder(support.TINY, weights=True))
     return (
         f"--model {model} --train {demo.FILES['train']} --dev {demo.FILES['dev']} --batch-size 12 "
         f"--learning-rate 2e-5 --max-steps {STEPS} --checkpoint-every {CHECKPOINT_EVERY} "
