@@ -5,6 +5,7 @@ import pytest
 
 from tests.data.reading import ONE, load, save
 from tests.data.test_holdout import documents, texts
+from trainer import console
 from trainer.data import audit
 from trainer.errors import UsageError
 from trainer.tasks import registry
@@ -89,6 +90,20 @@ def test_a_text_in_every_group_leaves_groups_whole_and_is_reported(tmp_path):
     found = load(save(tmp_path / "train", records), folds=5, fold=1)
     assert np.bincount(found.dev.groups).tolist() == [2] * 10
     assert audit.audit(found).to_json()["leaked"] == {"dev": 10}
+
+
+@pytest.mark.parametrize(
+    ("chained", "expected"), [(10, []), (16, ["the folds are uneven, from 16 to 32 rows"])]
+)
+def test_uneven_folds_get_a_warning(tmp_path, chained, expected):
+    records = [
+        {"text": text, "labels": ["a"], "group": n}
+        for n in range(40)
+        for text in ("The court finds:" if n < chained else f"opening {n}", f"case {n}")
+    ]
+    with console.collected_warnings() as warnings:
+        load(save(tmp_path / "train", records), folds=4, fold=1)
+    assert [warning.split(", because")[0] for warning in warnings] == expected
 
 
 @pytest.mark.parametrize(

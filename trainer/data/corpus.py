@@ -21,6 +21,7 @@ __all__ = ["Corpus", "Split", "load", "load_labelled", "load_unlabelled"]
 
 _CHECK = "Check the data, or --label-column"
 _PREDICT = "`trainer predict` labels such rows"
+_UNEVEN = 1.5  # the largest fold over the smallest
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,7 @@ def load_unlabelled(path: str, read: ReadSettings, corpus: Corpus) -> Split:
     split = Split(token_cache.load(files, read, schema, corpus.vocabulary, *extent), ())
     _check_pairs_alike(corpus.train, split)
     leaks = np.zeros(len(split), bool)
-    for held_out in filter(None, (corpus.dev, corpus.test)):
+    for held_out in corpus.scored.values():
         leaks |= np.isin(split.folded_hashes, held_out.folded_hashes)
     if leaks.all():
         raise UsageError(
@@ -200,15 +201,22 @@ def _held_out(whole: Split, fraction: float, seed: int) -> dict[str, Split]:
 
 def _fold_held_out(whole: Split, count: int, fold: int, seed: int) -> dict[str, Split]:
     numbers = folds.assign(whole, count, seed)
-    if (found := len(np.unique(numbers))) < count:
+    sizes = np.unique(numbers, return_counts=True)[1]
+    if len(sizes) < count:
         raise UsageError(
             f"--train has too few distinct texts or groups for --folds {count}: they fill "
-            f"{console.count(found, 'fold')}. Use fewer folds, or check --group-column."
+            f"{console.count(len(sizes), 'fold')}. Use fewer folds, or check --group-column."
         )
     dev = numbers == fold - 1
     console.say(
         f"Fold {fold} of {count}: holding out {dev.sum():,} of the {len(whole):,} rows of --train."
     )
+    if sizes.max() > _UNEVEN * sizes.min() + 1:  # An odd row left over is no cause to warn.
+        console.warn(
+            f"the folds are uneven, from {sizes.min():,} to {sizes.max():,} rows, because rows "
+            "that share a group or a text stay in one fold. Remove texts that recur in many "
+            "groups, or use fewer folds."
+        )
     return _divided(whole, dev)
 
 

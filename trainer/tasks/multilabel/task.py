@@ -229,7 +229,7 @@ def _read_rules(path: str, setup: Setup) -> str:
     parsed = rules.parse(text, corpus.labels, path)
     if not parsed:
         raise UsageError(f"{path} has no rules. Write lines such as `{corpus.labels[0]}: pattern`.")
-    for split in filter(None, (corpus.dev, corpus.test)):  # A slow one fails now, and not later.
+    for split in corpus.scored.values():  # A slow one fails now, and not later.
         rules.split_firings(parsed, text, split)
     return text
 
