@@ -121,6 +121,15 @@ def test_each_finding(tmp_path):
         assert part in said
 
 
+@pytest.mark.parametrize("blank", ["", "  "])
+@pytest.mark.parametrize("row", ["{blank},second {n},{label}", "first {n},{blank},{label}"])
+def test_a_pair_that_lacks_one_text_counts_as_empty(tmp_path, row, blank):
+    lines = [row.format(blank=blank, n=n, label="ab"[n % 2]) for n in range(5)]
+    text = "\n".join(["sentence1,sentence2,label", "both are,here,a", *lines])
+    report = audit(load(save(tmp_path / "train.csv", text), ONE, LETTERS, dev_fraction=0))
+    assert "train has 5 rows with an empty text." in report.warnings()
+
+
 def test_clean_data_has_no_warning(tmp_path):
     path = save(tmp_path / "train", records(*((f"row {n}", "ab"[n % 2]) for n in range(200))))
     report = audit(load(path, vocabulary=LETTERS))

@@ -145,3 +145,19 @@ def test_the_audit(small_inputs, tmp_path, capsys):
         assert part in warnings
     assert "different labels" not in warnings
     assert "empty text" not in warnings
+
+
+@pytest.mark.parametrize("graded", [False, True])
+def test_the_truncation_warning_suggests_no_windows(small_inputs, tmp_path, capsys, graded):
+    rows = [
+        {"query": row["query"], "passage": " ".join([row["passage"]] * 9)}
+        | ({"score": number} if graded else {})
+        for number, row in enumerate(ROWS)
+    ]
+    runs.here(
+        *("audit", "--task", "retrieval", "--model", small_inputs / "bert", "--json"),
+        *("--train", runs.write_rows(tmp_path / "train", rows), "--max-length", 8),
+        "--graded" if graded else "--no-graded",
+    )
+    (warning,) = (w for w in json.loads(capsys.readouterr().out)["warnings"] if "truncated" in w)
+    assert warning.endswith("Raise it, or cut long texts into passages.")

@@ -186,7 +186,7 @@ class Audit:
             longest = max(lengths.longest for lengths in self.lengths.values())
             yield (
                 f"rows beyond --max-length {self.max_length} are truncated: {', '.join(cut)}. "
-                f"The longest has {longest:,} tokens. Raise it, or see --window-overlap."
+                f"The longest has {longest:,} tokens. Raise it, or {self.details.long_text_advice}."
             )
         for name, lengths in self.lengths.items():
             if lengths.empty:
@@ -276,7 +276,8 @@ def _lengths(split: Split, vocabulary: Vocabulary) -> Lengths:
     seen = counts.sum() - counts[np.union1d(single.special_ids, pair.special_ids)].sum()
     unknown_id = vocabulary.unknown_id
     unknown = 0.0 if unknown_id is None else float(counts[unknown_id] / max(seen, 1))
-    empty = int((lengths == np.where(split.paired, len(pair), len(single))).sum())
+    no_tokens = lengths == np.where(split.paired, len(pair), len(single))
+    empty = int((no_tokens | split.half_empty).sum())
     return Lengths(median, p95, p99, longest, int(split.truncated.sum()), empty, unknown)
 
 

@@ -27,6 +27,7 @@ class AuditDetails:
     fields: dict[str, Any] = field(default_factory=dict)  # for `audit --json`
     figures: dict[str, dict[str, str]] = field(default_factory=dict)  # by title, then by split
     warnings: Sequence[str] = ()
+    long_text_advice: str = "see --window-overlap"  # besides raising --max-length
 
 
 @dataclass(frozen=True)

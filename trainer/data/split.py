@@ -110,6 +110,13 @@ class Split:
         return self._arrays["paired"][self._rows]
 
     @property
+    def half_empty(self) -> np.ndarray:
+        """Whether a row is a pair that lacks one of its texts."""
+        bounds = self._arrays["text_bounds"]
+        lacking = (bounds[1:] == bounds[:-1]).reshape(-1, 2).any(axis=1)
+        return lacking[self._rows] & self.paired
+
+    @property
     def text_hashes(self) -> np.ndarray:
         return self._arrays["text_hash"][self._rows]
 

@@ -98,8 +98,7 @@ class Config:
         if max_length > self.max_length:
             raise UsageError(
                 f"--max-length {max_length} is beyond the model's {self.max_length} "
-                f"positions. Use --max-length {self.max_length} or less, with "
-                "--window-overlap to cover longer texts."
+                f"positions. Use --max-length {self.max_length} or less."
             )
 
     def first_layers(self, count: int | None) -> Self:

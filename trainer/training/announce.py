@@ -37,9 +37,10 @@ def plan(job: Job, output: str, audit: Audit, seen_texts: SeenTexts) -> None:
     say(f"Data: {', '.join(sizes)}; {settings.task}{labels}")
     if extra := job.plan.rows_per_epoch - sum(map(len, job.training_splits.values())):
         say(f"Oversampling adds {count(extra, 'row')} with rare labels to each epoch.")
+    epochs = f"{job.steps / job.plan.steps_per_epoch:.3g}"
     say(
         f"Plan: {count(job.steps, 'step')} of {count(optimiser.batch_size, 'row')} "
-        f"({job.steps / job.plan.steps_per_epoch:.3g} epochs), learning rate "
+        f"({epochs} {'epoch' if epochs == '1' else 'epochs'}), learning rate "
         f"{optimiser.learning_rate:g}; "
         + (f"keeps the best model by dev {metric}" if corpus.dev else "keeps the last model")
     )

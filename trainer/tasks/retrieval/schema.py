@@ -154,5 +154,7 @@ class Pairs(_Embedded):
 
     def audit(self, splits: Mapping[str, Split]) -> AuditDetails:
         if self.graded:
-            return Number().audit(splits)
-        return audit.details(cast(Mapping[str, SearchSplit], splits))
+            found = Number().audit(splits)
+        else:
+            found = audit.details(cast(Mapping[str, SearchSplit], splits))
+        return dataclasses.replace(found, long_text_advice="cut long texts into passages")
