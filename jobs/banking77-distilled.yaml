@@ -8,6 +8,6 @@ model: google/bert_uncased_L-2_H-128_A-2
 teacher: runs/banking77-distilroberta
 batch-size: 64
 learning-rate: 1.0e-3
-epochs: 10
+epochs: 30 # matching a teacher takes more steps than fitting the labels
 bias-correction: true
 eval-every: 100000 # only at the end, so dev chooses nothing
