@@ -9,10 +9,13 @@ label-names: data/cail2019/divorce/selectedtags.txt
 rules: jobs/rules/cail2019-divorce.txt
 model: google-bert/bert-base-chinese
 freeze-layers: 8
-head: mean
+head: rcnn
 max-length: 128
 batch-size: 32
-learning-rate: 1.0e-4
+learning-rate: 2.0e-4
+head-learning-rate: 1.0e-3
+bias-correction: true
+adam-epsilon: 1.0e-8
 epochs: 2
 oversample: 6
 loss: focal
