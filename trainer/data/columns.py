@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,8 @@ from trainer.data.remembered import Input
 from trainer.data.settings import ReadSettings
 from trainer.errors import UsageError
 from trainer.settings import suggestion
+
+_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)?")  # as pandas names one
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,7 @@ def choose(
         chosen = unassigned.named_labels(wanted, known)
     if text is None:
         text = unassigned.wordiest()
-    if _mostly([isinstance(cell, dict) for cell in table.sampled(text)]):
+    if names.mostly([isinstance(cell, dict) for cell in table.sampled(text)]):
         raise unassigned.unclear(f"has objects in {title_of(table, text)}", "--text-column")
     if wanted and not chosen:
         chosen = unassigned.likely_labels(wanted)
@@ -220,9 +223,9 @@ class Unassigned:
 
     def likely_labels(self, wanted: LabelColumn) -> list[Key]:
         cells = {key: [str(cell) for cell in self._cells(key)] for key in self._keys}
-        found = [key for key in cells if cells[key] and not _counts_rows(cells[key])]
+        found = [key for key in cells if cells[key] and not self._is_index(key, cells[key])]
         if wanted.numeric:
-            found = [key for key in found if _mostly(list(map(names.is_numeric, cells[key])))]
+            found = [key for key in found if names.mostly(list(map(names.is_numeric, cells[key])))]
         else:
             binary = [key for key in found if self._keys[key] and self.is_binary(key)]
             if len(binary) > 1 and all(
@@ -250,7 +253,15 @@ class Unassigned:
 
     def is_binary(self, key: Key) -> bool:
         cells = self._cells(key)
-        return _mostly([labels.binary(cell) is not None for cell in cells])
+        return names.mostly([labels.binary(cell) is not None for cell in cells])
+
+    def _is_index(self, key: Key, cells: list[str]) -> bool:
+        """Whether a column numbers the rows, in order or as a shuffled data frame's index does."""
+        titles = self._table.columns
+        untitled = key == 0 and not titles[0] and any(titles.values())
+        distinct = len(set(cells)) == len(cells) and all(map(str.isdecimal, cells))
+        named = _INDEX.fullmatch(titles[key]) is not None
+        return _counts_rows(cells) or (distinct and (untitled or named))
 
     def _binary_columns(self) -> list[Key]:
         """The 0/1 columns. Where a blank means 0, so is one that is blank in the whole sample."""
@@ -293,11 +304,6 @@ class Unassigned:
 
 def title_of(table: Table, key: Key) -> str:
     return repr(table.columns[key]) if table.columns[key] else f"column {key}"
-
-
-def _mostly(answers: list[bool]) -> bool:
-    """Whether most are true. A few bad cells must not change a column's role."""
-    return bool(answers) and sum(answers) >= 0.8 * len(answers)
 
 
 def _counts_rows(cells: list[str]) -> bool:

@@ -82,6 +82,11 @@ def words(cell: Any) -> int:
     return len(_WORD.findall(cell[:400]))
 
 
+def may_be_name(cell: Any) -> bool:
+    """Whether a cell is short enough to name a column, and is no sentence."""
+    return 0 < words(cell) <= 4 and not re.search(r"[,;|!，。！？]|[.?]\s*$", cell)
+
+
 def is_numeric(cell: Any) -> bool:
     """Whether a cell is a number, a list of numbers or a date."""
     return _NUMBERS.fullmatch(str(cell)[:100]) is not None and not str(cell).isspace()
@@ -89,3 +94,8 @@ def is_numeric(cell: Any) -> bool:
 
 def is_blank(cell: Any) -> bool:
     return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def mostly(answers: list[bool]) -> bool:
+    """Whether most are true. A few bad cells must not change a column's role."""
+    return bool(answers) and sum(answers) >= 0.8 * len(answers)

@@ -9,8 +9,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 
 from trainer.data import names
-from trainer.data.readers import grid
-from trainer.data.readers.records import LONGEST_RECORD, SAMPLE, Record, Table, peek
+from trainer.data.readers import data_frames, grid
+from trainer.data.readers.records import LONGEST_RECORD, SAMPLE, FileFindings, Record, Table, peek
 from trainer.data.readers.text import HEAD, TextFile
 from trainer.data.settings import ReadSettings
 from trainer.errors import UsageError
@@ -23,7 +23,10 @@ _ONE_COLUMN = "\x1f"  # A delimiter that no text holds.
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*\r?(\n|$)', re.IGNORECASE)
 # Every cell is in quotes, or one that is has a doubled quote inside.
 _QUOTED_BY_A_WRITER = re.compile(r'^"[^\t]*"(\t"[^\t]*")+$|(^|\t)"[^\t]*""')
+# A first or last cell in quotes, with doubled ones inside.
+_CELL_WITH_QUOTES = re.compile(r'^"([^"]*+"")++[^"]*+"[,;|]\S|[,;|]"([^"]*+"")++[^"]*+"$')
 _ID = re.compile(r"(?=.*\d)[\w-]+", re.ASCII)
+_ROW_NAMES = re.compile(r'".*"\n"\d+"([\t ,;])')  # a quoted header, and a row's number below it
 _ENOUGH_EVIDENCE = 200  # lines with quotes
 
 
@@ -33,10 +36,13 @@ def read(text: TextFile, read: ReadSettings, labelled: bool) -> Table:
     def lines() -> Lines:
         return itertools.islice(text.lines(), 1 if declared else 0, None)
 
+    found = FileFindings()
     if read.delimiter is not None:
         delimiter = given(read.delimiter)
+    elif declared:
+        delimiter = declared[1]
     else:
-        delimiter = declared[1] if declared else _delimiter(text.name, lines(), read, labelled)
+        delimiter = _delimiter(text.name, lines(), read, labelled, found)
     if delimiter in ("", _ONE_COLUMN):
         header = bool(delimiter or read.header)
         if header or labelled or read.delimiter is not None:
@@ -47,7 +53,9 @@ def read(text: TextFile, read: ReadSettings, labelled: bool) -> Table:
         quotes = delimiter != "\t" or not _has_quote(text) or _uses_quotes(lines())
     form = _FORMS.get(delimiter, f"columns split at {delimiter!r}")
     form += "" if quotes else " (quotes are text)"
-    return grid.table(form, _rows(lines(), delimiter, quotes), read)
+    table = grid.table(form, _rows(lines(), delimiter, quotes), read)
+    table.file_findings.changes += found.changes
+    return table
 
 
 def given(word: str) -> str:
@@ -61,8 +69,7 @@ def _plain_text(name: str, start: list[tuple[int, str]], lines: Lines, read: Rea
     """One text a line, unless the file is a one-column CSV, which may have a header."""
     quoted = _is_one_quoted_column(start) if read.quotes is None else read.quotes
     first, *rest = [line for _, line in start if line.strip()] or [""]
-    titled = names.words(first) <= 2 and not re.search(r"[.?!。？！]\s*$", first)
-    if read.header is None and read.quotes is None and quoted and titled:
+    if read.header is None and read.quotes is None and quoted and grid.may_be_title(first):
         raise UsageError(
             f"{name} looks like a CSV file of one column. Add --header if {first!r:.40} is that "
             "column's name, or else --no-header."
@@ -73,10 +80,8 @@ def _plain_text(name: str, start: list[tuple[int, str]], lines: Lines, read: Rea
         table.file_findings.changed(
             "the quotes of a one-column CSV file are no longer part of its texts"
         )
-    if read.header is None and titled and len(rest) > 1 and min(map(names.words, rest)) > 2:
-        table.file_findings.warn(
-            f"{first!r:.40} is read as a text. If it is a header, add --header."
-        )
+    if read.header is None:
+        grid.warn_of_header(table, [first, *rest])
     return table
 
 
@@ -100,14 +105,17 @@ def _one_column(lines: Lines, header: bool, quotes: bool) -> Table:
     return Table("one column" if header else "plain text", {0: name}, sample, records, plain=True)
 
 
-def _delimiter(name: str, lines: Lines, read: ReadSettings, labelled: bool) -> str:
+def _delimiter(
+    name: str, lines: Lines, read: ReadSettings, labelled: bool, found: FileFindings
+) -> str:
     """The delimiter that gives a header of usual names, or else the evenest rows."""
     start = _start(lines)
+    _refuse_row_names(name, start)
     tried = {"\t": _tab_rows(start)} | {mark: list(_rows(start, mark, True)) for mark in ",;|"}
     even = {delimiter: _evenness(rows) for delimiter, rows in tried.items()}
     for delimiter in sorted(tried, key=lambda delimiter: -even[delimiter]):
         rows = [row for row in tried[delimiter] if not row.problem]
-        header = grid.named_header(rows, read)
+        header = grid.named_header(rows, read) or data_frames.header(rows)
         if header and len(header.values) > 1 and (labelled or _heads(header, rows)):
             return delimiter
     first = next((names.plain(line.strip('" ')) for _, line in start if line.strip()), "")
@@ -118,16 +126,31 @@ def _delimiter(name: str, lines: Lines, read: ReadSettings, labelled: bool) -> s
         return "\t"
     best, second = sorted(even, key=lambda delimiter: -even[delimiter])[:2]
     wanted = labelled or read.pair_column or read.id_column or read.text_column not in (None, "0")
-    if even[best] < (0.5 if wanted else 0.95) or (
-        not wanted and _is_prose(start, best, tried[best])
-    ):
+    if even[best] < (0.5 if wanted else 0.95):
         return ""
+    if not wanted and _is_prose(start, best, tried[best]):
+        escaped = any(_CELL_WITH_QUOTES.search(line) for _, line in start)
+        if not escaped and _is_prose(start, best, grid.below_titles(tried[best])):
+            return ""
+        found.changed("a table is no longer read as plain text")
     if even[best] == even[second]:
         raise UsageError(
             f"{name}: both {best!r} and {second!r} split every line alike, and no header tells "
             "which stands between the columns. Choose with --delimiter."
         )
     return best
+
+
+def _refuse_row_names(name: str, start: list[tuple[int, str]]) -> None:
+    """R's `write.table` begins each row with its number, and the header has no cell for that."""
+    numbered = _ROW_NAMES.match("\n".join(line for _, line in start[:2]))
+    rows = [r.values for r in _rows(start, numbered[1], True) if not r.problem] if numbered else []
+    named = [len(row) == len(rows[0]) + 1 and row[0].isdecimal() and row[-1] for row in rows[1:]]
+    if named and all(named):
+        raise UsageError(
+            f"{name}, line {start[1][0]}: the rows begin with row names, for which the header has "
+            "no cell. In R, save the table with write.csv."
+        )
 
 
 def _start(lines: Lines) -> list[tuple[int, str]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,10 +10,9 @@ from typing import Any
 
 from trainer import console
 from trainer.data import names
-from trainer.data.readers.records import Key, Record, Table, peek
+from trainer.data.readers import data_frames
+from trainer.data.readers.records import MOST_TITLE_ROWS, Key, Record, Table, peek
 from trainer.data.settings import ReadSettings
-
-_MOST_TITLE_ROWS = 20
 
 
 def table(form: str, rows: Iterator[Record], read: ReadSettings, unit: str = "line") -> Table:
@@ -20,9 +20,12 @@ def table(form: str, rows: Iterator[Record], read: ReadSettings, unit: str = "li
     first, rows = peek(rows)
     sound = [row for row in first if not row.problem]
     header = None if read.header is False else named_header(sound, read)
+    changed = False
     if header is None and read.header is not False:
         certain = bool(read.header) or bool(_flagged(read))
-        header = _unnamed_header(sound, certain)
+        unnamed = _unnamed_header(sound, certain)
+        header = data_frames.header(sound) or unnamed
+        changed = header != unnamed
         if header and not certain:
             form += f" ({unit} {header.line} is taken for its header; see --no-header)"
     if header is None:
@@ -30,6 +33,8 @@ def table(form: str, rows: Iterator[Record], read: ReadSettings, unit: str = "li
         form += " without a header"
     else:
         titles = ["" if cell is None else str(cell).strip() for cell in header.values]
+        if data_frames.counts_columns(header.values) and not read.header:
+            titles = [""] * len(titles)  # A number in a flag is still a column's place.
         above = sum(row.line < header.line for row in first)
         form += f" with {console.count(above, unit)} above the header" if above else ""
         if unit != "line":
@@ -37,14 +42,19 @@ def table(form: str, rows: Iterator[Record], read: ReadSettings, unit: str = "li
     sample = list(_fitted(iter(sound), header, titles, unit))
     columns: dict[Key, str] = dict(enumerate(titles))
     sample = [row for row in sample if not row.problem]
-    return Table(form, columns, sample, _fitted(rows, header, titles, unit), unit)
+    found = Table(form, columns, sample, _fitted(rows, header, titles, unit), unit)
+    if changed:
+        found.file_findings.changed("the first row is now read as the header")
+    if header is None and read.header is None and len(columns) == 1:
+        warn_of_header(found, [str(cell) for cell in found.sampled(0)])
+    return found
 
 
 def named_header(rows: Sequence[Record], read: ReadSettings) -> Record | None:
     """The row near the top with the most column names that are usual, or given by a flag."""
     flagged = _flagged(read)
     best, most, widest = None, 0, 0
-    for index, row in enumerate(rows[:_MOST_TITLE_ROWS]):
+    for index, row in enumerate(rows[:MOST_TITLE_ROWS]):
         cells = {at: names.plain(cell) for at, cell in enumerate(row.values) if cell is not None}
         known = [at for at, cell in cells.items() if cell in names.KNOWN or cell in flagged]
         filled = _filled(row)
@@ -56,6 +66,23 @@ def named_header(rows: Sequence[Record], read: ReadSettings) -> Record | None:
             best, most = row, len(known)
         widest = max(widest, filled)
     return best
+
+
+def may_be_title(text: str) -> bool:
+    return names.words(text) <= 2 and not re.search(r"[.?!。？！]\s*$", text)
+
+
+def warn_of_header(found: Table, texts: Sequence[str]) -> None:
+    """For a single column that is read without a header, though its first text is like one."""
+    if len(texts) > 2 and may_be_title(texts[0]) and min(map(names.words, texts[1:])) > 2:
+        found.file_findings.warn(
+            f"{texts[0]!r:.40} is read as a text. If it is a header, add --header."
+        )
+
+
+def below_titles(rows: Sequence[Record]) -> list[Record]:
+    """From the first row with more than one filled cell."""
+    return list(itertools.dropwhile(lambda row: not row.problem and _filled(row) < 2, rows))
 
 
 def usual_width(rows: Sequence[Record]) -> int:
@@ -89,7 +116,9 @@ def _unnamed_header(rows: Sequence[Record], certain: bool) -> Record | None:
     if certain:
         return row
     cells = {at: cell for at, cell in enumerate(row.values) if not names.is_blank(cell)}
-    if not below or any(not _may_be_name(cells[at]) or _recurs(row, at, below) for at in cells):
+    if not below or any(
+        not names.may_be_name(cells[at]) or _recurs(row, at, below) for at in cells
+    ):
         return None
     for at, cell in cells.items():
         column = [other.values[at] for other in below if at < len(other.values)]
@@ -101,10 +130,6 @@ def _unnamed_header(rows: Sequence[Record], certain: bool) -> Record | None:
         if column and (numbers or classes or prose):
             return row
     return None
-
-
-def _may_be_name(cell: Any) -> bool:
-    return 0 < names.words(cell) <= 4 and not re.search(r"[,;|!，。！？]|[.?]\s*$", cell)
 
 
 def _fitted(

@@ -116,9 +116,11 @@ def _data_frame(value: Any) -> list[Any] | None:
     first, *others = parts = list(value.values())
     if not all(isinstance(part, dict) and part.keys() == first.keys() for part in parts):
         return None
-    if all(map(str.isdecimal, value)):
+    numbered = all(map(str.isdecimal, first))
+    # Unnamed columns are numbered as rows are. The rows are then those of which there are more.
+    if all(map(str.isdecimal, value)) and not (numbered and len(first) >= len(value)):
         return parts
-    if others or all(map(str.isdecimal, first)):
+    if others or numbered:
         return [{title: column[index] for title, column in value.items()} for index in first]
     return None
 

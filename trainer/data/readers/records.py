@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 SAMPLE = 1000  # The form of a file and the role of its columns are judged from so many records.
 LONGEST_RECORD = 16_000_000  # characters
 DEEPEST_NESTING = 100
+MOST_TITLE_ROWS = 20
 
 Key = str | int
 
