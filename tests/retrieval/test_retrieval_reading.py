@@ -8,6 +8,7 @@ import pytest
 
 from tests import runs
 from tests.retrieval import made_up
+from trainer import console
 from trainer.data import corpus
 from trainer.data.settings import DataSettings, ReadSettings
 from trainer.errors import UsageError
@@ -108,6 +109,45 @@ def test_a_held_out_dev_shares_no_query(load, tmp_path):
     found = load(runs.write_rows(tmp_path / "rows", rows), fraction=0.2)
     assert len(found.dev) == 20
     assert not np.isin(found.dev.folded_hashes, found.train.folded_hashes).any()
+
+
+PASSAGES = [f'The "{row["passage"]}", and so on' for row in ROWS]
+
+
+@pytest.fixture
+def searched(load, tmp_path):
+    def passages(header, shape, delimiter=",", **options):
+        path = table(tmp_path / "corpus", header, map(shape, range(12), PASSAGES), delimiter)
+        found = load(runs.write_rows(tmp_path / "rows", ROWS), corpus=str(path), **options)
+        stored = corpus.Split(found.train.corpus, ())
+        return [stored.text(row) for row in range(len(stored))]
+
+    return passages
+
+
+@pytest.mark.parametrize("delimiter", ",\t")
+@pytest.mark.parametrize("header", [None, ["", "passage"], ["", "text"], ["pid", "document"]])
+def test_a_corpus_with_ids(searched, header, delimiter):
+    assert searched(header, lambda n, text: [n, text], delimiter) == PASSAGES
+
+
+@pytest.mark.parametrize("header", [None, ["passage"], ["text"]])
+def test_a_corpus_of_one_column(searched, header):
+    assert searched(header, lambda n, text: [text]) == PASSAGES
+
+
+def test_advice_on_a_corpus_names_a_flag_that_applies_to_it(searched):
+    with pytest.raises(UsageError, match=r"--header has no effect.*--corpus-column"):
+        searched(["chunk"], lambda n, text: [text])
+    assert searched(["chunk"], lambda n, text: [text], corpus_column="chunk") == PASSAGES
+
+    with console.collected_warnings() as warnings:
+        searched(["chunk"], lambda n, text: [f"the text number {n}"])
+    assert "--corpus-column" in warnings[0]
+
+    with pytest.raises(UsageError, match=r"Choose with --corpus-column\. Read as"):
+        searched(None, lambda n, text: [text, text.upper()])
+    assert searched(None, lambda n, text: [text, text.upper()], corpus_column="0") == PASSAGES
 
 
 def test_the_audit(small_inputs, tmp_path, capsys):

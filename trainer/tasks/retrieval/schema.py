@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self, cast
@@ -12,6 +13,7 @@ import numpy as np
 from trainer.data import sources, token_cache
 from trainer.data.columns import Unassigned, as_flag
 from trainer.data.readers.records import Table
+from trainer.data.remembered import Input
 from trainer.data.rows import Row, RowMaker
 from trainer.data.schema import AuditDetails, Schema
 from trainer.data.settings import ReadSettings
@@ -24,6 +26,9 @@ from trainer.tasks.retrieval.split import GradedSplit, SearchSplit
 from trainer.tasks.retrieval.tokenizer import PairTokenizer, with_prompts
 from trainer.tasks.schemas import Number
 from trainer.text.vocabulary import Vocabulary
+
+_COLUMN_FLAGS = re.compile(r"--text-column( and --pair-column| \(and --pair-column[^)]*\))?")
+_LAYOUT_FLAGS = re.compile(r"--(header|delimiter|no-quotes|sheet)\b")
 
 
 def is_graded(details: Mapping[str, Any], options: Options) -> bool | None:
@@ -53,20 +58,34 @@ class _Embedded(Schema):
 
 @dataclass(frozen=True)
 class _Corpus(_Embedded):
+    trained_on: Input | None = field(default_factory=lambda: Input("passage"))  # may head a column
+
     def row_maker(
         self, file: int, name: str, table: Table, read: ReadSettings, keep_empty: bool
     ) -> RowMaker:
         unassigned, flag = Unassigned(name, table), "--corpus-column"
         if read.text_column:
             unassigned.flagged(flag, read.text_column)
-        elif len(table.columns) > 1:
+        elif len(table.columns) > 1 and any(table.columns.values()):
             if (key := unassigned.named(rows.PASSAGES, "the passages", flag)) is None:
                 raise unassigned.unclear("has no column called passage or text", flag)
             read = dataclasses.replace(read, text_column=as_flag(table, key))
         maker = super().row_maker(file, name, table, read, keep_empty)
         if table.file_findings.input["paired"]:
             raise UsageError(f"{name} has pairs of texts, and --corpus takes one passage a row.")
+        table.file_findings.warnings[:] = map(_for_corpus, table.file_findings.warnings)
         return maker
+
+
+def _for_corpus(message: str) -> str:
+    """A reader's message, whose advice names flags that apply only to the files of pairs."""
+    message = _COLUMN_FLAGS.sub("--corpus-column", message)
+    if flag := _LAYOUT_FLAGS.search(message):
+        message += (
+            f" For --corpus, {flag[0]} has no effect: give the column's name as --corpus-column, "
+            "or save the passages as JSON Lines."
+        )
+    return message
 
 
 @dataclass(frozen=True)
@@ -107,7 +126,11 @@ class Pairs(_Embedded):
         column, skip = self.options.corpus_column, read.skip_bad_rows
         read = ReadSettings(text_column=column, encoding=read.encoding, skip_bad_rows=skip)
         files, schema = sources.find(self.options.corpus), _Corpus(recipe=self.recipe)
-        corpus = token_cache.load(files, read, schema, vocabulary, max_length, None)
+        try:
+            corpus = token_cache.load(files, read, schema, vocabulary, max_length, None)
+        except UsageError as error:
+            error.args = (_for_corpus(str(error)),)
+            raise
         return dataclasses.replace(self, corpus=corpus), {"corpus": corpus.fingerprint}
 
     @property
