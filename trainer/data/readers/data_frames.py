@@ -39,15 +39,16 @@ def _heads(rows: Sequence[Record], at: int) -> bool:
     width = _width(row)
     titles = list(itertools.dropwhile(names.is_blank, row.values[:width]))
     levels = width - len(titles)
-    spans_rows = names.mostly([_width(each) <= width for each in below])
-    if not spans_rows or any(map(names.is_blank, titles)):
+    numbered = counts_columns(titles)
+    named = levels > 0 and all(map(names.may_be_name, titles))
+    if not (numbered or named) or any(map(names.is_blank, titles)):
         return False
-    if counts_columns(titles):
-        named = any(names.words(cell) for each in below for cell in each.values[levels:])
-    else:
-        named = levels > 0 and all(map(names.may_be_name, titles))
-    if not (named and levels):
-        return named
+    if not names.mostly([_width(each) <= width for each in below]):
+        return False
+    if numbered and not any(names.words(cell) for each in below for cell in each.values[levels:]):
+        return False
+    if not levels:
+        return True
     index = list(_index(below, levels))
     if not names.mostly([bool(cell) and names.words(cell) <= levels for cell in index]):
         return False

@@ -129,6 +129,7 @@ def _delimiter(
     if even[best] < (0.5 if wanted else 0.95):
         return ""
     if not wanted and _is_prose(start, best, tried[best]):
+        # These two checks stay out of `_is_prose`, whose answer alone is what version 1 went by.
         escaped = any(_CELL_WITH_QUOTES.search(line) for _, line in start)
         if not escaped and _is_prose(start, best, grid.below_titles(tried[best])):
             return ""
@@ -144,9 +145,13 @@ def _delimiter(
 def _refuse_row_names(name: str, start: list[tuple[int, str]]) -> None:
     """R's `write.table` begins each row with its number, and the header has no cell for that."""
     numbered = _ROW_NAMES.match("\n".join(line for _, line in start[:2]))
-    rows = [r.values for r in _rows(start, numbered[1], True) if not r.problem] if numbered else []
-    named = [len(row) == len(rows[0]) + 1 and row[0].isdecimal() and row[-1] for row in rows[1:]]
-    if named and all(named):
+    if not numbered:
+        return
+    rows = [row.values for row in _rows(start, numbered[1], True) if not row.problem]
+    if len(rows) < 2:
+        return
+    header, *below = rows
+    if all(len(row) == len(header) + 1 and row[0].isdecimal() and row[-1] for row in below):
         raise UsageError(
             f"{name}, line {start[1][0]}: the rows begin with row names, for which the header has "
             "no cell. In R, save the table with write.csv."
