@@ -136,6 +136,17 @@ def test_a_corpus_of_one_column(searched, header):
     assert searched(header, lambda n, text: [text]) == PASSAGES
 
 
+@pytest.mark.parametrize("kind", ["passage", "Passage"])
+@pytest.mark.parametrize(("header", "column"), [(None, "0"), (["chunk", "kind"], "chunk")])
+def test_a_column_of_kinds_is_not_the_passages(searched, header, column, kind):
+    def shape(n, text):
+        return [text, (kind, "title")[n % 2]]
+
+    with pytest.raises(UsageError, match="Choose with --corpus-column"):
+        searched(header, shape)
+    assert searched(header, shape, corpus_column=column) == PASSAGES
+
+
 def test_advice_on_a_corpus_names_a_flag_that_applies_to_it(searched):
     with pytest.raises(UsageError, match=r"--header has no effect.*--corpus-column"):
         searched(["chunk"], lambda n, text: [text])

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
-from trainer.data import sources, token_cache
+from trainer.data import names, sources, token_cache
 from trainer.data.columns import Unassigned, as_flag
 from trainer.data.readers.records import Table
 from trainer.data.remembered import Input
@@ -27,6 +27,7 @@ from trainer.tasks.retrieval.tokenizer import PairTokenizer, with_prompts
 from trainer.tasks.schemas import Number
 from trainer.text.vocabulary import Vocabulary
 
+_HINT = Input("passage")  # lets the readers find a corpus's header by this name
 _COLUMN_FLAGS = re.compile(r"--text-column( and --pair-column| \(and --pair-column[^)]*\))?")
 _LAYOUT_FLAGS = re.compile(r"--(header|delimiter|no-quotes|sheet)\b")
 
@@ -58,18 +59,23 @@ class _Embedded(Schema):
 
 @dataclass(frozen=True)
 class _Corpus(_Embedded):
-    trained_on: Input | None = field(default_factory=lambda: Input("passage"))  # may head a column
+    trained_on: Input | None = field(default_factory=lambda: _HINT)
 
     def row_maker(
         self, file: int, name: str, table: Table, read: ReadSettings, keep_empty: bool
     ) -> RowMaker:
         unassigned, flag = Unassigned(name, table), "--corpus-column"
         if read.text_column:
-            unassigned.flagged(flag, read.text_column)
+            key = unassigned.flagged(flag, read.text_column)
+            # A row of data was taken for the header, as one of its cells says "passage".
+            title = table.columns[key]
+            hinted = names.plain(title) == _HINT.text and isinstance(key, int)
+            if hinted and len(table.columns) > 1 and title in table.sampled(key):
+                raise unassigned.unclear(f"has {title!r} as a value, and not as a name", flag)
         elif len(table.columns) > 1 and any(table.columns.values()):
-            if (key := unassigned.named(rows.PASSAGES, "the passages", flag)) is None:
+            if (usual := unassigned.named(rows.PASSAGES, "the passages", flag)) is None:
                 raise unassigned.unclear("has no column called passage or text", flag)
-            read = dataclasses.replace(read, text_column=as_flag(table, key))
+            read = dataclasses.replace(read, text_column=as_flag(table, usual))
         maker = super().row_maker(file, name, table, read, keep_empty)
         if table.file_findings.input["paired"]:
             raise UsageError(f"{name} has pairs of texts, and --corpus takes one passage a row.")
