@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +19,7 @@ _OUR_FILES = ["trainer.json", "seen.npz", "export.json"]
 _SMALL_FILES = ["config.json", *files.READ, *_OUR_FILES, *modules.FILES]
 _RUN_MODEL = "model"  # in a run folder
 _WEIGHT_FILES = ("model*.safetensors*", "pytorch_model*.bin*")
+_OWN_FILES = (*_SMALL_FILES, "*config.json", "*.safetensors*", "*.bin*", "*.index", "*.data-*")
 
 
 def is_hub_name(name: str) -> bool:
@@ -83,6 +84,14 @@ def folder(name: str, *, weights: bool) -> Path:
     """For a caller that needs the model's files only once."""
     location = locate(name)
     return location.with_weights() if weights else location.folder
+
+
+def own_files(name: str) -> Iterator[str]:
+    """The files that make up a model, or a run, without fetching any. No output may replace one."""
+    root = _cached(name, split(name)[1]) if is_hub_name(name) else name
+    for file in storage.list_files(str(root)) if root else ():
+        if any(fnmatch.fnmatch(file.rpartition("/")[2], pattern) for pattern in _OWN_FILES):
+            yield storage.join(str(root), file)
 
 
 def _on_hub(name: str, revision: str | None) -> Location:

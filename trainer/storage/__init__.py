@@ -6,7 +6,7 @@ import io
 import os
 import secrets
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -14,6 +14,7 @@ from typing import BinaryIO
 from trainer.storage import disk, search
 from trainer.storage.disk import is_temporary
 from trainer.storage.errors import NotFound, Unavailable
+from trainer.storage.guard import Reads, check_not_read, check_output
 from trainer.storage.paths import is_remote, join
 from trainer.storage.pieces import Joined, Piece
 from trainer.storage.search import expand
@@ -21,7 +22,10 @@ from trainer.storage.stores import store_for
 
 __all__ = [
     "NotFound",
+    "Reads",
     "Unavailable",
+    "check_not_read",
+    "check_output",
     "check_writable",
     "delete",
     "exists",
@@ -50,9 +54,12 @@ def read_bytes(path: str) -> bytes:
     return data
 
 
-def write_bytes(path: str, *data: Piece) -> None:
-    """Store the pieces durably, as one file. A reader sees the old or the new one, never a part."""
-    _write(io.BufferedReader(Joined(data)), path)
+def write_bytes(path: str, *data: Piece, quotes: Iterable[str] = ()) -> None:
+    """Store the pieces durably, as one file. A reader sees the old or the new one, never a part.
+
+    On a disk, it is no more readable than the files that it `quotes`.
+    """
+    _write(io.BufferedReader(Joined(data)), path, quotes)
 
 
 def upload(local: Path, path: str) -> None:
@@ -66,7 +73,7 @@ def upload(local: Path, path: str) -> None:
 
 
 @contextmanager
-def writing(path: str) -> Iterator[BinaryIO]:
+def writing(path: str, quotes: Iterable[str] = ()) -> Iterator[BinaryIO]:
     """Yield a seekable file that appears at `path` when the block ends without an error.
 
     Until then it has no name, so a process that is killed leaves nothing behind.
@@ -79,7 +86,7 @@ def writing(path: str) -> Iterator[BinaryIO]:
         with open(os.dup(spool.fileno()), "r+b") as file:  # The block may close what it is given.
             yield file
         spool.seek(0)
-        _write(spool, path)
+        _write(spool, path, quotes)
 
 
 def list_files(folder: str) -> list[str]:
@@ -106,5 +113,8 @@ def check_writable(folder: str) -> None:
     store_for(folder).probe(join(folder, f".write-check.{secrets.token_hex(8)}.tmp"))
 
 
-def _write(source: BinaryIO, path: str) -> None:
-    store_for(path).write(source, path)
+def _write(source: BinaryIO, path: str, quotes: Iterable[str] = ()) -> None:
+    if is_remote(path):
+        store_for(path).write(source, path)  # The bucket's policy says who may read it.
+    else:
+        disk.write(source, path, quotes)

@@ -10,13 +10,13 @@ import shutil
 import stat
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from trainer.errors import TrainerError, UsageError
-from trainer.storage import paths
+from trainer.storage import paths, permissions
 from trainer.storage.errors import Unavailable
 
 _MISSING = (FileNotFoundError, NotADirectoryError)
@@ -41,6 +41,11 @@ def resolve(path: str) -> Path:
     """The local path, with `~` expanded: no shell does that in a job file or `--flag=~/x`."""
     paths.check_local(path)
     return ALIASES.get(path) or Path(os.path.expanduser(path))
+
+
+def real(path: str) -> Path:
+    """Where a write to `path` lands, after its links and any `missing/..`."""
+    return Path(os.path.realpath(resolve(path)))
 
 
 def is_temporary(name: str) -> bool:
@@ -71,8 +76,8 @@ def read(path: str) -> bytes | None:
     return None
 
 
-def write(source: BinaryIO, path: str) -> None:
-    with _streaming(path) if is_stream(path) else replacing(path) as file:
+def write(source: BinaryIO, path: str, quotes: Iterable[str] = ()) -> None:
+    with _streaming(path) if is_stream(path) else replacing(path, quotes) as file:
         shutil.copyfileobj(source, file, 1 << 20)
 
 
@@ -118,7 +123,7 @@ def probe(path: str) -> None:
 
 def unnamed_beside(path: str) -> BinaryIO:
     """A file with no name on the disk of `path`. It fails now if `path` could not be written."""
-    target = Path(os.path.realpath(resolve(path)))
+    target = real(path)
     with _explained("write", path):
         _check_is_file(path, target)
         _make_folder(target.parent)
@@ -131,14 +136,17 @@ def _check_is_file(path: str, target: Path) -> None:
 
 
 @contextmanager
-def replacing(path: str) -> Iterator[BinaryIO]:
+def replacing(path: str, quotes: Iterable[str] = ()) -> Iterator[BinaryIO]:
     """Yield a new file that takes the place of `path` once the block has ended well."""
-    target = Path(os.path.realpath(resolve(path)))  # Write through a link, not over it.
+    target = real(path)  # Write through a link, not over it.
     stem = os.fsencode(target.name)[:200].decode(errors="ignore")  # Names end at 255 bytes.
     temporary = target.parent / f".{stem}.{secrets.token_hex(8)}.tmp"
     with _explained("write", path):
         _check_is_file(path, target)
-        file = _create(temporary)
+        sources = (None if paths.is_remote(name) else resolve(name) for name in quotes)
+        widest, earlier = permissions.widest_mode(target, sources), _mode(path)
+        mode = widest & (earlier or 0o666)  # A private file stays private.
+        file = _create(temporary, mode | stat.S_IRUSR)
     try:
         with filling(path):
             yield file
@@ -147,8 +155,9 @@ def replacing(path: str) -> Iterator[BinaryIO]:
                 file.close()
             with temporary.open("rb") as written:
                 _sync(written)
-            with suppress(OSError):  # A private file stays private.
-                shutil.copymode(target, temporary)
+            if earlier:
+                with suppress(OSError):  # The umask does not apply to a file that was there.
+                    temporary.chmod(mode)
             temporary.replace(target)
     except BaseException:
         with suppress(OSError):
@@ -215,13 +224,16 @@ def _mode(path: str) -> int | None:
     return None
 
 
-def _create(file: Path) -> BinaryIO:
+def _create(file: Path, mode: int = 0o666) -> BinaryIO:
+    def create() -> BinaryIO:
+        return open(file, "x+b", opener=lambda name, flags: os.open(name, flags, mode))
+
     for _ in range(100):
         with suppress(FileNotFoundError):  # `delete` in another thread may remove an empty folder.
-            return file.open("x+b")
+            return create()
         with suppress(FileNotFoundError):
             _make_folder(file.parent)
-    return file.open("x+b")
+    return create()
 
 
 def _make_folder(folder: Path) -> None:

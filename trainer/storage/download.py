@@ -38,7 +38,7 @@ def _fetch_current(path: str) -> Path:
     version = home / _digest(sorted((n, found.size, found.etag) for n, found in files.items()))
     try:
         if not _is_whole(version, files):
-            home.mkdir(exist_ok=True)
+            home.mkdir(0o700, exist_ok=True)  # Other users may have no right to the bucket.
             with FileLock(home / "lock"):  # The system frees it if its holder is killed.
                 if not _is_whole(version, files):
                     _drop_stale(home, version)
