@@ -11,6 +11,16 @@ from trainer.errors import TrainerError
 VERSION = "0.28.1"
 SHA256 = "92a43f5a94c43907a56805bad15f19700c62ffc83b7ca483f9e104e229f67ef0"
 
+_GLOO_RUN = "horovod/runner/gloo_run.py"
+# A remote rank reads its environment from ssh's input. The shell's own printf has no command line.
+_THROUGH_SSH = """\
+            local_env["HOROVOD_EXPORTS"] = "".join(
+                f"command export {name}={quote(value)} 2> /dev/null; "
+                for name, value in rank_env.items()
+                if name.isidentifier() and env_util.is_exportable(name))
+            command = "sh -c " + quote('eval "$(cat)"; exec ' + command)
+"""
+
 
 class Edit(NamedTuple):
     file: str
@@ -53,7 +63,28 @@ def edits(with_mpi: bool) -> list[Edit]:
         Edit(checks, r"def mpi_built\(.*\n", rf"\g<0>    return {mpi_usable}\n"),
         Edit(checks, r"def gloo_built\(.*\n", r"\g<0>    return True\n"),
         # A rank that fails has said why; the launcher need not add a traceback of its own.
-        Edit("horovod/runner/gloo_run.py", r"RuntimeError(?=\('Horovod detected)", "SystemExit"),
+        Edit(_GLOO_RUN, r"RuntimeError(?=\('Horovod detected)", "SystemExit"),
+        *_private_environment(),
+    ]
+
+
+def _private_environment() -> list[Edit]:
+    """Gloo's launcher would put every variable on a command line, which all users can read."""
+    return [
+        Edit(_GLOO_RUN, r"(?s)env=' '\.join\(\['%s=%s'.*?\]\),", "env='',"),
+        Edit(_GLOO_RUN, r"_exec_command_fn\(settings\)", "_exec_command_fn(settings, env)"),
+        Edit(
+            _GLOO_RUN,
+            r"( +)if host_address not in local_addresses:\n",
+            r"\1rank_env = dict(env, PYTHONUNBUFFERED='1')\n"
+            r"\1local_env = {**os.environ, **rank_env}\n\g<0>" + _THROUGH_SSH,
+        ),
+        Edit(
+            _GLOO_RUN,
+            r"command = (?=get_remote_command\()",
+            """command = 'printf %s "$HOROVOD_EXPORTS" | ' + """,
+        ),
+        Edit(_GLOO_RUN, r"safe_shell_exec\.execute\(command,", r"\g<0> env=local_env,"),
     ]
 
 
