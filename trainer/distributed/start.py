@@ -17,7 +17,9 @@ from trainer.machine.device import Device
 from trainer.machine.settings import MachineSettings
 
 
-def start(machine: MachineSettings, *, demo: bool = False) -> tuple[Ranks, Device]:
+def start(
+    machine: MachineSettings, *, training: bool = False, demo: bool = False
+) -> tuple[Ranks, Device]:
     """Meet the other ranks, and give each its GPU or its share of the cores."""
     threads = machine.threads or max(1, hardware.usable_cores() // launcher.local_size())
     wanted, xla_problem = _wants_gpu(machine.device), None
@@ -39,7 +41,8 @@ def start(machine: MachineSettings, *, demo: bool = False) -> tuple[Ranks, Devic
     gpu = ranks.together(lambda: _pin_gpu(ranks, threads, lenient) if wanted else None)
     on_gpu = ranks.gather(gpu is not None)
     if gpu and all(on_gpu):
-        device = dataclasses.replace(gpu, xla_problem=xla_problem)
+        usual = "auto" if training else "fp32"
+        device = dataclasses.replace(gpu, xla_problem=xla_problem, usual_precision=usual)
     else:
         ranks.together(lambda: _check_all_on_cpu(on_gpu, lenient))
         device = _cpu(threads)

@@ -9,7 +9,7 @@ PRECISIONS = ("bf16", "fp16", "fp32")  # best first: bf16 needs no loss scaling
 
 @dataclass(frozen=True)
 class Device:
-    """In a job, the last four fields describe all of its ranks' devices together."""
+    """In a job, the fields from `native` on describe all of its ranks' devices together."""
 
     kind: str  # "cpu" or "gpu"
     name: str
@@ -19,6 +19,8 @@ class Device:
     xla_problem: str | None = None  # why XLA might not compile for it
     compiles_kernels: bool = False  # too new for TensorFlow's own, which it must build from PTX
     fused: bool = False  # It runs the fused CPU kernels.
+    usual_precision: str = "fp32"  # without --precision
 
-    def precision(self, asked: str) -> str:
+    def precision(self, asked: str | None) -> str:
+        asked = asked or self.usual_precision
         return self.native[0] if asked == "auto" else asked
