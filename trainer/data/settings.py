@@ -108,6 +108,13 @@ class DataSettings:
         at_least=0,
         below=1,
     )
+    dev_split: str = setting(
+        "overlap",
+        "what a held-out dev or a fold keeps on one side: texts that overlap heavily, or only "
+        "equal ones",
+        choices=("overlap", "exact"),
+        earlier_default="exact",
+    )
     folds: int | None = setting(
         None,
         "split --train into K folds for cross-validation, in place of --dev-fraction",
