@@ -19,4 +19,5 @@ adam-epsilon: 1.0e-8
 epochs: 2
 oversample: 6
 loss: focal
+absent-labels: perfect
 eval-every: 100000 # only at the end, so dev does not choose the step

@@ -18,4 +18,5 @@ head-learning-rate: 1.0e-3
 epochs: 2
 oversample: 2
 loss: focal
+absent-labels: perfect
 eval-every: 100000 # only at the end, so dev does not choose the step

@@ -10,7 +10,7 @@ import pytest
 
 import trainer
 from tests.data.reading import ONE, SET, labelled, load, rows_of
-from trainer.python import in_memory
+from trainer.data import in_memory
 from trainer.tasks.tag.schema import Sentences
 
 RECORDS = [{"text": "婚后 one", "labels": ["a", "b"]}, {"text": "NA", "labels": []}]

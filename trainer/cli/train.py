@@ -43,7 +43,7 @@ def execute(given: dict[str, Any]) -> str:
     from trainer.cli import preflight
 
     preflight.training(chosen, task_is_given="task" in given)
-    ranks, where = start(chosen.machine, demo=chosen.data.train is None)
+    ranks, where = start(chosen.machine, training=True, demo=chosen.data.train is None)
     from trainer.training.run import train
 
     return train(chosen, ranks, where)

@@ -13,8 +13,8 @@ import numpy as np
 
 from trainer import api, console, formats, launcher, storage
 from trainer.cli import flags, job_file
+from trainer.data import in_memory
 from trainer.errors import TrainerError, UsageError
-from trainer.python import in_memory
 from trainer.settings import flag
 from trainer.training import supervisor
 from trainer.training.settings import TrainSettings

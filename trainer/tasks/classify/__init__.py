@@ -12,7 +12,8 @@ from trainer.tasks.spec import LabelOptions, TaskSpec
 class Options(LabelOptions):
     positive_label: str | None = setting(
         None,
-        "the label that f1, roc_auc and average_precision measure (default: the second of two)",
+        "the label that f1, roc_auc and average_precision measure (default: of two, the one "
+        "named 1, true, yes or positive, or else the rarer)",
         metavar="LABEL",
         commands=("evaluate",),
     )

@@ -34,6 +34,14 @@ class Options(LabelOptions):
         metavar="DIR",
         path=True,
     )
+    absent_labels: str | None = setting(
+        None,
+        "how `score` counts a label in neither the truth nor the predictions: skip it, or as "
+        "perfect, as CAIL 2019 does (default: skip; in `evaluate`, as the model was trained)",
+        choices=("skip", "perfect"),
+        earlier_default="perfect",
+        commands=("evaluate",),
+    )
     rules: str | None = setting(
         None,
         "a file of regular expressions, each of which adds a label to the texts that it matches",
