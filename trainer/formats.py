@@ -11,7 +11,7 @@ from trainer.errors import UsageError
 
 VERSIONS = {
     "job file": 1,
-    "run folder": 1,
+    "run folder": 2,
     "checkpoint": 3,
     "model": 2,
     "export": 1,

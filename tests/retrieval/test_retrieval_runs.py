@@ -87,10 +87,11 @@ def assert_has(scores, expected):
 
 
 def test_scores_over_a_corpus(run, exported, small_inputs):
-    dev = runs.summary(run)["dev"]
+    headline = runs.summary(run)["dev"]
+    dev = headline["all_rows"]
     assert_has(dev, peer_scores(exported, DEV, CORPUS))
     unseen = [row for row in DEV if row["query"] != TRAIN[0]["query"]]
-    assert_has(dev["unseen"], peer_scores(exported, unseen, CORPUS))
+    assert_has(headline, peer_scores(exported, unseen, CORPUS))
     assert_has(dev, {"ndcg_at_10_dim8": peer_scores(exported, DEV, CORPUS, 8)["ndcg_at_10"]})
     untrained = SentenceTransformer(str(small_inputs / "bert"), device="cpu", prompts=PROMPTS)
     assert_has(dev["untrained"], peer_scores(untrained, DEV, CORPUS))

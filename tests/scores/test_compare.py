@@ -10,9 +10,16 @@ from trainer import formats
 from trainer.cli import compare
 from trainer.errors import UsageError
 
-SETTINGS = {"train": "a.csv", "dev": "b.csv", "seed": 42, "learning_rate": 5e-5, "epochs": 3.0}
+SETTINGS = {
+    "task": "classify",
+    "train": "a.csv",
+    "dev": "b.csv",
+    "seed": 42,
+    "learning_rate": 5e-5,
+    "epochs": 3.0,
+}
 FINGERPRINTS = {"train": "1" * 64, "dev": "2" * 64}
-DEV = {"examples": 100, "accuracy": 0.83, "seen_examples": 0, "unseen": None, "chose": {}}
+DEV = {"examples": 100, "accuracy": 0.83, "seen_examples": 0, "chose": {}}
 
 
 @pytest.fixture
@@ -42,8 +49,21 @@ def shown(capsys):
     return show
 
 
-def test_it_shows_the_settings_that_differ_and_every_score(run, shown):
-    leaky = DEV | {"seen_examples": 40, "unseen": {"examples": 60, "accuracy": 0.72}}
+UNSEEN = {"examples": 60, "accuracy": 0.72}
+LEAKY = {
+    "format 1": DEV | {"seen_examples": 40, "unseen": UNSEEN},
+    "format 2": DEV | UNSEEN | {"seen_examples": 40, "all_rows": DEV},
+}
+
+
+@pytest.mark.parametrize("leaky", LEAKY.values(), ids=LEAKY)
+def test_seen_rows_have_no_say_in_the_winner(run, as_json, leaky):
+    found = as_json(run("leaky", leaky), run("fair", DEV | {"accuracy": 0.75}, epochs=1.0))
+    assert (found["best"], found["groups"][0]["mean"]) == (1, 0.72)
+
+
+@pytest.mark.parametrize("leaky", LEAKY.values(), ids=LEAKY)
+def test_it_shows_the_settings_that_differ_and_every_score(run, shown, leaky):
     runs = run("one"), run("two", leaky, learning_rate=1e-4), run("three", None)
     rows, warnings = shown(*runs)
 
@@ -51,8 +71,8 @@ def test_it_shows_the_settings_that_differ_and_every_score(run, shown):
     assert [title for title in rows if title.startswith("--")] == ["--learning-rate"]
     assert rows["--learning-rate"] == ["5e-05", "0.0001", "5e-05"]
     assert rows["status"] == ["finished", "finished", "unfinished"]
-    assert rows["dev accuracy"] == ["0.8300", "0.8300", "-"]
-    assert rows["dev unseen accuracy"] == ["0.8300", "0.7200", "-"]
+    assert rows["dev, all rows: accuracy"] == ["0.8300", "0.8300", "-"]
+    assert rows["dev accuracy"] == ["0.8300", "0.7200", "-"]
     assert rows["dev rows seen in training"] == ["-", "40", "-"]
     assert not warnings
 

@@ -29,7 +29,7 @@ def test_compacted_outputs_in_small_blocks_give_the_same_scores_and_loss(
     monkeypatch.setattr(row_blocks, "_CELLS_AT_ONCE", 64)
     runs.here(*flags, "--output", tmp_path / "compacted")
     whole, compacted = (runs.summary(tmp_path / name)["dev"] for name in ("whole", "compacted"))
-    for scores in filter(None, (whole, whole["unseen"], whole["baseline"])):
+    for scores in (whole, whole["baseline"]):
         del scores["roc_auc"], scores["average_precision"]  # They need exact probabilities.
     assert compacted == whole
     assert whole["loss"] > 0

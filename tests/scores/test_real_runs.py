@@ -49,36 +49,39 @@ def child(files, parent):
 def test_a_run_ends_with_its_scores_twice_and_a_report(parent):
     run, said = parent
     dev = summary(run)["dev"]
-    assert (dev["examples"], dev["seen_examples"], dev["unseen"]["examples"]) == (45, 10, 35)
-    assert dev["chose"] == {"step": 45, "thresholds": 45}
+    assert (dev["examples"], dev["seen_examples"], dev["all_rows"]["examples"]) == (35, 10, 45)
+    assert dev["all_rows"]["chose"] == {"step": 45, "thresholds": 45}
     report = made_up.Page((run / "report.html").read_bytes())
-    for view in (dev, dev["unseen"]):
-        assert f"{view['score']:.4f}" in said.partition("dev, all rows")[2]
+    for view in (dev, dev["all_rows"]):
+        assert f"{view['score']:.4f}" in said.partition("dev, unseen rows")[2]
         assert f"{view['score']:.4f}" in report.sections["scores"]
     assert {"training", "audit", "labels-dev", "mistakes"} <= report.sections.keys()
     assert (run / "report.html").stat().st_mtime_ns <= (run / "summary.json").stat().st_mtime_ns
-    assert {path.name for path in (run / "model").iterdir()} == set(saved.FILES)
+    assert {path.name for path in (run / "model").iterdir()} == {*saved.FILES} - {saved.SEEN}
 
 
 def test_a_model_has_seen_what_its_parent_saw(child):
     run, said = child
     dev = summary(run)["dev"]
     assert dev["seen_examples"] == 15
-    # Of its 50 dev rows, only the parent's had steps to choose between.
-    assert dev["chose"] == {"step": 45, "thresholds": 50}
+    assert dev["all_rows"]["chose"] == {"step": 50, "thresholds": 50}
     assert "was itself trained on 10 dev rows" in said
 
 
-def test_evaluate_needs_only_the_model_folder_to_say_the_same(files, child, tmp_path):
-    model = shutil.copytree(child[0] / "model", tmp_path / "model")
+@pytest.mark.parametrize("part", ["", "model/"])
+def test_evaluate_needs_only_the_run_folder_to_say_the_same(files, child, tmp_path, part):
+    model = f"{shutil.copytree(child[0], tmp_path / 'run')}/{part}"
     done = trainer("evaluate", "--model", model, "--data", files / "second-dev", "--json")
-    assert json.loads(done.stdout) == summary(child[0])["dev"]
+    expected = summary(child[0])["dev"]
+    for view in (expected, expected["all_rows"]):  # Only training has these.
+        del view["untrained"]
+    assert json.loads(done.stdout) == expected
     assert "trained on 15 of the 50" in done.stderr
-    assert "45 of the 50 data rows helped to choose the best step" in done.stderr
+    assert "The data rows chose the best step" in done.stderr
 
 
 def test_missing_hashes_are_a_warning_and_damaged_ones_an_error(parent, tmp_path, capsys):
-    model = shutil.copytree(parent[0] / "model", tmp_path / "model")
+    model = shutil.copytree(parent[0], tmp_path / "run")
     whole = (model / saved.SEEN).read_bytes()
     for damaged in (b"", whole[:-30], whole[:300] + b"12345678" + whole[308:]):
         (model / saved.SEEN).write_bytes(damaged)
@@ -93,6 +96,6 @@ def test_compare_reads_real_runs_without_tensorflow(parent, child):
     done = trainer("compare", parent[0], child[0], env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert "--max-steps" in done.stdout
     assert "--learning-rate" not in done.stdout
-    assert f"{summary(child[0])['dev']['unseen']['score']:.4f}" in done.stdout
+    assert f"{summary(child[0])['dev']['all_rows']['score']:.4f}" in done.stdout
     assert "trainer.report.compare" in done.stderr
     assert "tensorflow" not in done.stderr

@@ -19,15 +19,17 @@ def scored(folder, kind, train, dev, predictions, chooses=()):
     return scoring.score(task, made_up.outputs(task, predictions), corpus.dev, seen_texts)
 
 
-def test_leaked_rows_give_every_score_twice(tmp_path):
+def test_the_scores_are_those_of_the_unseen_rows_with_the_whole_file_beside_them(tmp_path):
     new = [("dull", "no"), ("fine", "yes")]
     dev = [("ＧＯＯＤ  film", "yes"), new[0], ("bad film", "no"), new[1]]
     found = scored(tmp_path, "classify", TRAIN, dev, ["yes", "yes", "no", "yes"])
     alone = scored(tmp_path, "classify", TRAIN, new, ["yes", "yes"])
 
-    assert (found["accuracy"], found["seen_examples"]) == (0.75, 2)
-    assert (alone["accuracy"], alone["seen_examples"], alone["unseen"]) == (0.5, 0, None)
-    assert found["unseen"] | {"chose": {}, "seen_examples": 0, "unseen": None} == alone
+    whole = found.pop("all_rows")
+    assert (whole["accuracy"], whole["examples"], whole.keys()) == (0.75, 4, found.keys())
+    assert (alone["accuracy"], alone["seen_examples"]) == (0.5, 0)
+    assert found == alone | {"seen_examples": 2}
+    found["all_rows"] = whole
     text = shown.text({"dev": found})
     assert "dev, all rows        4    0.7500" in text
     assert "dev, unseen rows     2    0.5000" in text
@@ -35,26 +37,26 @@ def test_leaked_rows_give_every_score_twice(tmp_path):
     assert "unseen" not in shown.text({"dev": alone})
 
 
-def test_evaluations_during_training_show_unseen_rows_too(tmp_path):
+def test_evaluations_during_training_go_by_the_unseen_rows(tmp_path):
     task, corpus = made_up.load(tmp_path, "classify", train=TRAIN, dev=[TRAIN[0], ("dull", "no")])
     outputs = made_up.outputs(task, ["yes", "yes"])
     found = scoring.brief(task, outputs, corpus.dev, SeenTexts.of(corpus, (), None))
-    assert scoring.headline(found, "roc_auc") == (
-        "accuracy 0.5000  macro_f1 0.3333  mcc 0.0000  f1 0.6667  loss 1.2040  roc_auc 0.5000; "
-        "unseen rows: accuracy 0.0000  macro_f1 0.0000  f1 0.0000  loss 2.3026"
+    assert scoring.headline(found, "accuracy") == (
+        "accuracy 0.0000  macro_f1 0.0000  f1 0.0000  loss 2.3026; "
+        "with the seen rows: accuracy 0.5000"
     )
 
 
-def test_scoring_the_training_file_leaves_no_unseen_score(tmp_path):
+def test_scoring_the_training_file_scores_every_row_and_says_so(tmp_path):
     found = scored(tmp_path, "classify", TRAIN, TRAIN, ["yes", "no"])
-    assert found["unseen"] == {"examples": 0}
+    assert (found["examples"], found["seen_examples"], found["accuracy"]) == (2, 2, 1)
     assert "trained on every dev row" in shown.text({"dev": found})
 
 
 def test_a_model_without_hashes_claims_nothing_about_leaks(tmp_path):
     task, corpus = made_up.load(tmp_path, "classify", train=TRAIN, dev=TRAIN)
     found = scoring.score(task, made_up.outputs(task, ["no", "no"]), corpus.dev, None)
-    assert (found["seen_examples"], found["chose"], found["unseen"]) == (None, None, None)
+    assert (found["seen_examples"], found["chose"], found.get("all_rows")) == (None, None, None)
     assert "?    1  never predicted" in shown.text({"dev": found})
 
 

@@ -13,6 +13,7 @@ import pytest
 
 from tests import runs
 from tests.support import ROOT
+from trainer import migrations
 from trainer.tasks import registry
 from trainer.tasks.tag import heads
 
@@ -67,6 +68,11 @@ def test_an_interrupted_run_resumes_to_the_same_losses_scores_and_model(stored):
     assert "Resuming from the checkpoint of step 4" in runs.here("--config", "job.yaml")
     np.testing.assert_allclose(runs.losses(Path("run")), runs.losses(stored / "run"), atol=1e-5)
     now, then = (runs.summary(at / "run")["dev"] for at in (Path(), stored))
+    if "cross_tuned" in then:  # The labels' scores were those of the model's own thresholds.
+        own, labels = now["self_tuned"]["per_label"], then.pop("per_label")
+        for label, entry in own.items():
+            assert_close(entry, only_keys_of(entry, labels[label]), 1e-4)
+    then = migrations.scores(then)
     assert_close(only_keys_of(then, now), then, 1e-4)
     assert now["loss"] > 0
     assert "Dev loss" in Path("run/report.html").read_text()

@@ -121,9 +121,9 @@ def _columns(runs: Sequence[Run]) -> str:
     for split in _SPLITS:
         scored = [run.summary.get(split) or {} for run in runs]
         blocks.append(_block(split, [_figures(result) | _marks(result) for result in scored]))
-        if any(result.get("unseen") for result in scored):
-            unseen = [_figures(result.get("unseen") or result) for result in scored]
-            blocks.append(_block(f"{split} unseen", unseen))
+        if any("all_rows" in result for result in scored):
+            whole = [_figures(result.get("all_rows", result)) for result in scored]
+            blocks.append(_block(f"{split}, all rows:", whole))
     rows = [["", *_names(runs)]]
     for block in filter(None, blocks):
         rows += [[], *block]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 import numpy as np
 
-from trainer import console
+from trainer import console, migrations
 from trainer.data.audit import Audit
 from trainer.data.corpus import Split
 from trainer.report import charts, excerpts, scores
@@ -97,14 +97,16 @@ def _curves(
     def of_training(title: str, key: str, lines: Sequence[dict[str, Any]] = lines) -> Chart | None:
         return charts.over_steps(title, [Series(key, charts.curve(lines, key))], summary["steps"])
 
-    whole = [{"step": line["step"], **line["dev"]} for line in lines if "dev" in line]
-    unseen = [{"step": line["step"], **line["unseen"]} for line in whole if line.get("unseen")]
+    dev = [
+        {"step": line["step"], **migrations.scores(line["dev"])} for line in lines if "dev" in line
+    ]
+    whole = [{"step": line["step"], **line["all_rows"]} for line in dev if "all_rows" in line]
 
     def of_dev(title: str, names: Sequence[str]) -> Chart | None:
         series = []
         for colour, name in enumerate(names):
-            series.append(Series(name, charts.curve(whole, name), colour))
-            series.append(Series(f"{name}, unseen", charts.curve(unseen, name), colour, True))
+            series.append(Series(name, charts.curve(dev, name), colour))
+            series.append(Series(f"{name}, all rows", charts.curve(whole, name), colour, True))
         return charts.over_steps(title, series, summary["steps"], marker=summary["best_step"])
 
     # A run that began in an earlier release has lines without `mean_loss`.
@@ -119,10 +121,10 @@ def _curves(
 
 
 def _labels(name: str, result: scores.Scores) -> dict[str, Any]:
-    unseen = (result.get("unseen") or {}).get("per_label")
+    unseen = len(scores.views(result)) > 1
     points = {
         scores.called(label, entry): (entry["train_support"] or 0, entry["f1"])
-        for label, entry in (unseen or result["per_label"]).items()
+        for label, entry in result["per_label"].items()
         if not entry["absent"]
     }
     title = f"F1 on {'unseen rows of ' if unseen else ''}{name}, a dot for each label"

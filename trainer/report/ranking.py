@@ -121,8 +121,11 @@ class Ranking:
             spread = "" if std is None else f" (std {std:.4f})"
             whose = "The best setting's" if len(self.groups) > 1 else "The"
             yield f"{whose} mean test {self.metric} is {mean:.4f}{spread}."
-        if any(run.summary["dev"].get("seen_examples") for run in self._scored):
-            yield "Some dev rows were also trained on, so the dev scores are too high."
+        devs = [run.summary["dev"] for run in self._scored]
+        if any(dev.get("seen_examples") == dev.get("all_rows", dev)["examples"] for dev in devs):
+            yield "Every dev row was also trained on, so the scores say nothing about new texts."
+        elif any("all_rows" in dev for dev in devs):
+            yield "The scores leave out the dev rows that were also trained on."
 
     def _against(self, second: Group) -> str:
         if not (gap := self.gap(second)):
@@ -173,7 +176,7 @@ def shown(value: Any) -> str:
 def _measure(run: Run) -> tuple[str, int | None]:
     """The run's --best-metric, and 1 or -1 as more or less of it is better, if that is known."""
     metric = run.summary.get("best_metric") or next(iter(scores.metrics(run.summary["dev"])))
-    spec = registry.installed().get(run.settings.get("task", registry.DEFAULT))
+    spec = registry.installed().get(run.settings["task"])
     return metric, (-1 if metric in spec.lower_is_better else 1) if spec else None
 
 

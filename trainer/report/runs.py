@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from trainer import formats, storage
+from trainer import formats, migrations, storage
 from trainer.errors import UsageError
 
 SWEEP = "sweep.json"
@@ -53,7 +53,7 @@ def read(path: str) -> Run:
     formats.check("run folder", config, storage.join(path, "config.json"))
     if summary := _document(path, "summary.json"):
         formats.check("run folder", summary, storage.join(path, "summary.json"))
-    return Run(path, config, summary or {"status": "unfinished"})
+    return Run(path, config, migrations.scored(summary) or {"status": "unfinished"})
 
 
 def read_sweep(folder: str) -> dict[str, Any]:

@@ -14,7 +14,12 @@ Scores = dict[str, Any]  # one split's, from `serving.scoring.score`
 Cells = list[list[str]]  # the first row is the header
 
 _CHOICES = {"step": "the best step", "thresholds": "the thresholds", "threshold": "the threshold"}
-_BESIDE = {"cross_tuned": "cross-tuned", "untrained": "untrained", "baseline": "baseline"}
+_BESIDE = {
+    "self_tuned": "self-tuned",
+    "untrained": "untrained",
+    "linear_baseline": "linear",
+    "baseline": "baseline",
+}
 _TERMINAL_COLUMNS = 100
 
 
@@ -22,12 +27,12 @@ def metrics(scores: Scores) -> dict[str, float]:
     return {name: value for name, value in scores.items() if type(value) is float}
 
 
-def views(name: str, scores: Scores) -> dict[str, Scores]:
-    """The scores on all rows and, where some leak, on the others."""
-    unseen = scores.get("unseen")
-    return (
-        {f"{name}, all rows": scores, f"{name}, unseen rows": unseen} if unseen else {name: scores}
-    )
+def views(scores: Scores) -> dict[str, Scores]:
+    """By the end of their titles: the scores that count and, where some rows leak, those of all."""
+    whole = scores.get("all_rows", scores)
+    if whole["examples"] == scores["examples"]:
+        return {"": scores}
+    return {", unseen rows": scores, ", all rows": whole}
 
 
 def interval(scores: Scores) -> str:
@@ -38,9 +43,10 @@ def interval(scores: Scores) -> str:
 def overview(splits: Mapping[str, Scores]) -> Cells:
     shown: dict[str, Scores] = {}
     for name, scores in splits.items():
-        shown |= views(name, scores)
-        for key in filter(scores.get, _BESIDE):
-            shown |= views(f"{name}, {_BESIDE[key]}", scores[key])
+        shown |= {name + rows: view for rows, view in views(scores).items()}
+        for key, title in _BESIDE.items():
+            having = ((rows, view) for rows, view in views(scores).items() if key in view)
+            shown |= {f"{name}, {title}{rows}": view[key] for rows, view in having}
     names = list(dict.fromkeys(name for view in shown.values() for name in metrics(view)))
     some = next((view["interval"] for view in shown.values() if view.get("interval")), None)
     cells = [
@@ -60,21 +66,26 @@ def notes(splits: Mapping[str, Scores]) -> list[str]:
         found += [f"The positive label, for {', '.join(names)}, is {label}."] * bool(names)
     if baseline := first.get("baseline"):
         found.append(f"The baseline ignores the text and always predicts {baseline['predicts']}.")
+    if linear := first.get("linear_baseline"):
+        found.append(f"The linear baseline predicts {linear['predicts']}.")
     found += [note for name, scores in splits.items() for note in caveats(name, scores)]
     return list(dict.fromkeys(map(printable, found)))
 
 
 def caveats(name: str, scores: Scores) -> Iterator[str]:
     """Each reason why the scores of the rows called `name` may be overestimates, or mislead."""
-    total, seen = scores["examples"], scores.get("seen_examples")
+    whole, seen = scores.get("all_rows", scores), scores.get("seen_examples")
+    total = whole["examples"]
     if remark := scores.get("remark"):
         yield f"In {name}, {remark}."
-    for metric, before in list(metrics(scores.get("untrained", {})).items())[:1]:
-        if before > scores[metric]:
-            yield f"The untrained model has a higher {metric} on {name}: training made it worse."
     for metric, value in list(metrics(scores).items())[:1]:
+        if value < scores.get("untrained", {}).get(metric, -math.inf):
+            yield f"The untrained model has a higher {metric} on {name}: training made it worse."
         if value <= scores.get("baseline", {}).get(metric, -math.inf):
             yield f"The model does not beat the baseline's {metric} on {name}."
+        if value < scores.get("linear_baseline", {}).get(metric, -math.inf):
+            yield f"The model loses to the linear baseline's {metric} on {name}."
+            yield "Try a larger --model that knows the language, more --epochs, or more rows."
     if left_out := scores.get("left_out"):
         yield f"The {name} scores lack {count(left_out, 'row')}, left out as bad or unlabelled."
     if seen == total:
@@ -82,9 +93,16 @@ def caveats(name: str, scores: Scores) -> Iterator[str]:
     elif seen:
         yield (
             f"The model was trained on {seen:,} of the {total:,} {name} rows "
-            f"({seen / total:.1%}). Go by the unseen rows."
+            f"({seen / total:.1%}). The unseen rows give the headline."
         )
-    chose = scores.get("chose") or {}
+    chose = dict(whole.get("chose") or {})
+    if "cross_tuned" in scores:
+        chose = {"step": chose["step"]} if "step" in chose else {}
+        yield (
+            f"The {name} scores are cross-tuned: each half of the documents gets the other half's "
+            "thresholds."
+        )
+        yield "Self-tuned scores use the model's own thresholds, which these rows chose."
     for rows in dict.fromkeys(chose.values()):
         what = " and ".join(
             _CHOICES.get(choice, choice) for choice in chose if chose[choice] == rows
@@ -94,34 +112,28 @@ def caveats(name: str, scores: Scores) -> Iterator[str]:
             if rows == total
             else f"{rows:,} of the {total:,} {name} rows helped to choose {what}."
         )
-    if "cross_tuned" in scores:
-        yield "Cross-tuned scores give each half of the documents the other half's thresholds."
-    for title, view in views(name, scores).items():
+    for ending, view in views(scores).items():
         if absent := [entry for entry in view.get("per_label", {}).values() if entry["absent"]]:
             yield (
-                f"{title}: {count(len(absent), 'label')} in neither the truth nor the predictions "
-                f"(each {absent[0]['note'].removeprefix('absent: ')})."
+                f"{name}{ending}: {count(len(absent), 'label')} in neither the truth nor the "
+                f"predictions (each {absent[0]['note'].removeprefix('absent: ')})."
             )
 
 
 def per_label(name: str, scores: Scores, most: int | None = None) -> Cells:
     """A table of each label's scores. Of more than `most` labels, those with the lowest F1."""
-    entries, unseen = scores["per_label"], (scores.get("unseen") or {}).get("per_label")
+    entries = scores["per_label"]
     weakest = set(sorted(entries, key=lambda k: (entries[k]["absent"], entries[k]["f1"]))[:most])
-    twice = ["unseen: precision", "recall", "F1", name] if unseen else []
+    counted = f"unseen {name}" if len(views(scores)) > 1 else name
     tuned = ["threshold"] if any("threshold" in entry for entry in entries.values()) else []
-    cells = [["label", "precision", "recall", "F1", "train", name, *twice, *tuned, "note"]]
+    cells = [["label", "precision", "recall", "F1", "train", counted, *tuned, "note"]]
     for label, entry in entries.items():
         if label in weakest:
             trained = "?" if entry["train_support"] is None else f"{entry['train_support']:,}"
             row = [called(label, entry), *_rates(entry), trained, f"{entry['support']:,}"]
-            note = entry["note"]
-            if unseen:
-                row += [*_rates(unseen[label]), f"{unseen[label]['support']:,}"]
-                note = note or (unseen[label]["note"] and f"unseen rows: {unseen[label]['note']}")
             if tuned:
                 row.append(f"{entry['threshold']:.3f}" if "threshold" in entry else "-")
-            cells.append([*row, note or ""])
+            cells.append([*row, entry["note"] or ""])
     return cells
 
 

@@ -1,13 +1,16 @@
-"""The model folder: a Hugging Face BERT folder, plus `trainer.json` and `seen.npz`. No TensorFlow.
+"""The model folder: a Hugging Face BERT folder, plus `trainer.json`. No TensorFlow.
 
 All that changes when a better model is found lives in `model.safetensors`, which is replaced in
 one step. So the folder is whole at every moment, also on S3.
+
+It is safe to share. `seen.npz`, which reveals the training texts, lies in the run folder.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import json
+import posixpath
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,10 +19,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import safetensors
 
-from trainer import console, formats
+from trainer import console, formats, storage
 from trainer.data.schema import Schema
 from trainer.data.settings import USUAL_LENGTH
-from trainer.errors import UsageError
+from trainer.errors import TrainerError, UsageError
 from trainer.models import weights as weight_files
 from trainer.models.embedding import Recipe
 from trainer.models.hub import Location
@@ -38,6 +41,7 @@ if TYPE_CHECKING:
     from trainer.tasks.base import Task
 
 WEIGHTS, SEEN = "model.safetensors", "seen.npz"
+# All that a model folder may hold. In format 1 of a run folder, that included `SEEN`.
 FILES = (CARD, WEIGHTS, SEEN, "config.json", *tokenizer_files.NAMES)
 
 
@@ -109,14 +113,13 @@ class Snapshot:
     tuned: dict[str, Any] = field(default_factory=dict)
 
 
-def constant_files(pretrained: Pretrained, task: Task, seen_texts: SeenTexts) -> dict[str, bytes]:
+def constant_files(pretrained: Pretrained, task: Task) -> dict[str, bytes]:
     card, config = task.card, pretrained.config
     return {
         **tokenizer_files.for_model(
             Saved(pretrained, card).tokenizer().vocabulary, card.max_length
         ),
         CARD: formats.encode("model", card.to_json()),  # After the tokenizer that it promises.
-        SEEN: seen_texts.encode(),
         "config.json": formats.json_bytes(
             config.to_json() | task.transformers_config(config.CLASSES)
         ),
@@ -146,23 +149,46 @@ def recipe_of(pretrained: Pretrained) -> Recipe | None:
     return Saved(pretrained, card_of(pretrained.location)).recipe
 
 
+def seen_file(location: Location) -> str | None:
+    """The path of the model's `SEEN`, if it has not been taken out of its run folder."""
+    folder, name = location.folder, location.name.rstrip("/")
+    if (folder / SEEN).exists():
+        return str(folder / SEEN)
+    if location.commit:
+        runs = [str(location.root)]
+    elif storage.is_remote(name):
+        runs = [name, *[posixpath.dirname(name)] * name.endswith("/model")]
+    else:
+        runs = [str(its.parent) for its in (folder, folder.resolve()) if its.name == "model"]
+    for run in runs:
+        try:
+            if storage.exists(path := storage.join(run, SEEN)):
+                return path
+        except storage.Unavailable:
+            raise
+        except TrainerError:  # One may have access to a model, and not to the rest of its run.
+            continue
+    return None
+
+
 def seen_texts_of(location: Location, card: Card | None = None) -> SeenTexts | None:
-    """None for a model that was not trained here, or that was passed on without its hashes."""
+    """None for a model that was not trained here, or that was passed on without its run folder."""
     card = card or card_of(location)
     if card is None:
         return None
-    path = location.folder / SEEN
-    if not path.exists():
+    if (path := seen_file(location)) is None:
         console.warn(
-            f"--model {location.name} has no {SEEN}, so there is no telling which rows it was "
-            "trained on. If some are scored here, the scores are overestimates."
+            f"--model {location.name} comes without the {SEEN} of a run folder, so there is no "
+            "telling which rows it was trained on. If some are scored here, the scores are "
+            "overestimates."
         )
         return None
+    data = storage.read_bytes(path)
     try:
-        return SeenTexts.decode(path.read_bytes(), card.labels)
+        return SeenTexts.decode(data, card.labels)
     except Exception:  # NumPy and zipfile have many errors for a damaged file.
         raise UsageError(
-            f"{path} is damaged. Copy the model again, or delete that file to go on without "
+            f"{path} is damaged. Copy the run again, or delete that file to go on without "
             "the check for rows that the model was trained on."
         ) from None
 

@@ -1,9 +1,13 @@
-"""A split's scores, as `summary.json` and `evaluate` give them, with intervals and caveats."""
+"""A split's scores, as `summary.json` and `evaluate` give them, with intervals and caveats.
+
+They are those of the rows that training did not see, and cross-tuned where these rows tuned the
+thresholds. The figures that would flatter the model stand beside them.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,68 +16,98 @@ from trainer import console
 from trainer.console import count
 from trainer.data.audit import FEW_POSITIVES
 from trainer.data.corpus import Split
+from trainer.errors import TrainerError
 from trainer.serving import bootstrap
 from trainer.serving.seen_texts import SeenTexts
 from trainer.tasks.row_blocks import MOST_CELLS_IN_FP32
 
 if TYPE_CHECKING:
-    from trainer.tasks.base import Task
+    from trainer.tasks.base import Baseline, Task
 
 Scores = dict[str, Any]
 _MOST_IN_A_LINE = 4  # metrics, besides the loss and the one that chooses the model
 
 
-def score(task: Task, outputs: np.ndarray, split: Split, seen_texts: SeenTexts | None) -> Scores:
+def finite(outputs: np.ndarray) -> np.ndarray:
+    """The network's outputs, unless one is NaN or infinite and would pass for the first label."""
+    if not all(
+        np.isfinite(each).all() for each in (outputs if outputs.dtype == object else [outputs])
+    ):
+        raise TrainerError(
+            "the model's outputs are not finite. If its training diverged, use a lower "
+            "--learning-rate. Otherwise try --precision fp32, or copy --model again."
+        )
+    return outputs
+
+
+def score(
+    task: Task,
+    outputs: np.ndarray,
+    split: Split,
+    seen_texts: SeenTexts | None,
+    baselines: Mapping[str, Baseline] = {},
+) -> Scores:
     """Every score of a split. Without `seen_texts`, the counts of seen rows are None."""
-    names = dict(zip(task.card.labels, task.card.label_names, strict=False))
+    if seen_texts and seen_texts.majority is not None:
+        baselines = {"baseline": task.majority_baseline(seen_texts.majority, split), **baselines}
+    of_file = {"left_out": split.left_out} if split.left_out else {}
+    seen_examples = int(seen_texts.seen(split).sum()) if seen_texts else None
 
     def stage(what: str) -> None:
         if len(split) * len(split.labels) > MOST_CELLS_IN_FP32:  # Less is over in a moment.
             console.say(f"Scoring {count(len(split.labels), 'label')}: {what}...")
 
-    def of(rows: np.ndarray) -> Scores:
-        found = _of_rows(outputs, rows)
+    def of(found: np.ndarray, rows: np.ndarray) -> Scores:
         stage(f"the metrics of {count(len(rows), 'row')}")
-        scores = _all_metrics(task, found, split, rows)
+        scores = task.metrics(found, split, rows)
+        own = {k: v for k, v in scores.items() if k == "per_label" or k in _numbers(scores)}
+        scores |= _raw_metrics(task, found, split, rows)
+        crossed = _cross_tuned(task, found, split, rows, seen_texts)
         stage("their interval")
-        scores["interval"] = bootstrap.interval(task, found, split, rows)
-        for label, entry in scores.get("per_label", {}).items():
-            if label in names:
-                entry["name"] = names[label]
-            entry["train_support"] = seen_texts.positives.get(label, 0) if seen_texts else None
-            entry["absent"] = not (entry["support"] or entry["predicted"])
-            entry["note"] = _note(task, entry, known=label not in split.extra_labels)
-        return scores
+        scores["interval"] = bootstrap.interval(
+            task, found if crossed is None else crossed, split, rows
+        )
+        if crossed is not None:
+            fair = task.metrics(crossed, split, rows)
+            scores |= {key: fair[key] for key in own} | {"self_tuned": own}
+            scores["cross_tuned"] = _numbers(fair) | {"interval": scores["interval"]}
+        _annotate(task, scores.get("per_label", {}), split, seen_texts)
+        scores["chose"] = seen_texts.rows_by_choice(split, rows) if seen_texts else None
+        for name, baseline in baselines.items():
+            shared = {k: v for k, v in _numbers(baseline.metrics(rows)).items() if k in scores}
+            scores[name] = {"predicts": baseline.predicts, "examples": len(rows)} | shared
+        return scores | of_file | {"seen_examples": seen_examples}
 
-    seen = seen_texts.seen(split) if seen_texts else None
-    chose = seen_texts.rows_by_choice(split) if seen_texts else None
-    scores = of(np.arange(len(split))) | {
-        "chose": chose,
-        **({"left_out": split.left_out} if split.left_out else {}),
-        "seen_examples": None if seen is None else int(seen.sum()),
-        "unseen": _unseen(of, seen),
-    }
-    if seen_texts and seen_texts.majority is not None:
-        scores["baseline"] = _baseline(task, seen_texts.majority, split, seen, scores)
-    tuned_here = any(n == len(split) for what, n in (chose or {}).items() if what != "step")
-    if tuned_here:
-        stage("cross-tuning")
-    if tuned_here and (crossed := task.cross_tuned(outputs, split)) is not None:
-        interval = bootstrap.interval(task, crossed, split, np.arange(len(split)))
-        scores["cross_tuned"] = _numbers(
-            lambda rows: task.metrics(_of_rows(crossed, rows), split, rows), split, seen
-        ) | {"interval": interval}
-    return scores
+    return _unseen_first(of, outputs, split, seen_texts)
 
 
 def brief(
     task: Task, outputs: np.ndarray, split: Split, seen_texts: SeenTexts | None = None
 ) -> Scores:
     """Just the numbers, for the evaluations during training."""
-    seen = seen_texts.seen(split) if seen_texts else None
-    return _numbers(
-        lambda rows: _all_metrics(task, _of_rows(outputs, rows), split, rows), split, seen
-    )
+
+    def of(found: np.ndarray, rows: np.ndarray) -> Scores:
+        crossed = _cross_tuned(task, found, split, rows, seen_texts)
+        metrics = task.metrics(found if crossed is None else crossed, split, rows)
+        return _numbers(metrics) | _raw_metrics(task, found, split, rows)
+
+    return _unseen_first(of, outputs, split, seen_texts)
+
+
+def choose(task: Task, outputs: np.ndarray, dev: Split, seen_texts: SeenTexts | None) -> Scores:
+    """`Task.choose`, on the rows that count."""
+    rows = counted_rows(dev, seen_texts)
+    return task.choose(_of_rows(outputs, rows), part(dev, rows)) if task.choices else {}
+
+
+def counted_rows(split: Split, seen_texts: SeenTexts | None) -> np.ndarray:
+    """Those that training did not see; all of them, if it saw every one."""
+    unseen = np.flatnonzero(~seen_texts.seen(split)) if seen_texts else np.arange(0)
+    return unseen if len(unseen) else np.arange(len(split))
+
+
+def part(split: Split, rows: np.ndarray) -> Split:
+    return split if len(rows) == len(split) else split.subset(rows)
 
 
 def headline(scores: Scores, best_metric: str) -> str:
@@ -81,35 +115,43 @@ def headline(scores: Scores, best_metric: str) -> str:
     names = [name for name, value in scores.items() if type(value) is float]
     shown = {*names[:_MOST_IN_A_LINE], "loss", best_metric}
     line = "  ".join(f"{name} {scores[name]:.4f}" for name in names if name in shown)
-    unseen = scores.get("unseen")
-    return f"{line}; unseen rows: {headline(unseen, best_metric) or 'none'}" if unseen else line
+    whole = scores.get("all_rows", {})
+    if best_metric in whole and whole["examples"] > scores["examples"]:
+        line += f"; with the seen rows: {best_metric} {whole[best_metric]:.4f}"
+    return line
 
 
-def _all_metrics(task: Task, outputs: np.ndarray, split: Split, rows: np.ndarray) -> Scores:
-    raw = task.raw_metrics(outputs, split, rows).items()
-    return task.metrics(outputs, split, rows) | {k: v for k, v in raw if math.isfinite(v)}
-
-
-def _numbers(of: Callable[[np.ndarray], Scores], split: Split, seen: np.ndarray | None) -> Scores:
-    """The plain numbers among the scores `of` all rows, and of the unseen ones if any is seen."""
-
-    def numbers(rows: np.ndarray) -> Scores:
-        return {key: value for key, value in of(rows).items() if isinstance(value, int | float)}
-
-    unseen = _unseen(numbers, seen)
-    return numbers(np.arange(len(split))) | ({"unseen": unseen} if unseen else {})
-
-
-def _baseline(
-    task: Task, majority: np.ndarray, split: Split, seen: np.ndarray | None, scores: Scores
+def _unseen_first(
+    of: Callable[[np.ndarray, np.ndarray], Scores],
+    outputs: np.ndarray,
+    split: Split,
+    seen_texts: SeenTexts | None,
 ) -> Scores:
-    """The metrics among the model's `scores` that a constant answer has too."""
+    """`of` takes some outputs and their row numbers."""
+    rows = counted_rows(split, seen_texts)
+    scores = of(_of_rows(outputs, rows), rows)
+    if not (seen_texts and seen_texts.seen(split).any()):
+        return scores
+    whole = scores if len(rows) == len(split) else of(outputs, np.arange(len(split)))
+    return scores | {"all_rows": whole}
 
-    def of(rows: np.ndarray) -> Scores:
-        found = task.baseline(majority, split, rows)
-        return {"examples": len(rows)} | {key: found[key] for key in found if key in scores}
 
-    return {"predicts": task.majority_in_words(majority)} | _numbers(of, split, seen)
+def _cross_tuned(
+    task: Task, outputs: np.ndarray, split: Split, rows: np.ndarray, seen_texts: SeenTexts | None
+) -> np.ndarray | None:
+    """None unless most of the rows tuned the model. A test file may share a few with dev."""
+    chose = seen_texts.rows_by_choice(split, rows) if seen_texts else {}
+    if not any(2 * number > len(rows) for what, number in chose.items() if what != "step"):
+        return None
+    return task.cross_tuned(outputs, part(split, rows))
+
+
+def _raw_metrics(task: Task, outputs: np.ndarray, split: Split, rows: np.ndarray) -> Scores:
+    return {k: v for k, v in task.raw_metrics(outputs, split, rows).items() if math.isfinite(v)}
+
+
+def _numbers(scores: Scores) -> Scores:
+    return {key: value for key, value in scores.items() if isinstance(value, int | float)}
 
 
 def _of_rows(outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -117,10 +159,14 @@ def _of_rows(outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return outputs if len(rows) == len(outputs) else outputs[rows]
 
 
-def _unseen(of: Callable[[np.ndarray], Scores], seen: np.ndarray | None) -> Scores | None:
-    if seen is None or not seen.any():
-        return None
-    return {"examples": 0} if seen.all() else of(np.flatnonzero(~seen))
+def _annotate(task: Task, per_label: Scores, split: Split, seen_texts: SeenTexts | None) -> None:
+    names = dict(zip(task.card.labels, task.card.label_names, strict=False))
+    for label, entry in per_label.items():
+        if label in names:
+            entry["name"] = names[label]
+        entry["train_support"] = seen_texts.positives.get(label, 0) if seen_texts else None
+        entry["absent"] = not (entry["support"] or entry["predicted"])
+        entry["note"] = _note(task, entry, known=label not in split.extra_labels)
 
 
 def _note(task: Task, entry: dict[str, Any], known: bool) -> str | None:

@@ -38,7 +38,8 @@ class SeenTexts:
             chose = dict.fromkeys(dev_chooses, np.unique(corpus.dev.folded_hashes))
         if parent:
             trained = np.union1d(trained, parent.trained)
-            chose |= {k: np.union1d(v, chose.get(k, v)) for k, v in parent.chose.items()}
+            if (dev := parent.chose.get("step")) is not None:  # Its thresholds play no part.
+                chose["step"] = np.union1d(dev, chose.get("step", dev))
         counts = corpus.train.label_counts.tolist()
         return cls(trained, chose, dict(zip(corpus.labels, counts, strict=True)), majority)
 
@@ -46,10 +47,10 @@ class SeenTexts:
         """[rows] whether the model was trained on the row's text."""
         return _among(split.folded_hashes, self.trained)
 
-    def rows_by_choice(self, split: Split) -> dict[str, int]:
+    def rows_by_choice(self, split: Split, rows: np.ndarray) -> dict[str, int]:
         """How many of the rows were used to choose the best step, or the thresholds, if any."""
-        counts = {k: int(_among(split.folded_hashes, v).sum()) for k, v in self.chose.items()}
-        return {choice: rows for choice, rows in counts.items() if rows}
+        counts = {k: int(_among(split.folded_hashes[rows], v).sum()) for k, v in self.chose.items()}
+        return {choice: number for choice, number in counts.items() if number}
 
     def encode(self) -> bytes:
         arrays = {_CHOSE + choice: hashes for choice, hashes in self.chose.items()}

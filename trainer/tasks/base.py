@@ -7,6 +7,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +60,13 @@ class Scaling(NamedTuple):
     deviation: float
 
 
+class Baseline(NamedTuple):
+    """Something simpler than the model, scored on one split."""
+
+    predicts: str  # in words
+    metrics: Callable[[np.ndarray], dict[str, Any]]  # of some rows of that split
+
+
 @dataclass(frozen=True)
 class Setup:
     """What a task may consult while it configures a run."""
@@ -68,6 +76,7 @@ class Setup:
     model: str  # as --model names it
     config: Architecture
     card_of: Callable[[str], Card]  # of another trained model, with what it has tuned
+    earlier: Card | None = None  # of the model that the run starts from, if that has a head
 
 
 @dataclass(frozen=True)
@@ -77,7 +86,7 @@ class Task(ABC):
     ABSENT_LABEL = "not scored"  # how `metrics` counts a label in neither truth nor prediction
     UNIT = "row"  # what the counts of `per_label` are of
     USES_ALL_WORDS = False  # whether words that are not in the data get a gradient
-    SCORED_UNTRAINED = False  # whether a run also scores the model that it starts from
+    SCORED_UNTRAINED = False  # whether any model can be scored before it is trained for the task
 
     card: Card
     vocabulary: Vocabulary | None = None
@@ -222,6 +231,13 @@ class Task(ABC):
     def baseline(self, majority: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
         """The metrics of giving that answer for each of these rows."""
         raise NotImplementedError
+
+    def majority_baseline(self, majority: np.ndarray, split: Split) -> Baseline:
+        return Baseline(self.majority_in_words(majority), partial(self.baseline, majority, split))
+
+    def linear_baselines(self, train: Split, splits: Mapping[str, Split]) -> dict[str, Baseline]:
+        """TF-IDF with a linear model, on each of the `splits` that it can score."""
+        return {}
 
     def row_statistics(
         self, outputs: np.ndarray, split: Split, rows: np.ndarray

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from trainer import formats
 from trainer.models.weights import Weights
 from trainer.serving import saved
 from trainer.serving.seen_texts import SeenTexts
-from trainer.training import logs
+from trainer.training import logs, model_folder
 from trainer.training.checkpoints import Checkpoint, Checkpoints
 from trainer.training.job import Job
 from trainer.training.restarts import Restarts
@@ -27,6 +28,7 @@ class Recorder:
     """Does nothing: only rank 0 writes logs and checkpoints."""
 
     seen_texts: SeenTexts | None = None
+    best_dev: Mapping[str, np.ndarray] = {}  # the best model's "outputs", packed
 
     def stepped(self) -> None:
         pass
@@ -75,16 +77,21 @@ class RankZeroRecorder(Recorder):
         config: dict[str, Any],
     ) -> None:
         self._job, self._folder, self._checkpoints = job, folder, checkpoints
-        self._variables, self.seen_texts = variables, seen_texts
+        self._variables, self.seen_texts, self.config = variables, seen_texts, config
         self.logs = logs.Logs(folder, resumed.metrics if resumed else b"")
         self._writer = Writer("saves")
         self._saved_at, self._saved_step = time.monotonic(), resumed.state.step if resumed else 0
         self.best: Weights = resumed.arrays.get("best", {}) if resumed else {}
         self.best_dev = resumed.arrays.get("best_dev", {}) if resumed else {}
         self._chosen = self._chosen_by(resumed.state if resumed else State())
-        self._constants_stored = self._best_submitted = False
+        self._has_stored_model = self._best_submitted = False
         self.restarts = Restarts(folder, job.ranks.size, resumed)
         self._trackers = Trackers(config)
+
+    @property
+    def best_step(self) -> int:
+        """That of the model which is kept. 0 is the starting model."""
+        return self._chosen["step"]
 
     def stepped(self) -> None:
         if not self.restarts.is_recorded:
@@ -106,7 +113,7 @@ class RankZeroRecorder(Recorder):
     def checkpoint(self, state: State) -> None:
         if state.step == self._saved_step or self._writer.failure:
             return
-        arrays = self._variables.snapshot() | {"best": self.best, "best_dev": self.best_dev}
+        arrays = self._variables.snapshot() | {"best": self.best, "best_dev": dict(self.best_dev)}
         taken = Checkpoint(copy.deepcopy(state), arrays, logs.encode(self.logs.lines))
         self._writer.submit("checkpoint", lambda: self._checkpoints.write(taken))
         self._saved_at, self._saved_step = time.monotonic(), state.step
@@ -141,7 +148,7 @@ class RankZeroRecorder(Recorder):
 
     def _chosen_by(self, state: State) -> dict[str, Any]:
         tuned = self._job.task.having(state.best_choices).card.tuned
-        return {"step": state.best_step or state.step, **tuned}
+        return {"step": state.step if state.best_step is None else state.best_step, **tuned}
 
     def _submit_best(self) -> None:
         weights, chosen = self._variables.for_serving(self.best), self._chosen
@@ -149,9 +156,10 @@ class RankZeroRecorder(Recorder):
         self._best_submitted = True
 
     def _store_model(self, weights: Weights, chosen: dict[str, Any]) -> None:
-        if not self._constants_stored:
-            files = saved.constant_files(self._job.pretrained, self._job.task, self.seen_texts)
-            for name, data in files.items():
-                self._folder.write(f"model/{name}", data)
-            self._constants_stored = True
-        self._folder.write(f"model/{saved.WEIGHTS}", *saved.weights_pieces(weights, chosen))
+        pieces = saved.weights_pieces(weights, chosen)
+        if self._has_stored_model:
+            model_folder.store_weights(self._folder, pieces)
+        else:
+            files = saved.constant_files(self._job.pretrained, self._job.task)
+            model_folder.store_first(self._folder, files, self.seen_texts.encode(), pieces)
+            self._has_stored_model = True

@@ -9,10 +9,10 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
-from trainer import console, formats, storage
+from trainer import console, formats, migrations, storage
 from trainer.errors import TrainerError, UsageError
 from trainer.serving import saved
-from trainer.training import identity
+from trainer.training import identity, inputs
 
 CONFIG, SUMMARY, METRICS, OWNER = "config.json", "summary.json", "metrics.jsonl", "owner.json"
 ATTEMPTS, TEACHER = "attempts.json", "teacher.npz"
@@ -20,7 +20,13 @@ EVENTS = "tensorboard/events.out.tfevents.{}.trainer"
 CHECKPOINT_FILE = re.compile(
     r"checkpoints/step-(\d{8,})/(manifest\.json|metrics\.jsonl|state-\d+\.safetensors)"
 )
-_OTHER_FILES = {CONFIG, SUMMARY, METRICS, OWNER, ATTEMPTS, TEACHER, "report.html", "profile.json"}
+# `NEXT_MODEL` is there only while one model replaces another, and `ENCODER` only where a run that
+# had stored no model cannot resume.
+MODEL, NEXT_MODEL, ENCODER = "model", "next-model", "encoder"
+_QUOTING = {"report.html", saved.SEEN}  # They are no more readable than the data.
+_OTHER_FILES = {CONFIG, SUMMARY, METRICS, OWNER, ATTEMPTS, TEACHER, "profile.json", *_QUOTING}
+_SPARE_MODELS = {f"{folder}/{file}" for folder in (NEXT_MODEL, ENCODER) for file in saved.FILES}
+_MODELS = {saved.SEEN, *(f"{MODEL}/{file}" for file in saved.FILES), *_SPARE_MODELS}
 
 
 class Superseded(TrainerError):
@@ -37,7 +43,7 @@ def is_ours(name: str) -> bool:
         name = re.sub(r"\.([^/]+)\.\w+\.tmp$", r"\1", name)
     return bool(
         name in _OTHER_FILES
-        or name in (f"model/{file}" for file in saved.FILES)
+        or name in _MODELS
         or CHECKPOINT_FILE.fullmatch(name)
         or is_events(name)
     )
@@ -46,6 +52,7 @@ def is_ours(name: str) -> bool:
 class RunFolder:
     def __init__(self, path: str) -> None:
         self.path = path
+        self._data: list[str] = []  # the files that the run may quote
         self._owner = json.dumps(
             {"job": secrets.token_hex(8), "host": socket.gethostname()}
         ).encode()
@@ -58,9 +65,14 @@ class RunFolder:
     ) -> dict[str, Any] | None:
         """Take the folder for this run; or, if it is finished, return its summary.
 
+        With `overwrite`, the earlier run's model stays until `model_folder` has a new one.
         `check_resumable` gets the config of an unfinished run that is here, and may raise.
         """
         names = self.names()
+        storage.check_not_read(
+            map(self.locate, filter(is_ours, names)), inputs.of(config["settings"])
+        )
+        self._data = inputs.quotable(config["settings"])
         stored = self._stored_config(names, overwrite)
         if stored and not overwrite:
             summary = self._summary(names)
@@ -74,7 +86,7 @@ class RunFolder:
         doomed = [n for n in self.names() if is_ours(n) and (overwrite or storage.is_temporary(n))]
         # What marks work as complete goes first, so a kill leaves nothing that only seems whole.
         for name in sorted(doomed, key=lambda n: (n != SUMMARY, "manifest" not in n)):
-            if name not in (OWNER, CONFIG):
+            if name not in (OWNER, CONFIG, *_MODELS):
                 self.delete(name)
         self.write(CONFIG, formats.encode("run folder", config))
         return None
@@ -95,7 +107,7 @@ class RunFolder:
     def write(self, name: str, *data: bytes | memoryview) -> None:
         self.check_owner()
         try:
-            storage.write_bytes(self.locate(name), *data)
+            storage.write_bytes(self.locate(name), *data, quotes=self._data * (name in _QUOTING))
         except TrainerError:
             self.check_owner()  # A newer job clears away unfinished files, such as this one.
             raise
@@ -103,6 +115,11 @@ class RunFolder:
     def delete(self, name: str) -> None:
         self.check_owner()
         storage.delete(self.locate(name))
+
+    def delete_spare_models(self) -> None:
+        """Their weights go first, so a kill leaves nothing that only seems whole."""
+        for name in sorted(_SPARE_MODELS & set(self.names()), key=lambda n: saved.WEIGHTS not in n):
+            self.delete(name)
 
     def check_owner(self) -> None:
         """Raise unless this is the job that started last. A lock would outlive a dead job."""
@@ -154,5 +171,5 @@ class RunFolder:
         except UsageError as error:
             console.warn(f"{error}. It will be written again.")
             return None
-        whole = all(f"model/{name}" in names for name in (saved.CARD, saved.WEIGHTS))
-        return summary if whole and summary.get("status") == "finished" else None
+        whole = all(f"{MODEL}/{name}" in names for name in (saved.CARD, saved.WEIGHTS))
+        return migrations.scored(summary) if whole and summary.get("status") == "finished" else None

@@ -1,0 +1,107 @@
+"""The evaluations on dev during a run, which choose its best model. Every rank runs them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from trainer import console, migrations
+from trainer.data.corpus import Split
+from trainer.distributed.session import Session
+from trainer.errors import TrainerError
+from trainer.progress import Show
+from trainer.serving import scoring
+from trainer.training import heartbeat
+from trainer.training.graph import TrainingGraph
+from trainer.training.job import Job, earlier_card
+from trainer.training.meter import Meter
+from trainer.training.recorder import Recorder
+from trainer.training.state import State
+
+
+def starts_trained(job: Job) -> bool:
+    """On rank 0: whether the starting model can already do the task, and so may be the best."""
+    earlier = earlier_card(job.pretrained)
+    return job.task.SCORED_UNTRAINED or bool(earlier and job.task.head_match(earlier, ()))
+
+
+@dataclass
+class Evaluator:
+    job: Job
+    graph: TrainingGraph
+    session: Session
+    recorder: Recorder
+    state: State
+    meter: Meter
+
+    def start(self) -> None:
+        """Find the score to beat: the starting model's, or a resumed run's best."""
+        ranks, state = self.job.ranks, self.state
+        if state.best_step is not None:
+            state.best_dev = ranks.from_first(self._rescored_best)
+        elif state.step == 0 and ranks.from_first(partial(starts_trained, self.job)):
+            self._evaluate_start()
+
+    def evaluate(self, show: Show) -> None:
+        state, dev = self.state, self.job.corpus.dev
+        assert dev is not None
+
+        def advance(done: int) -> None:
+            if done < len(dev):
+                show(state.step, f"evaluating: {done:,} of {len(dev):,} dev rows", False)
+
+        averaged = self.graph.average.in_model(self.session)
+        with self.meter.paused("evaluation"), heartbeat.evaluating(), averaged:
+            scores = self._compete(dev, advance)
+        self.recorder.log({"step": state.step, "dev": scores})
+        shown, best = scoring.headline(scores, self.job.metric), state.best_step == state.step
+        console.say(f"dev at step {state.step}: {shown}{'  (best)' * best}")
+
+    def _evaluate_start(self) -> None:
+        """Logged as step 0, which is how a resumed run still knows the scores."""
+        job, line = self.job, {}
+        with self.meter.paused("evaluation"), heartbeat.evaluating():
+            if (dev := job.corpus.dev) is not None:
+                line["dev"] = self._compete(dev, lambda done: None)
+            if (test := job.corpus.test) is not None:
+                outputs = self.graph.forward.run_split(self.session, test, job.task)
+                brief = partial(self._brief, outputs, test, self.state.best_choices)
+                line["test"] = job.ranks.from_first(brief)
+        for name, scores in line.items():
+            console.say(f"{name} before training: {scoring.headline(scores, job.metric)}")
+        if line:
+            self.recorder.log({"step": 0, **line})
+
+    def _compete(self, dev: Split, advance: Callable[[int], None]) -> scoring.Scores:
+        """Score the weights in the graph, and keep them if they are the best so far."""
+        job, state, recorder = self.job, self.state, self.recorder
+        try:
+            outputs = self.graph.forward.run_split(self.session, dev, job.task, advance)
+        except TrainerError:
+            recorder.await_saves()  # The best model so far outlives a run that diverges.
+            raise
+
+        def judge() -> tuple[scoring.Scores, dict[str, Any]]:
+            choices = scoring.choose(job.task, outputs, dev, recorder.seen_texts)
+            return self._brief(outputs, dev, choices), choices
+
+        scores, choices = job.ranks.from_first(judge)
+        if state.evaluated(scores, choices, job.metric, job.lower_is_better):
+            job.ranks.together(lambda: recorder.keep_best(state, job.task.packed(outputs)))
+        return scores
+
+    def _rescored_best(self) -> scoring.Scores:
+        """The release that found the best model may have scored it by other rules."""
+        state, dev = self.state, self.job.corpus.dev
+        if dev is None or not self.recorder.best_dev:
+            return migrations.scores(state.best_dev)
+        outputs = self.job.task.unpacked(self.recorder.best_dev["outputs"], dev)
+        return self._brief(outputs, dev, state.best_choices)
+
+    def _brief(self, outputs: np.ndarray, split: Split, choices: dict[str, Any]) -> scoring.Scores:
+        task = self.job.task.having(choices)
+        return scoring.brief(task, outputs, split, self.recorder.seen_texts)
