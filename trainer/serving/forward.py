@@ -24,6 +24,7 @@ from trainer.nn.inputs import Feed
 from trainer.nn.parameters import Parameters
 from trainer.nn.passes import Head, PlainModel
 from trainer.nn.tuning import Tuning
+from trainer.serving import scoring
 from trainer.tasks.base import Chunks, Task
 from trainer.tasks.row_blocks import assembled
 from trainer.text.tokens import Tokens, by_row
@@ -102,7 +103,7 @@ class Forward:
             take = functools.partial(task.tokens, part)
 
             def keep(outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
-                return task.compacted(outputs, part, rows)
+                return task.compacted(scoring.finite(outputs), part, rows)
 
             for rows in _chunks(part, session.ranks):
                 yield rows, self.run_sharded(session, rows, take, keep)

@@ -5,15 +5,14 @@ from __future__ import annotations
 import threading
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from trainer import console
 from trainer.distributed.session import Session
 from trainer.errors import TrainerError
 from trainer.progress import Show, progress
-from trainer.serving import scoring
 from trainer.training import feeds, heartbeat, profile
 from trainer.training.batching import Batching
+from trainer.training.evaluation import Evaluator
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job
 from trainer.training.meter import Meter
@@ -35,8 +34,8 @@ class Loop:
     def run(self, signalled: threading.Event) -> None:
         job, state, recorder, meter = self.job, self.state, self.recorder, self.meter
         run, stepper = job.settings.run, Stepper(job, self.graph, self.session)
-        if job.task.SCORED_UNTRAINED and state.step == 0:
-            self._evaluate_untrained()
+        evaluator = Evaluator(job, self.graph, self.session, recorder, state, meter)
+        evaluator.start()
         steps = range(state.step + 1, job.steps + 1)
         batches = feeds.ahead(partial(feeds.batch, self.batching, self.graph, self.session), steps)
 
@@ -54,7 +53,7 @@ class Loop:
                 self._report(outcome, show)
 
                 if job.evaluates_at(state.step) and state.step < job.steps:
-                    self._evaluate(show)
+                    evaluator.evaluate(show)
                 if outcome.save or outcome.stop:
                     self._checkpoint()
                 if outcome.stop:
@@ -65,7 +64,7 @@ class Loop:
             self._await_saves()  # Scoring needs memory of its own.
             evaluated = job.ranks.from_first(lambda: recorder.has_evaluated(state.step))
             if job.evaluates_at(state.step) and not evaluated:
-                self._evaluate(show)
+                evaluator.evaluate(show)
 
     def _report(self, outcome: Outcome, show: Show) -> None:
         step = self.state.step
@@ -86,41 +85,6 @@ class Loop:
         self.recorder.stepped()
         heartbeat.stepped(step, self.job.steps, outcome.loss, self.meter.seconds_left(step))
         show(step, f"loss {mean_loss:.4f}  {self.meter.note(step)}", logged)
-
-    def _evaluate(self, show: Show) -> None:
-        job, state, dev = self.job, self.state, self.job.corpus.dev
-        assert dev is not None
-
-        def advance(done: int) -> None:
-            if done < len(dev):
-                show(state.step, f"evaluating: {done:,} of {len(dev):,} dev rows", False)
-
-        def judge() -> tuple[scoring.Scores, dict[str, Any]]:
-            choices = job.task.choose(outputs, dev)
-            task = job.task.having(choices)
-            return scoring.brief(task, outputs, dev, self.recorder.seen_texts), choices
-
-        averaged = self.graph.average.in_model(self.session)
-        with self.meter.paused("evaluation"), heartbeat.evaluating(), averaged:
-            outputs = self.graph.forward.run_split(self.session, dev, job.task, advance)
-            scores, choices = job.ranks.from_first(judge)
-            if best := state.evaluated(scores, choices, job.metric, job.lower_is_better):
-                job.ranks.together(lambda: self.recorder.keep_best(state, job.task.packed(outputs)))
-        self.recorder.log({"step": state.step, "dev": scores})
-        shown = scoring.headline(scores, job.metric)
-        console.say(f"dev at step {state.step}: {shown}{'  (best)' * best}")
-
-    def _evaluate_untrained(self) -> None:
-        """Logged as step 0, which is how a resumed run still knows the scores."""
-        job, line = self.job, {}
-        for name, split in job.corpus.scored.items():
-            with self.meter.paused("evaluation"), heartbeat.evaluating():
-                outputs = self.graph.forward.run_split(self.session, split, job.task)
-                brief = partial(scoring.brief, job.task, outputs, split, self.recorder.seen_texts)
-                line[name] = job.ranks.from_first(brief)
-            console.say(f"{name} before training: {scoring.headline(line[name], job.metric)}")
-        if line:
-            self.recorder.log({"step": 0, **line})
 
     def _checkpoint(self) -> None:
         with self.meter.paused("saving"):

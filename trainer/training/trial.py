@@ -44,7 +44,7 @@ def step(kind: str) -> dict[str, object]:
             tf.constant(1.0),
             lambda parameter: True,
         )
-        optimiser = CompiledAdamW(OptimiserSettings(), gradients)
+        optimiser = CompiledAdamW(OptimiserSettings(learning_rate=1e-3), gradients)
 
     session = Session(graph, chosen, ranks)
     initial = {w.name: w.initial(0, config.initializer_range) for w in parameters.weights()}
