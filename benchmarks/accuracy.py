@@ -52,7 +52,10 @@ def ours(given: argparse.Namespace, output: Path) -> None:
         "output": run,
     }
     predict = {"model": run, "data": given.folder / "dev.jsonl", "output": output}
-    for words, flags in ((["train", "--bias-correction"], train), (["predict"], predict)):
+    for words, flags in (
+        (["train", "--bias-correction"], train),
+        (["predict", "--overwrite"], predict),
+    ):
         words += [f"--{name}={value}" for name, value in (flags | machine).items()]
         subprocess.run([sys.executable, "-m", "trainer", *words], check=True)
 

@@ -97,7 +97,7 @@ def _compare(rows: list[Row], ours: list[str], theirs: list[str], score: Any) ->
 
 def _answers(given: argparse.Namespace, model: object, data: Path) -> list[str]:
     output = data.with_name("answers.jsonl")
-    _trainer(given, "predict", "--model", model, "--data", data, "--output", output)
+    _trainer(given, "predict", "--model", model, "--data", data, "--output", output, "--overwrite")
     return [json.loads(line)["answer"] for line in output.read_bytes().splitlines()]
 
 

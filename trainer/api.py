@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from trainer import console
@@ -14,7 +14,9 @@ from trainer.errors import TrainerError, UsageError
 if TYPE_CHECKING:
     import numpy as np
 
+    from trainer.data.rows import Row
     from trainer.serving.predictor import Predictor
+    from trainer.text.tokenizer import Tokenizer
 
 __all__ = ["Model", "TrainerError", "load"]
 
@@ -37,6 +39,7 @@ class Model:
     def __init__(self, predictor: Predictor) -> None:
         self._predictor, self._saved = predictor, predictor.model
         self._said: set[str] = set()
+        self._has_cut = False
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -50,16 +53,20 @@ class Model:
     ) -> list[dict[str, Any]]:
         """For each text, the record that `trainer predict` writes.
 
+        `texts` may be a DataFrame or a dataset, whose columns are chosen as those of a file are.
         A tagger also takes a list of words, or a dict like a line of JSON Lines, for a text.
         """
-        from trainer.serving.in_process import head_rows
+        from trainer.serving import given
 
-        kinds = self._saved.schema.GIVEN_TYPES
-        return self._predictor.predict(head_rows(self._saved, *_rows(texts, pairs, kinds)))
+        if not self._saved.predicts:
+            raise self._saved.refusal()
+        rows = given.rows(self._saved.schema, texts, pairs)
+        self._warn_of_cuts(rows, self._saved.tokenizer())
+        return self._predictor.predict(rows)
 
     def embed(
         self,
-        texts: Iterable[str],
+        texts: Iterable[Any],
         pairs: Iterable[str | None] | None = None,
         *,
         pooling: str | None = None,
@@ -70,11 +77,10 @@ class Model:
 
         With no `pooling`, an embedding model gives its own vectors, after the `prompt` of that name
         or else its default one. Any other model gives the mean.
-        `max_length` is the tokens kept of each text: by default the model's own, or 128.
+        `max_length` is the tokens kept of each text: by default the model's own limit.
         """
-        from trainer.data.rows import given_texts
         from trainer.nn.pooling import POOLINGS
-        from trainer.serving import vectors
+        from trainer.serving import given, vectors
 
         if pooling is not None:
             _check_choice("pooling", pooling, tuple(POOLINGS))
@@ -85,8 +91,17 @@ class Model:
         if chosen.notice and chosen.notice not in self._said:
             self._said.add(chosen.notice)
             console.say(chosen.notice)
-        rows = list(given_texts(*_rows(texts, pairs)))
+        rows = given.rows(vectors.schema(self._saved.card), texts, pairs)
+        self._warn_of_cuts(rows, chosen.tokenizer)
         return self._predictor.embed(rows, chosen.output, chosen.tokenizer)
+
+    def _warn_of_cuts(self, rows: list[Row], tokenizer: Tokenizer) -> None:
+        """Once, since a server makes many calls."""
+        from trainer.serving import streaming
+
+        if not self._has_cut and (cut := tokenizer.count_truncated(rows)):
+            self._has_cut = True
+            streaming.warn_of_cuts(cut, len(rows), tokenizer)
 
 
 def _import_tensorflow() -> None:
@@ -105,23 +120,3 @@ def _import_tensorflow() -> None:
 def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise UsageError(f"{name} takes one of {', '.join(map(repr, choices))}, not {value!r}")
-
-
-def _rows(
-    texts: Iterable[Any], pairs: Iterable[str | None] | None, kinds: tuple[type, ...] = (str,)
-) -> tuple[list[Any], list[str | None]]:
-    firsts = list(_checked("texts", texts, kinds))
-    pairs = [None] * len(firsts) if pairs is None else pairs
-    seconds = list(_checked("pairs", pairs, (str, type(None))))
-    if len(seconds) != len(firsts):
-        raise UsageError(f"texts has {len(firsts):,} items and pairs has {len(seconds):,}")
-    return firsts, seconds
-
-
-def _checked(name: str, values: Iterable[Any], kinds: tuple[type, ...]) -> Iterator[Any]:
-    if isinstance(values, str | bytes):
-        raise TypeError(f"{name} takes a list of strings. For one text, write [text].")
-    for number, value in enumerate(values):
-        if not isinstance(value, kinds):
-            raise TypeError(f"{name}[{number}] is of type {type(value).__name__}, not a string")
-        yield value

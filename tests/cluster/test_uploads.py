@@ -22,6 +22,7 @@ def files(tmp_path, monkeypatch):
         "run/model/config.json": json.dumps(Bert(10, 8, 1, 1, 8, 128).to_json()),
         "run/model/model.safetensors": "weights",
         "run/model/tf_model.h5": "the same weights again",
+        "run/seen.npz": "what it was trained on",
         "run/checkpoints/1": "not part of the model",
         "job.yaml": "dev: dev.jsonl\nmodel: run\n",
     }
@@ -50,7 +51,8 @@ def test_inputs_are_uploaded_once_and_their_paths_rewritten(
     parts = [storage.read_bytes(path).decode() for path in storage.expand(paths["--train"])]
     assert parts == [ROW, ROW * 2]
     assert storage.list_files(paths["--model"]) == ["config.json", "model.safetensors"]
-    assert len(storage.list_files(bucket)) == 6
+    assert storage.exists(paths["--model"].removesuffix("model") + "seen.npz")
+    assert len(storage.list_files(bucket)) == 7
 
     assert submit() == (paths, 0)
 

@@ -6,7 +6,9 @@ import shutil
 import numpy as np
 import pytest
 import safetensors.numpy
+import safetensors.torch
 import torch
+import transformers
 
 from tests.support import CHINESE, TINY, shared
 from trainer.errors import UsageError
@@ -114,6 +116,7 @@ def test_a_cut_file(folder, tiny):
         ({"position_embedding_type": "relative_key"}, "relative_key"),
         ({"hidden_size": None}, "hidden_size is missing"),
         ({"vocab_size": 10}, "from different models"),
+        ({"quantization_config": {"quant_method": "bitsandbytes"}}, "quantised"),
         ({}, "has no weights"),
     ],
 )
@@ -121,4 +124,46 @@ def test_refused_configs(folder, change, message):
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | change))
     with pytest.raises(UsageError, match=message):
+        load(folder)
+
+
+def test_only_the_files_that_transformers_loads_are_read(folder, tiny):
+    def check():
+        theirs = transformers.BertModel.from_pretrained(folder).pooler.dense.bias
+        np.testing.assert_array_equal(load(folder)["bert.pooler.dense.bias"], theirs.detach())
+        return theirs[0].item()
+
+    def save(name, mark):
+        marked = tiny | {"bert.pooler.dense.bias": np.full(128, mark, "f4")}
+        safetensors.numpy.save_file(marked, folder / name, {"format": "pt"})
+
+    save("model_old.safetensors", 1)
+    save("model-00001-of-00001.safetensors", 2)
+    save("model-00002-of-00002.safetensors", 3)
+    index = {"metadata": {}, "weight_map": dict.fromkeys(tiny, "model-00001-of-00001.safetensors")}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    assert check() == 2
+    save("model.safetensors", 4)
+    assert check() == 4
+    config = json.loads((folder / "config.json").read_text())
+    named = config | {"transformers_weights": "model_old.safetensors"}
+    (folder / "config.json").write_text(json.dumps(named))
+    assert check() == 1
+
+
+def test_an_index_cannot_name_a_file_elsewhere(folder):
+    index = {"weight_map": {"x": "../model.safetensors"}}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    with pytest.raises(UsageError, match="outside itself"):
+        load(folder)
+
+
+@pytest.mark.parametrize("kind", [torch.int8, torch.float8_e4m3fn])
+@pytest.mark.parametrize("file", ["model.safetensors", "pytorch_model.bin"])
+def test_quantised_weights_are_refused(folder, tiny, file, kind):
+    state = {name: torch.tensor(value) for name, value in tiny.items()}
+    name = "bert.encoder.layer.0.output.dense.weight"
+    state[name] = (state[name] * 127).to(kind)
+    (torch.save if file.endswith(".bin") else safetensors.torch.save_file)(state, folder / file)
+    with pytest.raises(UsageError, match="quantised"):
         load(folder)

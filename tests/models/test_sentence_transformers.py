@@ -49,7 +49,16 @@ def embedded(model, folder, *flags, status=0):
     data = runs.write_rows(folder / "data.jsonl", [{"text": text} for text in TEXTS])
     out = folder / "out.npy"
     said = runs.here(
-        "embed", "--model", model, "--data", data, "--output", out, *flags, status=status
+        "embed",
+        "--model",
+        model,
+        "--data",
+        data,
+        "--output",
+        out,
+        "--overwrite",
+        *flags,
+        status=status,
     )
     return said, None if status else np.load(out)
 

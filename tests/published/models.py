@@ -55,7 +55,8 @@ def edit(path, **changes):
 def predict(model, rows, folder, status=0):
     """The records that the command writes, and what it says."""
     data, output = runs.write_rows(folder / "rows.jsonl", rows), folder / "out.jsonl"
-    said = runs.here("predict", "--model", model, "--data", data, "--output", output, status=status)
+    flags = ("--model", model, "--data", data, "--output", output, "--overwrite")
+    said = runs.here("predict", *flags, status=status)
     return runs.lines(output), said
 
 

@@ -21,7 +21,7 @@ def trained_and_exported(folder, bert, rows, *flags):
         *("--model", bert, "--train", data, "--dev", data, "--max-steps", 2, "--max-length", 24),
         *("--learning-rate", 0.01, "--output", folder / "run", *flags),
     )
-    export(folder / "run", "huggingface", folder / "export")
+    export(folder / "run", "huggingface", folder / "export", "--lossy")
     return folder / "run", folder / "export"
 
 

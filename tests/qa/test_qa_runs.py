@@ -63,7 +63,7 @@ def model(run):
 
 def predict(model, folder, rows, *flags):
     data, out = save(folder / "in", rows), folder / "out.jsonl"
-    runs.here("predict", "--model", model, "--data", data, "--output", out, *flags)
+    runs.here("predict", "--model", model, "--data", data, "--output", out, "--overwrite", *flags)
     return runs.lines(out)
 
 
@@ -185,8 +185,9 @@ def test_a_published_model_answers_as_under_transformers(model_type, tmp_path, c
         config["model_input_names"] = ["input_ids", "attention_mask"]
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
     peer = Peer(str(folder), LENGTH, OVERLAP)
-    theirs, margins = zip(*(peer.best(row, 30) for row in DEV), strict=True)
-    assert answers(trainer.load(folder, device="cpu").predict(DEV)) == list(theirs)
+    margins = [peer.best(row, 30)[1] for row in DEV]
+    theirs = [peer.answer(row, 30, 0.0) for row in DEV]
+    assert answers(trainer.load(folder, device="cpu").predict(DEV)) == theirs
     if model_type == "bert":
         data, cut = save(tmp_path / "dev", DEV), (min(margins) + max(margins)) / 2
         said = runs.here(

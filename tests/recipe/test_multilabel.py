@@ -216,9 +216,9 @@ def test_reports_call_labels_by_their_names(small_flags, small_inputs, run, tmp_
 
 
 def test_its_export_has_the_thresholds_and_says_that_rules_are_apart(run, tmp_path):
-    assert "has rules" in runs.here(
-        "export", "--model", run, "--format", "pb", "--output", tmp_path
-    )
+    flags = ("export", "--model", run, "--format", "pb", "--output", tmp_path)
+    assert "has rules" in runs.here(*flags, status=2)
+    assert "has rules" in runs.here(*flags, "--lossy")
     about = json.loads((tmp_path / "export.json").read_text())
     tuned = [entry["threshold"] for entry in runs.summary(run)["dev"]["per_label"].values()]
     assert about["thresholds"] == pytest.approx(tuned)

@@ -171,7 +171,8 @@ def test_embed_and_predict_give_the_exports_vectors(run, exported, folder, tmp_p
 
 @pytest.mark.parametrize("kind", ["pb", "onnx", "huggingface"])
 def test_the_other_exports(run, tmp_path, kind):
-    runs.here("export", "--model", run, "--format", kind, "--output", tmp_path)
+    lossy = ["--lossy"] * (kind == "huggingface")
+    runs.here("export", "--model", run, "--format", kind, "--output", tmp_path, *lossy)
     about = json.loads((tmp_path / "export.json").read_text())
     assert about["checked"]["largest_difference"] < 1e-4
     assert about.get("dimensions") == (None if kind == "huggingface" else [16, 8])
@@ -179,9 +180,8 @@ def test_the_other_exports(run, tmp_path, kind):
 
 def test_a_classifiers_encoder_exports_with_mean_pooling(tmp_path):
     model = support.ROOT / "tests/released/format-1-tasks/classify/run"
-    said = runs.here(
-        "export", "--model", model, "--format", "sentence-transformers", "--output", tmp_path
-    )
+    flags = ("--format", "sentence-transformers", "--output", tmp_path, "--lossy")
+    said = runs.here("export", "--model", model, *flags)
     assert "with mean pooling, and not its head" in said
     theirs = SentenceTransformer(str(tmp_path), device="cpu").encode(CORPUS[:5])
     np.testing.assert_allclose(trainer.load(model).embed(CORPUS[:5]), theirs, atol=1e-5)

@@ -29,7 +29,7 @@ def commanded(command, model, folder, *flags):
             if paired == (pair is not None)
         ]
         data, out = runs.write_rows(folder / "in.jsonl", rows), folder / "out"
-        runs.here(command, "--model", model, "--data", data, "--output", out, *flags)
+        runs.here(command, "--model", model, "--data", data, "--output", out, "--overwrite", *flags)
         outputs.extend(runs.lines(out) if command == "predict" else np.load(out))
     return outputs
 

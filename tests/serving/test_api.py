@@ -6,7 +6,10 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import datasets
 import numpy as np
+import pandas
+import pyarrow
 import pytest
 
 import trainer
@@ -106,3 +109,54 @@ def test_the_callers_process_is_left_as_it_was(loaded, model):
     assert (done.returncode, done.stderr) == (0, "")
     found, expected = json.loads(done.stdout), loaded.predict(["one"])
     np.testing.assert_allclose(scores(found), scores(expected), atol=1e-5)
+
+
+FRAME = {"note": ["a second column"] * len(TEXTS), "text": [None, *TEXTS[1:]]}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: pandas.DataFrame(FRAME, index=range(len(TEXTS), 0, -1)),
+        lambda: pandas.Series(TEXTS, index=["columns"] * len(TEXTS)),
+        lambda: pyarrow.table(FRAME),
+        lambda: datasets.Dataset.from_dict(FRAME),
+        lambda: datasets.Dataset.from_dict(FRAME).to_iterable_dataset(),
+    ],
+    ids=["DataFrame", "Series", "Arrow", "Dataset", "IterableDataset"],
+)
+def test_a_table_gives_a_result_for_each_row(loaded, make):
+    np.testing.assert_allclose(scores(loaded.predict(make())), scores(loaded.predict(TEXTS)))
+    np.testing.assert_allclose(loaded.embed(make()), loaded.embed(TEXTS))
+    assert loaded.predict(pandas.DataFrame({"text": []})) == []
+
+
+class OtherFrame:
+    columns = ("text",)
+
+    def __iter__(self):
+        return iter(self.columns)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        [FRAME],
+        [set(TEXTS)],
+        [OtherFrame()],
+        [datasets.DatasetDict(train=datasets.Dataset.from_dict(FRAME))],
+        [["a", "b"], pandas.DataFrame(FRAME)],
+        [pandas.DataFrame(FRAME), PAIRS],
+    ],
+)
+def test_the_names_of_columns_are_never_taken_for_texts(loaded, arguments):
+    for call in (loaded.predict, loaded.embed):
+        with pytest.raises(TypeError):
+            call(*arguments)
+
+
+def test_a_cut_text_is_reported_once(model, capsys):
+    fresh = trainer.load(model)
+    fresh.predict(TEXTS)
+    fresh.embed(TEXTS)
+    assert capsys.readouterr().err.count("are too long") == 1

@@ -1,4 +1,4 @@
-"""An export replaces an earlier export, and nothing else."""
+"""An export replaces files only with --overwrite, and never its own model."""
 
 import json
 import shutil
@@ -10,18 +10,19 @@ from tests.serving.models import export
 from trainer import storage
 from trainer.errors import TrainerError, UsageError
 from trainer.serving.export.destination import Destination
-from trainer.serving.export.settings import FILES
+from trainer.serving.export.settings import FILES, ExportSettings
 
 
 @pytest.fixture
 def store(tmp_path_factory):
     """Store stand-ins for a format's files, each holding `mark` and its own name."""
 
-    def store(path, form, mark="first"):
+    def store(path, form, mark="first", overwrite=False):
         staged = tmp_path_factory.mktemp("staged")
         for name in FILES[form]:
             storage.write_bytes(str(staged / name), f"{mark} {name}".encode())
-        Destination(str(path), form).store(staged, {})
+        settings = ExportSettings(model="/none", format=form, output=str(path), overwrite=overwrite)
+        Destination(settings).store(staged, {})
 
     return store
 
@@ -30,8 +31,12 @@ def test_a_new_export_replaces_the_old_and_leaves_the_rest(store, tmp_path):
     (tmp_path / "README.md").write_text("mine")
     store(tmp_path, "huggingface")
     (tmp_path / "config.json").write_text("edited")
-    store(tmp_path, "savedmodel", "second")
-    store(tmp_path, "pb", "third")
+    before = runs.files(tmp_path)
+    with pytest.raises(UsageError, match="Add --overwrite"):
+        store(tmp_path, "savedmodel", "second")
+    assert runs.files(tmp_path) == before
+    store(tmp_path, "savedmodel", "second", overwrite=True)
+    store(tmp_path, "pb", "third", overwrite=True)
     files = runs.files(tmp_path)
     assert json.loads(files.pop("export.json"))["files"].keys() == set(FILES["pb"])
     new = {name: f"third {name}".encode() for name in FILES["pb"]}
@@ -40,8 +45,9 @@ def test_a_new_export_replaces_the_old_and_leaves_the_rest(store, tmp_path):
 
 def test_graphs_named_by_file_can_share_a_folder(store, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name in ("a.pb", "b.v2.pb", "a.pb"):
+    for name in ("a.pb", "b.v2.pb"):
         store(name, "pb")
+    store("a.pb", "pb", overwrite=True)
     endings = ("pb", "export.json", "tokenizer.json", "vocab.txt")
     assert runs.files(tmp_path).keys() == {f"{a}.{b}" for a in ("a", "b.v2") for b in endings}
 
@@ -60,9 +66,13 @@ def test_a_file_of_the_users_is_refused(store, tmp_path, earlier, name, content)
         store(tmp_path, "pb")
     (tmp_path / name).write_text(content)
     before = runs.files(tmp_path)
-    with pytest.raises(UsageError, match=f"would replace .*{name}"):
+    with pytest.raises(
+        UsageError, match=f"{'model.pb' if earlier else name} exists. Add --overwrite"
+    ):
         store(tmp_path, "pb", "second")
     assert runs.files(tmp_path) == before
+    store(tmp_path, "pb", "second", overwrite=True)
+    assert (tmp_path / "model.pb").read_text() == "second model.pb"
 
 
 def test_an_export_of_a_later_release_is_kept(store, tmp_path):
@@ -70,7 +80,7 @@ def test_an_export_of_a_later_release_is_kept(store, tmp_path):
     path = tmp_path / "export.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
     with pytest.raises(UsageError, match="format version 2"):
-        store(tmp_path, "pb")
+        store(tmp_path, "pb", overwrite=True)
 
 
 @pytest.mark.parametrize("uploads", range(len(FILES["savedmodel"])))
@@ -86,7 +96,7 @@ def test_an_interrupted_export_says_so_and_can_be_redone(store, tmp_path, monkey
 
     with monkeypatch.context() as patch, pytest.raises(TrainerError, match="full"):  # noqa: PT012
         patch.setattr(storage, "upload", failing)
-        store(tmp_path, "savedmodel", "second")
+        store(tmp_path, "savedmodel", "second", overwrite=True)
     assert json.loads((tmp_path / "export.json").read_text())["complete"] is False
     store(tmp_path, "savedmodel", "third")
     assert all((tmp_path / name).read_text() == f"third {name}" for name in FILES["savedmodel"])
@@ -96,7 +106,7 @@ def test_refusals_by_the_command(model, small_inputs, tmp_path):
     run = shutil.copytree(model, tmp_path / "run")
     before = runs.files(tmp_path)
     for folder in (run, run / "model"):
-        assert "would replace" in export(run, "huggingface", folder, status=2)
+        assert "read as --model" in export(run, "huggingface", folder, "--overwrite", status=2)
     assert "A file stands where" in export(run, "savedmodel", run / "config.json", status=2)
     assert "not trained here" in export(small_inputs / "bert", "pb", tmp_path / "a", status=2)
     assert "one of pb, savedmodel" in export(run, "tflite", tmp_path / "a", status=2)

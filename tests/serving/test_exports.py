@@ -25,7 +25,8 @@ def exports(models, tmp_path_factory):
     folder = tmp_path_factory.mktemp("exports")
     for name, model in models.items():
         for form in WITH_HEAD:
-            said = export(model, form, folder / f"{name}-{form}")
+            lossy = ["--lossy"] * ((name, form) == ("classify-mean", "huggingface"))
+            said = export(model, form, folder / f"{name}-{form}", *lossy)
             (folder / f"{name}-{form}.log").write_text(said)
     return folder
 
@@ -103,8 +104,17 @@ def test_a_model_too_large_to_freeze(model, tmp_path, monkeypatch):
     assert "Use --format savedmodel" in export(model, "pb", tmp_path / "out", status=2)
 
 
-def test_windows_are_warned_of(windowed, tmp_path):
-    assert "beyond 37 tokens" in export(windowed, "huggingface", tmp_path / "out")
+@pytest.mark.parametrize("form", ["huggingface", "sentence-transformers"])
+def test_the_head_is_not_dropped_unasked(models, tmp_path, form):
+    said = export(models["classify-mean"], form, tmp_path / "out", status=2)
+    assert "head" in said
+    assert "add --lossy" in said
+    assert not (tmp_path / "out").exists()
+
+
+def test_windows_are_lost_only_on_request(windowed, tmp_path):
+    assert "beyond 37 tokens" in export(windowed, "onnx", tmp_path / "out", status=2)
+    assert "beyond 37 tokens" in export(windowed, "huggingface", tmp_path / "out", "--lossy")
     assert manifest(tmp_path / "out")["window_overlap"] == 8
 
 
@@ -115,6 +125,8 @@ def test_to_and_from_s3(model, exports, bucket):
         storage.upload(path, f"{bucket}/run/model/{path.name}")
     export(f"{bucket}/run", "savedmodel", f"{bucket}/out")
     assert storage.list_files(f"{bucket}/out") == sorted([*FILES["savedmodel"], "export.json"])
-    export(f"{bucket}/run", "pb", f"{bucket}/out")
+    export(f"{bucket}/run", "pb", f"{bucket}/out", "--overwrite")
     assert runs.files(storage.fetch(f"{bucket}/out")) == runs.files(exports / "multilabel-cls-pb")
-    assert "would replace" in export(model, "pb", f"{bucket}/run/model", status=2)
+    assert "Add --overwrite" in export(model, "pb", f"{bucket}/run/model", status=2)
+    said = export(f"{bucket}/run", "pb", f"{bucket}/run/model", "--overwrite", status=2)
+    assert "read as --model" in said

@@ -28,7 +28,9 @@ def data(tmp_path):
 def predict(model, data, *flags):
     """The scores, and what the command said."""
     out = data.with_name("out.jsonl")
-    said = runs.here("predict", "--model", model, "--data", data, "--output", out, *flags)
+    said = runs.here(
+        "predict", "--model", model, "--data", data, "--output", out, "--overwrite", *flags
+    )
     return scores(runs.lines(out)), said
 
 
@@ -105,7 +107,7 @@ def test_large_weights_get_a_file_of_their_own(model, data, tmp_path, monkeypatc
         export(model, "onnx", folder)
     assert (folder / "model.onnx.data").stat().st_size > 20_000
     np.testing.assert_allclose(served(folder), predict(model, data)[0], atol=1e-4)
-    export(model, "onnx", folder)
+    export(model, "onnx", folder, "--overwrite")
     assert not (folder / "model.onnx.data").exists()
 
 

@@ -131,7 +131,7 @@ def test_an_id_from_another_column_and_texts_without_a_header(tmp_path):
     assert header[:4] == ["input_id", "key", "text", "id"]
     assert rows[0][:4] == ["1", "k1", "ann", "k1"]
     (tmp_path / "in.txt").write_text("ann met bob in rome\n\nthe walks in oslo\n")
-    predicted("in.txt", "out.csv", "--keep-columns")
+    predicted("in.txt", "out.csv", "--keep-columns", "--overwrite")
     header, rows = read(tmp_path / "out.csv")
     assert header == ["text", *SCORES]
     assert [row[0] for row in rows] == ["ann met bob in rome", "", "the walks in oslo"]

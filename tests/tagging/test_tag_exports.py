@@ -109,7 +109,7 @@ def test_transformers_gets_the_softmax_head(taggers, tmp_path):
 
 
 def test_transformers_has_no_crf(taggers, tmp_path):
-    assert "no head like --head crf" in export(taggers["crf"], "huggingface", tmp_path)
+    assert "no head like --head crf" in export(taggers["crf"], "huggingface", tmp_path, "--lossy")
     assert json.loads((tmp_path / "export.json").read_text())["tagging"] is None
 
 

@@ -25,7 +25,7 @@ DEV = made_up.sentences(30, 1)
 
 def predict(model, folder, content, *flags):
     data, out = save(folder / "in", content), folder / "out.jsonl"
-    runs.here("predict", "--model", model, "--data", data, "--output", out, *flags)
+    runs.here("predict", "--model", model, "--data", data, "--output", out, "--overwrite", *flags)
     return runs.lines(out)
 
 

@@ -48,6 +48,7 @@ def only_keys_of(then, now):
 def assert_predicts_alike(stored, atol):
     if stored.name != "mlm":
         flags = ("--predicate-column", "verb") if "lstm" in stored.name else ()
+        flags += ("--overwrite",)
         runs.here("predict", "--model", "run", "--data", "../dev.jsonl", "--output", "now", *flags)
         assert_close(runs.lines(Path("now")), runs.lines(stored / "predictions.jsonl"), atol)
 

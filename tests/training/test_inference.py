@@ -18,16 +18,16 @@ def data(tmp_path, monkeypatch):
     return runs.write_rows(tmp_path / "in.jsonl", [{"text": text} for text in TEXTS])
 
 
-def tokenised(model):
+def tokenised(model, length=128):
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
-    return tokenizer(TEXTS, padding=True, truncation=True, max_length=128, return_tensors="pt")
+    return tokenizer(TEXTS, padding=True, truncation=True, max_length=length, return_tensors="pt")
 
 
 @pytest.mark.parametrize(("pooling", "layer"), [("mean", 2), ("cls", 2), ("max", 2), ("mean", 1)])
 def test_vectors_equal_transformers(data, tmp_path, pooling, layer):
     out, flags = tmp_path / "out.npy", ("--pooling", pooling, "--layer", layer)
     runs.here("embed", "--model", TINY, "--data", data, "--output", out, *flags)
-    inputs = tokenised(TINY)
+    inputs = tokenised(TINY, 512)
     with torch.no_grad():
         model = transformers.BertModel.from_pretrained(TINY)
         states = model(**inputs, output_hidden_states=True).hidden_states[layer].numpy()
@@ -44,6 +44,7 @@ def test_predictions_equal_transformers_on_the_saved_model(small_inputs, data, t
         {"text": row["text"], "label": row["labels"][0]} for row in runs.ROWS[:40] if row["labels"]
     ]
     train = ("--train", runs.write_rows(tmp_path / "train.jsonl", rows), "--learning-rate", 0.01)
+    train += ("--head", "cls")
     runs.here(
         "--task", "classify", "--model", small_inputs / "bert", *train, "--output", tmp_path / "run"
     )
@@ -60,6 +61,6 @@ def test_refusals_leave_files_as_they_were(small_inputs, data, tmp_path):
     model, before = small_inputs / "bert", runs.files(tmp_path)
     flags = ("--model", model, "--data", data, "--output")
     assert "was not trained here" in runs.here("predict", *flags, tmp_path / "out", status=2)
-    assert "the file being read" in runs.here("embed", *flags, data, status=2)
+    assert "being read as --data" in runs.here("embed", *flags, data, status=2)
     assert "2 layers" in runs.here("embed", *flags, tmp_path / "out", "--layer", 3, status=2)
     assert runs.files(tmp_path) == before

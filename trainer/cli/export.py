@@ -30,11 +30,13 @@ def run(argv: Sequence[str]) -> None:
         raise FlagError("export is work for one process. Run it without horovodrun or mpirun.")
     from trainer.serving import onnx, saved
     from trainer.serving.export.destination import Destination
+    from trainer.serving.length import with_length
 
     if settings.format == "onnx":
         onnx.require("--format onnx")
     model = saved.read_trained(settings.model, to_predict=settings.format != "huggingface")
-    destination = Destination(settings.output, settings.format)
+    model = with_length(model)
+    destination = Destination(settings)
     ranks, cpu = start(MachineSettings(device="cpu"))
     from trainer.serving.export.run import export
 

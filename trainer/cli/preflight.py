@@ -15,8 +15,8 @@ from trainer.data.settings import ReadSettings
 from trainer.errors import FlagError, UsageError, naming_model
 from trainer.machine import packages
 from trainer.models import hub
-from trainer.serving import onnx, saved, vectors
-from trainer.serving.settings import InferenceSettings
+from trainer.serving import onnx, output_file, saved, vectors
+from trainer.serving.settings import InferenceSettings, WritingSettings
 from trainer.training.earlier_run import offering_weights
 from trainer.training.settings import TrainSettings
 from trainer.training.tracker_client import CLIENTS
@@ -57,6 +57,8 @@ def inference(settings: InferenceSettings, options: Any = None, *, labelled: boo
         if settings.machine.precision == "int8":
             onnx.require("--precision int8")
         file, model = _first_file(settings.data), _local_model(settings.model)
+        if isinstance(settings, WritingSettings):
+            output_file.check(settings)
         card = saved.card_of(model) if model else None
         # A model that is not here yet may remember its columns.
         if file and (card or (model and options is None)):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
 import posixpath
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,7 +10,7 @@ from trainer import formats, storage
 from trainer.cluster import mpijob
 from trainer.cluster.mpijob import Object
 from trainer.errors import UsageError
-from trainer.models import config, hub, modules
+from trainer.models import config, hub, modules, weight_files
 
 Read = Callable[[str], bytes]  # one of the model's files, by its name
 
@@ -44,7 +43,7 @@ def _unchecked(named: str, why: str) -> str:
 
 def _check_weights(named: str, names: list[str], job: Object) -> Iterator[str]:
     """Refuse weights that only PyTorch reads. With an image that may have it, only warn."""
-    if fnmatch.filter(names, "model*.safetensors") or not fnmatch.filter(names, "pytorch_model*"):
+    if not next((name for name in weight_files.NAMES if name in names), "").startswith("pytorch"):
         return
     problem = f"{named} has its weights only as pytorch_model.bin, which needs PyTorch"
     if not mpijob.has_standard_image(job):

@@ -52,7 +52,7 @@ class Plan:
 
 
 def make(chosen: SubmitSettings, command: Command) -> Plan:
-    if command.given.get("overwrite"):
+    if command.name == "train" and command.given.get("overwrite"):
         raise UsageError(
             "--overwrite would discard the run again at each retry. Remove it, and give a new "
             "--output or delete the old run."

@@ -15,6 +15,7 @@ from pathlib import Path
 from trainer import console, storage
 from trainer.errors import UsageError
 from trainer.models import hub
+from trainer.serving import saved
 
 # Model repositories often hold their weights several times over, for other frameworks.
 _OTHER_WEIGHTS = (".h5", ".msgpack", ".onnx", ".ot")
@@ -53,7 +54,10 @@ def _model_files(source: str) -> tuple[Path, str, list[Path]]:
     if not any((location.folder / name).exists() for name in ("config.json", "bert_config.json")):
         raise UsageError(f"--model {source} has no config.json or bert_config.json")
     files = [Path(file) for file in storage.expand(str(folder))]
-    return folder.parent, folder.name, [f for f in files if f.suffix not in _OTHER_WEIGHTS]
+    files = [file for file in files if file.suffix not in _OTHER_WEIGHTS]
+    if (seen := saved.seen_file(location)) and _absolute(seen).parent == folder.parent:
+        files.append(_absolute(seen))  # It lies beside `model/`, and tells which rows are leaks.
+    return folder.parent, folder.name, files
 
 
 def _data_files(source: str) -> tuple[Path, str, list[Path]]:

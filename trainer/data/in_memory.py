@@ -80,7 +80,9 @@ def _rows(name: str, data: Any) -> Iterable[Any]:
     if _is(data, "datasets", "DatasetDict", "IterableDatasetDict"):
         splits = " or ".join(f"dataset[{split!r}]" for split in data)
         raise TypeError(f"{name} takes one split of a dataset. Pass {splits}.")
-    if isinstance(data, Mapping | Set | bytes) or not isinstance(data, Iterable):
+    # Other libraries' frames also iterate over their column names.
+    is_frame = hasattr(type(data), "columns")
+    if is_frame or isinstance(data, Mapping | Set | bytes) or not isinstance(data, Iterable):
         raise TypeError(f"{name} takes {_KINDS}, not a {type(data).__name__}")
     return data
 

@@ -11,6 +11,7 @@ from trainer.models.electra import Electra
 from trainer.models.modernbert import ModernBert
 from trainer.models.mpnet import MpNet
 from trainer.models.roberta import Roberta, XlmRoberta
+from trainer.models.weight_files import quantised
 from trainer.nn.architecture import Architecture
 from trainer.nn.config import unsupported
 
@@ -26,6 +27,8 @@ ARCHITECTURES: tuple[type[Architecture], ...] = (
 
 
 def parse(document: Mapping[str, Any], where: str) -> Architecture:
+    if document.get("quantization_config"):
+        raise quantised(where)
     model_type = document.get("model_type", Bert.MODEL_TYPE)  # Google's configs name none.
     for architecture in ARCHITECTURES:
         if model_type == architecture.MODEL_TYPE:

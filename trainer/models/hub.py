@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import glob
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -11,14 +12,13 @@ from pathlib import Path
 
 from trainer import console, storage
 from trainer.errors import TrainerError, UsageError
-from trainer.models import modules
+from trainer.models import modules, weight_files
 from trainer.text import files
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@\w[\w./-]*)?")
 _OUR_FILES = ["trainer.json", "seen.npz", "export.json"]
 _SMALL_FILES = ["config.json", *files.READ, *_OUR_FILES, *modules.FILES]
 _RUN_MODEL = "model"  # in a run folder
-_WEIGHT_FILES = ("model*.safetensors*", "pytorch_model*.bin*")
 _OWN_FILES = (*_SMALL_FILES, "*config.json", "*.safetensors*", "*.bin*", "*.index", "*.data-*")
 
 
@@ -51,16 +51,20 @@ class Location:
     def with_weights(self, part: str | None = None) -> Path:
         """`folder`, or another `part` of `root`, once it has its weights."""
         part = self.encoder if part is None else part
-        for pattern in _WEIGHT_FILES if self.commit else ():
-            wanted = [str(Path(part, pattern))]
-            try:
-                _download(self.name, self.commit, wanted)
-            except TrainerError:
-                if _lacking(self.name, self.root, wanted) or not any(self.root.glob(wanted[0])):
-                    raise
-            if any(self.root.glob(wanted[0])):
-                break
+        try:
+            if self.commit:
+                weight_files.find(self.root / part, lambda names: self._fetch(part, names))
+        except TrainerError:  # Without the hub, a whole set of cached files will do.
+            cached = weight_files.find(self.root / part)
+            if not (cached and all(map(Path.exists, cached))):
+                raise
         return self.root / part
+
+    def _fetch(self, part: str, names: list[str]) -> None:
+        """Download those of these files that the hub has."""
+        paths = [Path(part, name) for name in names]
+        if not all((self.root / path).exists() for path in paths):
+            _download(self.name, self.commit, [glob.escape(str(path)) for path in paths])
 
 
 def locate(name: str, commit: str | None = None) -> Location:

@@ -12,7 +12,7 @@ import numpy as np
 from trainer import console
 from trainer.data.labels import listed, ordered
 from trainer.errors import UsageError
-from trainer.models import hub
+from trainer.models import hub, weight_files
 from trainer.nn.architecture import Architecture
 
 Weights = dict[str, np.ndarray]
@@ -20,6 +20,7 @@ _Named = Iterator[tuple[str, np.ndarray]]
 _NOT_LEARNED = ("position_ids", "token_type_ids", ".decoder.bias")  # two constants and a copy
 _ADAM_SLOT = re.compile(r"/(adam_[mv]|Adam(_1)?)$")
 _MOST_PARTS = 6
+_FLOATS = ("F64", "F32", "F16", "BF16")
 
 
 def load(model: hub.Location, config: Architecture) -> Weights:
@@ -84,23 +85,22 @@ def digest(weights: Mapping[str, np.ndarray]) -> str:
 
 def read(folder: Path, name: str, values: bool = True) -> _Named:
     """Without `values`, only the arrays' shapes are sure to be right."""
-    layouts = (
-        ("model*.safetensors", _safetensors if values else _safetensors_header, True),
-        ("pytorch_model*.bin", _pytorch, True),
-        ("*.index", _google if values else _google_index, False),
-    )
-    for pattern, reader, sharded in layouts:
-        paths = sorted(folder.glob(pattern), key=lambda path: (len(path.name), path.name))
-        for path in paths if sharded else paths[-1:]:  # Of several checkpoints, the latest.
-            try:
-                yield from reader(path)
-            except UsageError:
-                raise
-            except Exception as error:  # Each library has its own errors for a damaged file.
-                cause = str(error).partition("\n")[0][:200]
-                raise UsageError(f"cannot read {path} ({cause}). Download it again.") from None
-        if paths:
-            return
+    readers = {
+        ".safetensors": _safetensors if values else _safetensors_header,
+        ".index": _google if values else _google_index,
+    }
+    checkpoints = sorted(folder.glob("*.index"), key=lambda path: (len(path.name), path.name))
+    paths = weight_files.find(folder) or checkpoints[-1:]  # Of several checkpoints, the latest.
+    for path in paths:
+        try:
+            yield from readers.get(path.suffix, _pytorch)(path)
+        except UsageError:
+            raise
+        except Exception as error:  # Each library has its own errors for a damaged file.
+            cause = str(error).partition("\n")[0][:200]
+            raise UsageError(f"cannot read {path} ({cause}). Download it again.") from None
+    if paths:
+        return
     raise UsageError(
         f"--model {name} has no weights: expected model.safetensors, pytorch_model.bin or a "
         "TensorFlow checkpoint (bert_model.ckpt.index and its .data file)"
@@ -113,6 +113,7 @@ def _safetensors(path: Path) -> _Named:
 
     with safe_open(path, framework="numpy") as file:
         for key in file.keys():  # noqa: SIM118  Not a dict.
+            _refuse_quantised(path, key, file.get_slice(key).get_dtype() in _FLOATS)
             yield key, file.get_tensor(key)
 
 
@@ -121,6 +122,7 @@ def _safetensors_header(path: Path) -> _Named:
 
     with safe_open(path, framework="numpy") as file:
         for key in file.keys():  # noqa: SIM118  Not a dict.
+            _refuse_quantised(path, key, file.get_slice(key).get_dtype() in _FLOATS)
             yield key, np.broadcast_to(0, file.get_slice(key).get_shape())
 
 
@@ -142,7 +144,14 @@ def _pytorch(path: Path) -> _Named:
             "file. Use a copy of the model that has model.safetensors."
         ) from None
     for key, value in state.items():
+        is_float = torch.is_tensor(value) and value.is_floating_point() and value.itemsize > 1
+        _refuse_quantised(path, key, is_float)
         yield key, value.float().numpy()
+
+
+def _refuse_quantised(path: Path, key: str, is_float: bool) -> None:
+    if not is_float and key.endswith(("weight", "_packed_params.dtype")):
+        raise weight_files.quantised(str(path))
 
 
 def _google(index: Path) -> _Named:

@@ -10,7 +10,8 @@ from trainer import console
 from trainer.distributed.ranks import Ranks
 from trainer.errors import UsageError
 from trainer.machine.device import Device
-from trainer.serving import saved, streaming, vectors
+from trainer.serving import output_file, saved, streaming, vectors
+from trainer.serving.length import with_length
 from trainer.serving.predictor import Predictor
 from trainer.serving.settings import EmbedSettings
 
@@ -25,7 +26,7 @@ def embed(settings: EmbedSettings, ranks: Ranks, device: Device) -> None:
     output, tokenizer = chosen.output, chosen.tokenizer
     with (
         streaming.input_rows(settings, ranks, tokenizer, vectors.schema(model.card)) as source,
-        streaming.output_file(settings.output, settings.data, ranks) as file,
+        output_file.opened(settings, ranks) as file,
     ):
         predictor = Predictor.for_command(settings, model, [output], ranks, device, source.count)
         width = predictor.width(output)
@@ -41,7 +42,7 @@ def embed(settings: EmbedSettings, ranks: Ranks, device: Device) -> None:
 
 def _model(settings: EmbedSettings) -> saved.Saved:
     """The model, cut off after `--layer`."""
-    model = saved.read(settings.model, settings.lowercase)
+    model = with_length(saved.read(settings.model, settings.lowercase))
     layers = model.pretrained.config.num_hidden_layers
     if (settings.layer or 0) > layers:
         raise UsageError(f"--layer {settings.layer} is beyond the model's {layers} layers")

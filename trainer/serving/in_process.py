@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
-from trainer.data.rows import Row
 from trainer.distributed import start
 from trainer.distributed.ranks import Ranks
 from trainer.distributed.watchdog import Watchdog
@@ -14,21 +12,15 @@ from trainer.machine import hardware
 from trainer.machine.device import Device
 from trainer.nn.pooling import POOLINGS
 from trainer.serving import saved, vectors
+from trainer.serving.length import with_length
 from trainer.serving.predictor import HEAD, Predictor
 
 
 def load(name: str, device_choice: str) -> Predictor:
     """A predictor with every pooling, and with the model's head if it has one."""
-    device, model = _device(device_choice), saved.read_with_head(name)
+    device, model = _device(device_choice), with_length(saved.read_with_head(name))
     outputs = [*POOLINGS, *vectors.outputs(model), *[HEAD] * model.predicts]
     return Predictor(model, outputs, Ranks(_Unwatched()), device)
-
-
-def head_rows(model: saved.Saved, texts: list[Any], pairs: list[str | None]) -> list[Row]:
-    """The caller's texts as the rows that the model's head reads."""
-    if not model.predicts:
-        raise model.refusal()
-    return model.schema.given_rows(texts, pairs)
 
 
 class _Unwatched(Watchdog):

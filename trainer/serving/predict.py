@@ -10,7 +10,8 @@ from trainer import console
 from trainer.data.rows import Row
 from trainer.distributed.ranks import Ranks
 from trainer.machine.device import Device
-from trainer.serving import output, saved, streaming
+from trainer.serving import output, output_file, saved, streaming
+from trainer.serving.length import with_length
 from trainer.serving.output.base import Line
 from trainer.serving.output.columns import Columns
 from trainer.serving.predictor import HEAD, Predictor
@@ -22,6 +23,7 @@ def predict(settings: PredictSettings, ranks: Ranks, device: Device) -> None:
     writer = ranks.together(lambda: output.writer_for(settings.output))(settings.data)
     columns, numbers = Columns(writer.FLAT), itertools.count(1)
     model = ranks.from_first(lambda: saved.read_trained(settings.model, to_predict=True))
+    model = ranks.together(lambda: with_length(model, settings.max_length))
     ranks.together(
         lambda: registry.check_options(model.card.task, settings.task_options, allow_harmless=True)
     )
@@ -41,7 +43,7 @@ def predict(settings: PredictSettings, ranks: Ranks, device: Device) -> None:
         streaming.input_rows(
             settings, ranks, tokenizer, schema, keep_cells=settings.keep_columns, inspect=inspect
         ) as source,
-        streaming.output_file(settings.output, settings.data, ranks) as file,
+        output_file.opened(settings, ranks) as file,
     ):
         predictor = Predictor.for_command(
             settings, model, [HEAD], ranks, device, source.count, settings.task_options

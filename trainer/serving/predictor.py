@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from trainer.nn.compiled import choice as xla
 from trainer.nn.encoder import Encoder
 from trainer.nn.parameters import Parameters
 from trainer.nn.pooling import POOLINGS
-from trainer.serving import onnx, saved
+from trainer.serving import onnx, saved, scoring
 from trainer.serving.forward import Forward, chunk_size
 from trainer.serving.settings import InferenceSettings
 from trainer.serving.vectors import RECIPE
@@ -114,7 +115,7 @@ class Predictor:
         records, tokenizer, size = [], self.model.tokenizer(), chunk_size(self._ranks)
         for first in range(0, len(rows), size):
             chunk = rows[first : first + size]
-            parts = [x for _, x in self._run_rows(HEAD, tokenizer, self.task.encoded_rows(chunk))]
+            parts = list(self._run_rows(HEAD, tokenizer, self.task.encoded_rows(chunk)))
             if self._ranks.rank == 0:
                 records += self.task.predictions(np.concatenate(parts), chunk)
         return records
@@ -122,12 +123,11 @@ class Predictor:
     def embed(self, rows: Sequence[Row], pooling: str, tokenizer: Tokenizer) -> np.ndarray:
         """[rows, width] float32."""
         nothing = np.empty((0, self.width(pooling)), np.float32)
-        chunks = self._run_rows(pooling, tokenizer, rows)
-        return np.concatenate([nothing, *(vectors for _, vectors in chunks)])
+        return np.concatenate([nothing, *self._run_rows(pooling, tokenizer, rows)])
 
     def logits(self, rows: Sequence[Row], tokenizer: Tokenizer) -> np.ndarray:
         """[rows, labels] on every rank."""
-        return np.concatenate([found for _, found in self._run_rows(LOGITS, tokenizer, rows)])
+        return np.concatenate(list(self._run_rows(LOGITS, tokenizer, rows)))
 
     def width(self, pooling: str) -> int:
         config, recipe = self.model.pretrained.config, pooling == RECIPE and self.model.recipe
@@ -161,8 +161,8 @@ class Predictor:
 
     def _run_rows(
         self, output: str, tokenizer: Tokenizer, rows: Sequence[Row]
-    ) -> Iterator[tuple[Sequence[Row], np.ndarray]]:
-        """Chunks of rows with their outputs. Each rank tokenises and computes its own shard."""
+    ) -> Iterator[np.ndarray]:
+        """The outputs, in chunks. Each rank tokenises and computes its own shard."""
 
         def take(shard: np.ndarray) -> Tokens:
             return tokenizer.encode_rows([rows[number] for number in shard])
@@ -171,7 +171,7 @@ class Predictor:
         for first in range(0, len(rows), size):
             numbers = np.arange(first, min(first + size, len(rows)))
             outputs = self._forward[output].run_sharded(self._session, numbers, take)
-            yield rows[first : first + size], outputs
+            yield self._ranks.together(partial(scoring.finite, outputs))
 
 
 def _start(

@@ -29,6 +29,9 @@ class InferenceSettings:
         "the most rows in a batch, over all ranks (default: as many as --token-cap allows)",
         at_least=1,
     )
+    max_length: int | None = setting(
+        None, "the maximum sequence length in tokens (default: the model's own)", at_least=3
+    )
     read: ReadSettings = field(default_factory=ReadSettings)
     machine: MachineSettings = field(default_factory=MachineSettings)
 
@@ -44,7 +47,13 @@ class EvaluateSettings(InferenceSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictSettings(InferenceSettings):
+class WritingSettings(InferenceSettings):
+    output: str = setting(REQUIRED, "the file to write", metavar="FILE")
+    overwrite: bool = setting(False, "replace --output if it exists")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictSettings(WritingSettings):
     task_options: PredictOptions = field(default_factory=PredictOptions)
     output: str = setting(
         REQUIRED,
@@ -55,7 +64,7 @@ class PredictSettings(InferenceSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EmbedSettings(InferenceSettings):
+class EmbedSettings(WritingSettings):
     model: str = setting(
         REQUIRED,
         "a run folder, or any model's folder or hub name",
@@ -74,9 +83,6 @@ class EmbedSettings(InferenceSettings):
     )
     layer: int | None = setting(
         None, "the layer whose output is pooled, from 1 (default: the last)", at_least=1
-    )
-    max_length: int | None = setting(
-        None, "the maximum sequence length in tokens (default: the model's own, or 128)", at_least=3
     )
     lowercase: bool | None = setting(
         None, "lower-case the text (default: as the model was trained)"

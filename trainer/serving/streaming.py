@@ -1,19 +1,16 @@
-"""The input and output files of `predict` and `embed`, which may be of any size."""
+"""The input of `predict` and `embed`, which may be of any size."""
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import BinaryIO
 
-from trainer import console, storage
-from trainer.data import sources, stream
+from trainer import console
+from trainer.data import stream
 from trainer.data.schema import Schema
 from trainer.distributed.ranks import Ranks
-from trainer.errors import UsageError
 from trainer.progress import progress
 from trainer.serving.forward import chunk_size
 from trainer.serving.settings import InferenceSettings
@@ -63,30 +60,19 @@ def input_rows(
             count += len(rows)
             truncated += tokenizer.count_truncated(rows)
             spool.add(rows)
-        if truncated:
-            console.warn(
-                f"{truncated:,} of {count:,} rows are too long, and the model misses their end."
-            )
+        warn_of_cuts(truncated, count, tokenizer)
         return count
 
     with closing(Spool(f"the rows of {settings.data}")) as spool:
         yield InputRows(ranks.from_first(parse), spool, ranks)
 
 
-@contextmanager
-def output_file(path: str, data: str, ranks: Ranks) -> Iterator[BinaryIO | None]:
-    """A file for rank 0, which appears only when it is whole. The other ranks get None."""
-
-    def open_file() -> BinaryIO:
-        if os.path.realpath(path) in map(os.path.realpath, sources.names(data)):
-            raise UsageError(f"--output {path} is the file being read. Choose another name.")
-        if storage.is_remote(path):
-            storage.check_writable(path.rpartition("/")[0])
-        return stack.enter_context(storage.writing(path))
-
-    with ExitStack() as stack:
-        yield ranks.on_first(open_file)
-        ranks.together(stack.close)
+def warn_of_cuts(truncated: int, count: int, tokenizer: Tokenizer) -> None:
+    if truncated:
+        console.warn(
+            f"{truncated:,} of {count:,} rows are too long, and the model misses their end. It "
+            f"reads {tokenizer.max_length:,} tokens at a time."
+        )
 
 
 @contextmanager

@@ -35,9 +35,9 @@ def choose(model: Saved, pooling: str | None, max_length: int | None, prompt: st
         ) from None
     if recipe is None:
         Recipe().prompt(prompt)
-        return Choice(pooling or "mean", model.embedding_tokenizer(max_length))
+        return Choice(pooling or "mean", _tokenizer(model, max_length))
     config, vocabulary = model.pretrained.config, model.pretrained.vocabulary
-    length = max_length or recipe.max_length or model.embedding_tokenizer(None).max_length
+    length = max_length or recipe.max_length or _tokenizer(model, None).max_length
     config.check_length(length)
     tokenizer = recipe.tokenizer(vocabulary, length, prompt)
     notice = f"The model's own vectors: {recipe}; up to {length} tokens"
@@ -46,6 +46,15 @@ def choose(model: Saved, pooling: str | None, max_length: int | None, prompt: st
     elif prompt is None and (names := [name for name, text in recipe.prompts.items() if text]):
         notice += f"; no prompt (it has {', '.join(names)})"
     return Choice(RECIPE, tokenizer, f"{notice}.")
+
+
+def _tokenizer(model: Saved, max_length: int | None) -> Tokenizer:
+    """With the length and windows of training. Else with `max_length`, or all that it can read."""
+    config, vocabulary = model.pretrained.config, model.pretrained.vocabulary
+    if model.card and not model.published and max_length is None:
+        return Tokenizer(vocabulary, model.card.max_length, model.card.window_overlap)
+    config.check_length(max_length or 0)
+    return Tokenizer(vocabulary, max_length or config.max_length)
 
 
 def outputs(model: Saved) -> list[str]:

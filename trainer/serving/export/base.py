@@ -52,6 +52,19 @@ class Format(ABC):
     def signature(self) -> Signature:
         return self.source.task.signature if self.has_head else Signature()
 
+    def losses(self) -> list[str]:
+        """Each part of the model that this format would lose, with what to do about it."""
+        task, found = self.source.task, []
+        card = task.card
+        # A task that always has windows gives outputs for each, so a server can cut its own.
+        if card.window_overlap is not None and not card.schema().default_overlap(card.max_length):
+            found.append(
+                "this model pools the windows of a long text, but an export reads one sequence for "
+                f"each row. For texts beyond {card.max_length} tokens, its scores differ from "
+                "`predict`'s."
+            )
+        return found + task.export_warnings()
+
     @abstractmethod
     def write(self, folder: Path) -> None:
         """Write the format's files, apart from `vocab.txt` and `tokenizer.json`."""

@@ -12,14 +12,16 @@ from trainer.errors import TrainerError
 from trainer.serving.export.base import Format
 
 TOLERANCE = 1e-4
+_LONGEST = 512  # tokens. An export's attention needs memory for the square of the length.
 
 
 def check(export: Format, folder: Path) -> dict[str, Any]:
     source = export.source
     exported = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-    tokens, inputs = export.signature.samples(
-        source.saved.tokenizer().vocabulary, source.saved.card.max_length, exported
-    )
+    if (length := source.saved.card.max_length) > _LONGEST:
+        exported.enable_truncation(length := _LONGEST)
+    vocabulary = source.saved.tokenizer().vocabulary
+    tokens, inputs = export.signature.samples(vocabulary, length, exported)
     expected = export.by_predictor(source.saved, source.snapshot, tokens)
     if not np.isfinite(expected).all():
         raise TrainerError(

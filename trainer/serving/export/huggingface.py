@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from trainer import console, formats
+from trainer import formats
 from trainer.machine.quiet import tf
 from trainer.models.pretrained import describe
 from trainer.nn.encoder import Encoder
@@ -27,11 +27,16 @@ class Export(Format):
         self._config = source.config.to_json() | source.task.transformers_config(classes)
         self._whole = self._config["architectures"] != [classes.encoder]
         self.has_head = self._whole and source.saved.predicts
-        if not self._whole:
-            console.warn(
-                f"transformers has no head like {source.task.head_description}, so this export "
-                "holds the encoder alone. For the whole model, use --format savedmodel or pb."
-            )
+
+    def losses(self) -> list[str]:
+        if self._whole:
+            return super().losses()
+        advice = " Or train with --head cls." * ("cls" in self.source.task.card.spec.heads)
+        return [
+            f"transformers has no head like {self.source.task.head_description}, so this format "
+            "holds the encoder alone. For the whole model, use --format onnx, savedmodel or pb."
+            + advice
+        ]
 
     def head(self) -> Callable[[Encoder], tf.Tensor]:
         return super().head() if self.has_head else mean_vectors

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from trainer import __version__, console
 from trainer.distributed.ranks import Ranks
-from trainer.errors import TrainerError
+from trainer.errors import TrainerError, UsageError
 from trainer.machine.device import Device
 from trainer.machine.quiet import tf
 from trainer.models import weights
@@ -35,13 +35,11 @@ def export(
     source = Source(model, snapshot, task, ranks, device, settings.int8)
     module = importlib.import_module(f"trainer.serving.export.{settings.format.replace('-', '_')}")
     chosen: Format = module.Export(source)
-    if card.window_overlap is not None:
-        console.warn(
-            f"this model reads long texts in windows, but an export reads one sequence for each "
-            f"row. For texts beyond {card.max_length} tokens, its scores differ from `predict`'s."
-        )
-    for warning in source.task.export_warnings():
-        console.warn(warning)
+    losses = chosen.losses()
+    if losses and not settings.lossy:
+        raise UsageError("\n".join([*losses, "To export it anyway, add --lossy."]))
+    for loss in losses:
+        console.warn(loss)
     with tempfile.TemporaryDirectory(prefix="trainer-export-") as name:
         folder = Path(name)
         with _explained():

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from trainer import console, formats
+from trainer import formats
 from trainer.errors import UsageError
 from trainer.models import modules
 from trainer.models.embedding import Recipe
@@ -34,13 +34,16 @@ class Export(Format):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         self._recipe = source.saved.recipe or Recipe()
-        if source.saved.recipe is None:
-            console.warn(
-                f"{source.name} was not trained for its vectors, so this export holds its encoder "
-                "with mean pooling, and not its head."
-            )
         if len(self._recipe.dense) > MOST_DENSE_LAYERS:
             raise UsageError(f"this format takes at most {MOST_DENSE_LAYERS} dense layers")
+
+    def losses(self) -> list[str]:
+        if self.source.saved.recipe:
+            return []
+        return [
+            f"{self.source.name} was not trained for its vectors, so this format holds its encoder "
+            "with mean pooling, and not its head."
+        ]
 
     def write(self, folder: Path) -> None:
         config, recipe = self.source.config, self._recipe

@@ -45,6 +45,10 @@ class ExportSettings:
     )
     output: str = setting(REQUIRED, "the folder to write; for pb, also NAME.pb", metavar="PATH")
     int8: bool = setting(False, "for onnx: quantise the encoder's dense layers to 8 bits")
+    lossy: bool = setting(
+        False, "export even if the format cannot hold the model's head, rules or windows"
+    )
+    overwrite: bool = setting(False, "replace an earlier export, or other files of the same names")
 
     def __post_init__(self) -> None:
         if self.int8 and self.format != "onnx":

@@ -22,7 +22,8 @@ def matmul(g: Builder, op: Op, x: Value, weight: np.ndarray) -> Value:
     """[tokens, inputs] times a constant weight."""
     weight = weight.T if op.get_attr("transpose_b") else weight
     weight_scales = np.maximum(np.abs(weight).max(axis=0), _LEAST) / np.float32(WEIGHT_LEVELS)
-    levels = np.rint(weight / weight_scales).astype(np.int8)
+    with np.errstate(invalid="ignore"):  # A NaN lives on in its scale, and is reported later.
+        levels = np.rint(weight / weight_scales).astype(np.int8)
 
     highest, lowest = (g.node(kind, x, [1], keepdims=0) for kind in ("ReduceMax", "ReduceMin"))
     scales = g.Div(g.Max(highest, g.Neg(lowest), _LEAST), _LEVELS)

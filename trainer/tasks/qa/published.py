@@ -6,9 +6,8 @@ from trainer.tasks.published import Published, PublishedHead
 from trainer.tasks.qa import USUAL_ANSWER_LENGTH
 from trainer.tasks.qa.schema import Questions
 
-_ALWAYS_ANSWERS = (
-    "It answers every question unless --null-threshold is given: 0 suits a model of SQuAD 2.0."
-)
+# Its files do not say whether it learnt to give no answer. One that did not seldom prefers that.
+_NULL_THRESHOLD = 0.0
 
 
 def recognise(model: Published) -> PublishedHead | None:
@@ -16,12 +15,11 @@ def recognise(model: Published) -> PublishedHead | None:
         return None
     details = {
         "max_answer_length": model.exported.get("max_answer_length", USUAL_ANSWER_LENGTH),
-        "null_threshold": model.exported.get("null_threshold"),
+        "null_threshold": model.exported.get("null_threshold", _NULL_THRESHOLD),
     }
     return PublishedHead(
         "span",
         details=details,
         paired=True,
         max_length=min(Questions.LENGTH, model.max_length),
-        remarks=() if model.exported else (_ALWAYS_ANSWERS,),
     )
