@@ -11,6 +11,7 @@ from tests.data.reading import LETTERS, NUMBER, ONE, load, save
 from tests.support import CHINESE, TINY, shared, trainer
 from trainer.cli import audit as command
 from trainer.data.audit import audit
+from trainer.data.settings import ReadSettings
 from trainer.errors import UsageError
 
 
@@ -96,7 +97,8 @@ def test_each_finding(tmp_path):
     )
     dev = records(("same text", "ham"), ("ｓａｍｅ text", "ham"), ("中文 ab", "eggs"))
     paths = {name: save(tmp_path / name, rows) for name, rows in [("dev", dev), ("test", dev[2:])]}
-    report = audit(load(save(tmp_path / "train", train), max_length=16, **paths))
+    read = ReadSettings(label_case="keep")
+    report = audit(load(save(tmp_path / "train", train), read=read, max_length=16, **paths))
     found = json.loads(json.dumps(report.to_json()))
     assert found["leaked"] == {"dev": 1, "test": 0}
     assert found["leaks"]["dev"]["folded"] == 2

@@ -98,19 +98,18 @@ def test_a_dash_is_no_class(capsys):
 
 
 @pytest.mark.parametrize(
-    ("cells", "classes", "warns"),
+    ("cells", "classes"),
     [
-        (["yes", "no", -1], {"yes", "no"}, False),
-        ([-1] * 1001 + ["yes", "no"], {"yes", "no"}, False),
-        ([-1] * 1001 + [1], {"-1", "1"}, False),
-        ([-1, 0, 1], {"-1", "0", "1"}, False),
-        ([-1, 0, 1, 2], {"-1", "0", "1", "2"}, True),
-        (["-", "+"], {"-", "+"}, False),
+        (["yes", "no", -1], {"yes", "no"}),
+        ([-1] * 1001 + ["yes", "no"], {"yes", "no"}),
+        ([-1] * 1001 + [1], {"-1", "1"}),
+        ([-1, 0, 1], {"-1", "0", "1"}),
+        ([-2, -1, 0, 1, 2], {"-2", "-1", "0", "1", "2"}),
+        (["-", "+"], {"-", "+"}),
     ],
 )
-def test_the_other_labels_say_what_minus_one_means(tmp_path, capsys, cells, classes, warns):
+def test_the_other_labels_say_what_minus_one_means(tmp_path, cells, classes):
     assert set(load(save(tmp_path / "rows", column(*cells)), ONE).labels) == classes
-    assert ("-1 is read as a class" in capsys.readouterr().err) == warns
 
 
 def test_dev_is_split_at_the_mark_that_train_was(tmp_path):

@@ -114,7 +114,7 @@ def test_chinese_in_every_encoding(read, encoding):
     assert labelled(read(delimited([("文本", "标签"), *CHINESE]).encode(encoding))) == CHINESE
 
 
-@pytest.mark.parametrize("text", ["ação e emoção", "Größe", "it’s", "¿Qué?", "été", "½ cup at 20°"])
+@pytest.mark.parametrize("text", ["ação e emoção", "été"])
 def test_windows_1252_that_is_also_valid_gb18030(read, text):
     assert read(f"text,label\n{text} x,a\n".encode("cp1252"))[0].text == f"{text} x"
 
@@ -153,13 +153,20 @@ def test_other_code_pages_are_detected(read, encoding, text):
         ("cp1252", "“déjà vu” – 5 €"),
         ("gb18030", "The café"),
         ("shift_jis", "このレストランはとても良かったのでまた来ます"),
+        *(("cp1252", f"{text} x") for text in ("Größe", "it’s", "¿Qué?", "½ cup at 20°")),
     ],
 )
-def test_a_doubtful_guess_is_shown_and_can_be_overruled(read, encoding, text):
-    content = f"text,label\nplain,b\n{text},a\n".encode(encoding)
-    guessed = read(content, findings=(findings := Findings()))[1].text
-    assert f"(line 3: {guessed + ',a'!r}; if wrong, give --encoding)" in findings.layouts[0]
-    assert read(content, encoding=encoding)[1].text == text
+def test_too_little_to_tell_by_asks_for_the_encoding(read, encoding, text):
+    content = f"text,label\n{text},a\n".encode(encoding)
+    with pytest.raises(UsageError, match="Name it with --encoding"):
+        read(content)
+    assert read(content, encoding=encoding)[0].text == text
+
+
+def test_a_guess_is_shown_with_a_line_to_check_it_by(read):
+    line = "Le café était très bon,a"
+    read(f"text,label\nplain,b\n{line}\n".encode("cp1252"), findings=(findings := Findings()))
+    assert f"(line 3: {line!r}; if wrong, give --encoding)" in findings.layouts[0]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -40,8 +40,9 @@ class LabelParser:
         self._table, self._key, self._file_findings = table, key, table.file_findings
         self._separator, self._trained = separator, trained or Input()
         self._numbered = labelling.numbered and not any(map(str.isdecimal, labelling.known))
-        # By its case-folded form, each label of a published model that no other shares it with.
-        folded = Counter(map(str.casefold, labelling.known if self._trained.published else ()))
+        self._case = table.read.label_case or ("merge" if self._trained.published else None)
+        # By its case-folded form, each known label that no other shares it with.
+        folded = Counter(map(str.casefold, labelling.known))
         self._spellings = {n.casefold(): n for n in labelling.known if folded[n.casefold()] == 1}
         self._separators_seen: set[str] = set()
         self._remembered: dict[Any, tuple[str, ...]] = {}
@@ -122,18 +123,25 @@ class LabelParser:
         return len(kinds) > 1 and kinds <= set(itertools.product("01", repeat=2))
 
     def _means_unlabelled(self, mark: str) -> bool:
-        if mark in self._known or mark in self._file_names:
+        named = self._file_names or self._file_findings.input.get("label_names", ())
+        if mark in self._known or mark in named:
             return False
-        if self._file_names or self._labelling.closed:
+        if named or self._labelling.closed:
             return True
         others = self._known or self._other_labels
         if mark == "-":
             return any(re.search(r"\w", other) for other in others)  # Beside `+` it is a class.
         if any(not _NUMBERS.fullmatch(other.lstrip("+")) for other in others):
             return True
-        if not self._known and not ({"1", "+1"} & others and others <= {"0", "1", "+1"}):
-            self._file_findings.warn(
-                "-1 is read as a class. If it marks unlabelled rows, remove those."
+        if self._table.read.minus_one:
+            return self._table.read.minus_one == "unlabelled"
+        is_sign = bool({"1", "+1"} & set(others)) and set(others) <= {"0", "1", "+1"}
+        is_scale = any(other.startswith("-") for other in others)
+        if self._known or not (is_sign or is_scale):
+            self._file_findings.doubt(
+                "--minus-one",
+                "-1 may be a label, or mark a row that has none. Say which: --minus-one label or "
+                "--minus-one unlabelled.",
             )
         return False
 
@@ -231,8 +239,23 @@ class LabelParser:
         return self._holds_numbers
 
     def _spelled(self, name: str) -> str:
-        """As a published model spells it: POSITIVE for positive."""
-        return self._spellings.get(name.casefold(), name)
+        """As the model spells it, where case does not count: POSITIVE for positive."""
+        return self._spellings.get(name.casefold(), name) if self._case == "merge" else name
+
+    def _new(self, name: str) -> str:
+        """A label that is not known, and that may be another in a different case."""
+        if self._key is None or self._case == "keep":
+            return name
+        seen = self._table.spellings.setdefault(self._table.columns.get(self._key) or self._key, {})
+        first = self._spellings.get(name.casefold()) or seen.setdefault(name.casefold(), name)
+        if first == name or self._case == "merge":
+            return first
+        self._file_findings.doubt(
+            "--label-case",
+            f"the labels {first!r} and {name!r} differ only in case. Add --label-case merge to "
+            "read them as one, or --label-case keep if they are two.",
+        )
+        return name
 
     def _resolved(self, name: str) -> str:
         known, name = self._labelling.known, self._spelled(name)
@@ -262,7 +285,7 @@ class LabelParser:
         if self._trained.published and self._numbered and self._is_place(name):
             raise BadRow(f"there is no label {name}: the model numbers them 0 to {len(known) - 1}")
         if not self._labelling.closed:
-            return name
+            return self._new(name)
         if self._is_place(name):
             raise BadRow(f"there is no label {name}: --labels numbers them 0 to {len(known) - 1}")
         alike = [other for other in known if other.casefold() == name.casefold()]

@@ -54,15 +54,19 @@ class NumberColumn:
 
     def _decimal_mark(self, text: str) -> str:
         if len(self._all_marks) == 1:
-            return min(self._all_marks)
-        if self._all_marks or ("," in text and not self._trained_mark):
-            raise BadRow(
+            return self._table.file_findings.input.setdefault("decimal_mark", min(self._all_marks))
+        if self._table.read.decimal_mark:
+            return self._table.read.decimal_mark
+        found = self._table.file_findings
+        mark = self._trained_mark or found.assumed_mark or ("," if "," in text else ".")
+        if self._all_marks or not self._trained_mark:
+            found.doubt(
+                "--decimal-mark",
                 f"the mark in {text} may be for thousands or decimals, and the other rows do not "
-                "tell; write it without one, or with a fourth decimal"
+                "tell. Say which marks decimals: --decimal-mark . or --decimal-mark ,",
             )
-        if not self._trained_mark and "semicolons" in self._table.form:
-            self._table.file_findings.warn("its dots are read as decimal points, so 1.200 is 1.2.")
-        mark = self._table.file_findings.assumed_mark = self._trained_mark or "."
+        if not self._all_marks:
+            found.assumed_mark = mark
         return mark
 
     @cached_property

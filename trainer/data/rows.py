@@ -13,7 +13,7 @@ from trainer import console
 from trainer.data import cells, labels, names, readers
 from trainer.data.columns import Unassigned
 from trainer.data.labels import BadRow, Unlabelled
-from trainer.data.readers.records import FileFindings, Record, Table, place
+from trainer.data.readers.records import FileFindings, Key, Record, Table, place
 from trainer.data.remembered import Input
 from trainer.data.settings import ReadSettings
 from trainer.data.sources import Source
@@ -131,16 +131,30 @@ def read_rows(
     """The rows of the files, in order. With `keep_empty`, null texts and blank lines count."""
     kept, lost = Counter[str | None](), Counter[str]()  # rows by label; under None, all rows
     by_file: dict[str, FileFindings] = {}
+    spellings: dict[Key, dict[str, str]] = {}
     for file, source in enumerate(sources):
         with opened(file, source, read, schema, keep_empty) as (table, maker):
+            table.spellings = spellings
             for row, record in _file_rows(file, table, maker, read, findings, keep_empty, lost):
                 kept.update((None, *row.labels))
                 if read.skip_bad_rows or not findings.bad_count:
                     yield row._replace(cells=cells.by_name(table, record)) if keep_cells else row
             by_file[source.name] = table.file_findings
+    if findings.bad_count:
+        _check_bad_rows(sources, read, findings, kept, lost)
     _check_decimal_marks(by_file)
-    if not findings.bad_count:
-        return
+    for (name, found), unit in zip(by_file.items(), findings.units, strict=False):
+        for line, message in found.doubts.values():
+            raise UsageError(f"{place(name, unit, line)}: {printable(message)}")
+
+
+def _check_bad_rows(
+    sources: Sequence[Source],
+    read: ReadSettings,
+    findings: Findings,
+    kept: Counter[str | None],
+    lost: Counter[str],
+) -> None:
     classes = [name for name, rows in lost.items() if rows >= _FEWEST_OF_A_CLASS and not kept[name]]
     complete = read.skip_bad_rows or findings.bad_count < _KEPT
     if classes and kept and complete:
@@ -170,6 +184,8 @@ def _check_decimal_marks(by_file: Mapping[str, FileFindings]) -> None:
                 f"{shown[mark]} marks decimals with {mark!r}. Join the files into one, or write "
                 "the numbers with no mark between thousands."
             )
+        if found.assumed_mark in shown.keys() - {None}:
+            found.doubts.pop("--decimal-mark", None)
 
 
 @contextmanager
@@ -261,6 +277,7 @@ def _file_rows(
     findings.layouts.append(f"{table.form}; {maker.describe()}" if maker else "no rows")
     findings.declared += maker.declared_labels if maker else ()
     for record in _with_empty_rows(table) if keep_empty else table.records:
+        table.file_findings.line = record.line
         try:
             if record.problem or maker is None:
                 raise BadRow(record.problem or "too many bad rows come before it")

@@ -54,6 +54,25 @@ class ReadSettings:
     encoding: str | None = setting(
         None, "the files' encoding, such as cp1250 or big5 (default: detected)", metavar="NAME"
     )
+    decimal_mark: str | None = setting(
+        None,
+        "what marks decimals in a number such as 1.200, where its column does not show that",
+        choices=(".", ","),
+        earlier_default=".",
+    )
+    minus_one: str | None = setting(
+        None,
+        "what -1 is among labels that are numbers (default: a label only beside 1 and perhaps 0, "
+        "or beside other negative numbers)",
+        choices=("label", "unlabelled"),
+        earlier_default="label",
+    )
+    label_case: str | None = setting(
+        None,
+        "whether to merge labels that differ only in case, such as Spam and spam, or keep both",
+        choices=("merge", "keep"),
+        earlier_default="keep",
+    )
     skip_bad_rows: bool = setting(
         False, "skip rows that cannot be read, with a warning, instead of stopping"
     )

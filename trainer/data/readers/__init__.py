@@ -47,7 +47,7 @@ def open_table(
         table = squad.flattened(exports.flattened(table))
         table = exports.with_paths(table, [path for _, path in read.columns])
         table = word_rows.grouped(table) if by_word else table
-        table.reread = reread
+        table.read, table.reread = read, reread
         yield table
 
 

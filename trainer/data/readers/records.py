@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from trainer.data.settings import ReadSettings
+
 SAMPLE = 1000  # The form of a file and the role of its columns are judged from so many records.
 LONGEST_RECORD = 16_000_000  # characters
 DEEPEST_NESTING = 100
@@ -38,6 +40,13 @@ class FileFindings:
     input: dict[str, Any] = field(default_factory=dict)  # fields of `remembered.Input`
     # The decimal mark that a number such as 1.200 was read by, where this file does not show it.
     assumed_mark: str | None = None
+    # What only a flag can settle, by that flag: the first line that raised it, and the message.
+    doubts: dict[str, tuple[int, str]] = field(default_factory=dict)
+    line: int = 0  # of the record that is being read
+
+    def doubt(self, flag: str, message: str) -> None:
+        """The command will stop, once it has reported any bad rows."""
+        self.doubts.setdefault(flag, (self.line, message))
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:
@@ -60,6 +69,9 @@ class Table:
     by_word: bool = False  # one word a line, so each value is a list
     label_names: dict[Key, tuple[str, ...]] = field(default_factory=dict)  # for a column's integers
     file_findings: FileFindings = field(default_factory=FileFindings)
+    read: ReadSettings = field(default_factory=ReadSettings)  # the flags that it was opened with
+    # For each column, the first spelling of each case-folded label. A split's files share them.
+    spellings: dict[Key, dict[str, str]] = field(default_factory=dict)
     reread: Callable[[], Iterator[Record]] | None = None  # all records, without using up `records`
 
     def sampled(self, key: Key) -> list[Any]:

@@ -17,10 +17,11 @@ from trainer.errors import UsageError
 UNDECODABLE = "\udcff"  # Stands for bytes that the encoding lacks, so that their row is reported.
 HEAD = 1 << 20
 _MARKED = ("utf-8-sig", "utf-16", "utf-32")  # chardet's names for files with a byte-order mark
-_CODE_PAGES = ("gb18030", "cp1252", "big5", "cp949", "cp932", "cp1251")
-_CANDIDATES = ("ascii", "utf-8", "utf-16-le", "utf-16-be", *_MARKED, *_CODE_PAGES)
+# chardet is seldom above 0.4 on a code page, and is below 0.01 on UTF-8 with a damaged byte.
+_LEAST_CONFIDENCE = 0.04
 _BLOCK = 1 << 16
 _MOST_BLOCKS = 512  # After 32 MB of pure ASCII the file is taken for UTF-8.
+_LONG_ASCII = re.compile(rb"([\0-\x7f]{30})[\0-\x7f]+([\0-\x7f]{30})")
 _BEYOND_ASCII = re.compile("[^\0-\x7f]")
 
 codecs.register_error("trainer.mark", lambda error: (UNDECODABLE, error.end))
@@ -85,7 +86,7 @@ class TextFile:
 
 def _encoding(name: str, file: IO[bytes], given: str | None) -> str:
     """The encoding that a byte-order mark shows, else the one `given`, else chardet's guess."""
-    guess = chardet.detect(_sample(file), include_encodings=_CANDIDATES, compat_names=False)
+    guess = chardet.detect(_sample(file), compat_names=False, prefer_superset=True)
     encoding = guess["encoding"]
     if given and encoding not in _MARKED:
         return given
@@ -93,17 +94,24 @@ def _encoding(name: str, file: IO[bytes], given: str | None) -> str:
         raise UsageError(
             f"{name} is not text, xlsx or Parquet. Save it as JSON Lines or CSV, in UTF-8."
         )
-    return "utf-8" if encoding == "ascii" else encoding
+    if guess["confidence"] < _LEAST_CONFIDENCE:
+        raise UsageError(
+            f"{name} is not valid UTF-8, and its encoding cannot be told. Name it with --encoding, "
+            "such as cp1252 or gb18030. If it is UTF-8, --encoding utf-8 lists the damaged lines."
+        )
+    return encoding
 
 
 def _sample(file: IO[bytes]) -> bytes:
-    """The file from its first block with more than ASCII, since ASCII fits every encoding."""
-    head = block = file.read(_BLOCK)
+    """What tells of the encoding. ASCII fits them all, and much of it would outvote the rest."""
+    block = file.read(_BLOCK)
+    if b"\0" in block:
+        return block
     for _ in range(_MOST_BLOCKS):
         if not block.isascii():
-            return block + file.read(_BLOCK)
+            return _LONG_ASCII.sub(rb"\1 \2", block + file.read(_BLOCK))
         block = file.read(_BLOCK)
-    return head
+    return b""  # which chardet takes for UTF-8
 
 
 def _codec(encoding: str) -> str:
