@@ -80,7 +80,7 @@ def test_a_run_records_its_commit_and_resumes_with_it_on_a_new_machine(server, b
 
     for uploaded in (run / "model", run):
         model = saved.read_trained(f"{NAME}@{server.push(uploaded, 'trained')}")
-        assert saved.seen_texts_of(model.pretrained.location) is not None
+        assert (saved.seen_texts_of(model.pretrained.location) is not None) == (uploaded == run)
         assert saved.read_snapshot(model).weights.keys() == runs.weights(run).keys()
 
 

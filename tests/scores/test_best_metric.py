@@ -65,7 +65,9 @@ def test_the_scores_are_scikit_learns_on_the_predictions(run, capsys, tmp_path):
     assert_scores(runs.summary(run)["dev"], "few")
     given = "evaluate", "--model", run, "--data", runs.write_rows(tmp_path / "dev", DEV), "--json"
     runs.here(*given)
-    assert json.loads(capsys.readouterr().out) == runs.summary(run)["dev"]
+    expected = runs.summary(run)["dev"]
+    del expected["linear_baseline"]  # It needs the training rows.
+    assert json.loads(capsys.readouterr().out) == expected
     assert "is many." in runs.here(*given, "--positive-label", "many")
     assert_scores(json.loads(capsys.readouterr().out), "many")
     assert "Choose from: few, many" in runs.here(*given, "--positive-label", "Few", status=2)

@@ -29,6 +29,7 @@ def test_compacted_outputs_in_small_blocks_give_the_same_scores_and_loss(
     monkeypatch.setattr(row_blocks, "_CELLS_AT_ONCE", 64)
     runs.here(*flags, "--output", tmp_path / "compacted")
     whole, compacted = (runs.summary(tmp_path / name)["dev"] for name in ("whole", "compacted"))
+    del whole["linear_baseline"]  # Its outputs would not fit either.
     for scores in (whole, whole["baseline"]):
         del scores["roc_auc"], scores["average_precision"]  # They need exact probabilities.
     assert compacted == whole
@@ -39,7 +40,7 @@ def test_compacted_outputs_in_small_blocks_give_the_same_scores_and_loss(
 
 
 def test_the_last_checkpoint_is_whole_before_scoring_starts(small_flags, tmp_path, monkeypatch):
-    def out_of_memory(blocks):
+    def out_of_memory(*given):
         raise KeyboardInterrupt
 
     flags = *small_flags, "--max-steps", 2, "--output", tmp_path

@@ -7,6 +7,7 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from tests.scores import made_up
 from trainer.serving import scoring
+from trainer.tasks import multilabel
 from trainer.tasks.classify import Options
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # scikit-learn's, on absent labels
@@ -48,11 +49,13 @@ def check_per_label(found, truth, predicted, **options):
         assert [entry[key] for entry in found.values()] == pytest.approx(column.tolist())
 
 
-def test_multilabel_metrics_equal_scikit_learns_and_the_cail_measure(tmp_path):
+@pytest.mark.parametrize("way", [None, "perfect"])
+def test_multilabel_metrics_equal_scikit_learns_and_the_cail_measure(tmp_path, way):
     truth = np.random.default_rng(1).random((ROWS, len(LABELS))) < SHARES
     names = [[LABELS[i] for i in np.flatnonzero(row)] for row in truth]
     dev = [(f"row {n}", labels) for n, labels in enumerate(names)]
-    task, corpus = made_up.load(tmp_path, "multilabel", train=[("all", LABELS[:-1])], dev=dev)
+    options, train = multilabel.Options(absent_labels=way), [("all", LABELS[:-1])]
+    task, corpus = made_up.load(tmp_path, "multilabel", options, train=train, dev=dev)
     absent = 0
     for rows, outputs, random in cases(60):
         outputs = np.where(random.random(outputs.shape) < 0.5, truth[rows, :-1], outputs)
@@ -64,7 +67,11 @@ def test_multilabel_metrics_equal_scikit_learns_and_the_cail_measure(tmp_path):
         for average in ("micro", "macro"):
             expected = sk.f1_score(truth[rows], predicted, average=average)
             assert found[f"{average}_f1"] == pytest.approx(expected)
-        assert found["score"] == pytest.approx(cail([names[row] for row in rows], said))
+        each = sk.f1_score(truth[rows], predicted, average="macro", zero_division=np.nan)
+        expected = (found["micro_f1"] + np.nan_to_num(each)) / 2
+        if way == "perfect":
+            expected = cail([names[row] for row in rows], said)
+        assert found["score"] == pytest.approx(expected)
         check_per_label(found["per_label"], truth[rows], predicted)
         totals = task.row_statistics(outputs, corpus.dev, rows).sum(axis=0, keepdims=True)
         assert task.headline(totals / 1000) == pytest.approx([found["score"]])

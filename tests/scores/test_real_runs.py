@@ -74,7 +74,7 @@ def test_evaluate_needs_only_the_run_folder_to_say_the_same(files, child, tmp_pa
     done = trainer("evaluate", "--model", model, "--data", files / "second-dev", "--json")
     expected = summary(child[0])["dev"]
     for view in (expected, expected["all_rows"]):  # Only training has these.
-        del view["untrained"]
+        del view["untrained"], view["linear_baseline"]
     assert json.loads(done.stdout) == expected
     assert "trained on 15 of the 50" in done.stderr
     assert "The data rows chose the best step" in done.stderr

@@ -94,7 +94,7 @@ def test_each_zero_says_why(tmp_path):
         "wrong": "1 prediction, none right",
         "stray": "no examples here, yet predicted for 1 row",
         "new": "not one of the model's labels",
-        "absent": "absent: counts as 1.0 in score, 0 in macro_f1",
+        "absent": "absent: left out of score, 0 in macro_f1",
     }
     assert [label for label in labels if labels[label]["absent"]] == ["absent"]
     assert [labels[label]["train_support"] for label in ("fine", "rare", "new")] == [12, 1, 0]

@@ -44,7 +44,7 @@ def scored(tmp_path, columns, only_in_dev=(), **constant):
     outputs = by_row(np.stack([ids, ones, losses], 2).astype("f4"), corpus.dev.word_counts)
     predicted = [record["tags"] for record in task.records(outputs)]
     seen_texts = SeenTexts.of(corpus, (), None, task.majority(corpus.train))
-    return scoring.score(task, outputs, corpus.dev, seen_texts), dev, predicted
+    return scoring.score(task, outputs, corpus.dev, seen_texts)["all_rows"], dev, predicted
 
 
 @pytest.mark.parametrize("tags", [BIO, BIOES], ids=["BIO", "BIOES"])

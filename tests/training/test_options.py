@@ -84,7 +84,8 @@ def test_a_diverged_run_ends_with_its_cause(small_flags, tmp_path):
         weights[runs.WORDS][pieces.index("[SEP]")] = np.inf
 
     model = runs.write_model(tmp_path / "bert", change=poison)
-    said = runs.here(*small_flags, "--model", model, "--output", tmp_path / "run", status=2)
+    flags = "--model", model, "--eval-every", 6, "--output", tmp_path / "run"
+    said = runs.here(*small_flags, *flags, status=2)
     assert "the loss was not finite on 5 steps in a row" in said
     assert "--learning-rate" in said
     assert not (tmp_path / "run/summary.json").exists()

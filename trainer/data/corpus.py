@@ -99,10 +99,11 @@ def load(
             continue
         splits[name] = schema.split(stored)
         _check_pairs_alike(splits["train"], splits[name])
+    exact = data.dev_split == "exact"
     if data.folds and data.fold:
-        splits |= _fold_held_out(splits["train"], data.folds, data.fold, seed)
+        splits |= _fold_held_out(splits["train"], data.folds, data.fold, seed, exact)
     elif data.dev is None and data.dev_fraction:
-        splits |= _held_out(splits["train"], data.dev_fraction, seed)
+        splits |= _held_out(splits["train"], data.dev_fraction, seed, exact)
     train, dev, test = splits["train"], splits.get("dev"), splits.get("test")
     return Corpus(train, dev, test, train.labels, fingerprints, data, vocabulary, schema)
 
@@ -187,8 +188,8 @@ def _check_pairs_alike(train: Split, other: Split) -> None:
         )
 
 
-def _held_out(whole: Split, fraction: float, seed: int) -> dict[str, Split]:
-    dev = holdout.dev_rows(whole, fraction, seed)
+def _held_out(whole: Split, fraction: float, seed: int, exact: bool) -> dict[str, Split]:
+    dev = holdout.dev_rows(whole, fraction, seed, exact)
     if not dev.any():
         console.warn(
             "--train has too few distinct texts or groups to hold out a dev split, so there is "
@@ -199,8 +200,8 @@ def _held_out(whole: Split, fraction: float, seed: int) -> dict[str, Split]:
     return _divided(whole, dev)
 
 
-def _fold_held_out(whole: Split, count: int, fold: int, seed: int) -> dict[str, Split]:
-    numbers = folds.assign(whole, count, seed)
+def _fold_held_out(whole: Split, count: int, fold: int, seed: int, exact: bool) -> dict[str, Split]:
+    numbers = folds.assign(whole, count, seed, exact)
     sizes = np.unique(numbers, return_counts=True)[1]
     if len(sizes) < count:
         raise UsageError(

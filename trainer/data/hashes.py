@@ -5,6 +5,8 @@ from __future__ import annotations
 import unicodedata
 from hashlib import blake2b
 
+import numpy as np
+
 
 def exact(text: str, pair: str | None = None) -> int:
     """The 8-byte BLAKE2b hash of the UTF-8, read little-endian. U+0000 joins a pair."""
@@ -19,3 +21,10 @@ def folded(text: str, pair: str | None = None) -> int:
 def fold(text: str) -> str:
     """The text without its differences of width, case and white space."""
     return "".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def mixed(keys: np.ndarray) -> np.ndarray:
+    """A hash of each uint64, by SplitMix64's mixer."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        keys = (keys ^ keys >> np.uint64(shift)) * np.uint64(factor)
+    return keys

@@ -2,37 +2,54 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from trainer.data import hashes
+from trainer.data import hashes, overlaps
 from trainer.data.split import Split
 
 _UNDECIDED, _TRAIN, _DEV = 0, 1, 2
-_RARE = 1000  # A label in more units than this is spread well enough by chance.
+_RARE = 1000  # `--dev-split exact` leaves a label in more units than this to chance.
 _OVERSHOOT = 1.25  # Dev may grow by so much beyond its share, since units are not cut.
+_TEMPLATE = 4, 0.25  # A template has more of a label's rows than this number and this share.
+
+Holders = tuple[np.ndarray, np.ndarray]  # the units that hold a label, and their positives
 
 
-def dev_rows(split: Split, fraction: float, seed: int) -> np.ndarray:
+def dev_rows(split: Split, fraction: float, seed: int, exact: bool) -> np.ndarray:
     """[rows] True for dev. All False where there is too little to split.
 
     A unit goes to one side whole: a group, with every group that shares a text with it. Where
     shared texts chain nearly all groups together, only the groups are kept whole, and the audit
-    reports the leak.
+    reports the leak. `exact` gives the rows that stored runs with `--dev-split exact` began with.
     """
     wanted = round(fraction * len(split))
     if not wanted:
         return np.zeros(len(split), bool)
-    units = units_of(split)
-    dev = _choose(split, units, wanted, seed)
+    dev = _choose(split, units_of(split, wanted, exact), wanted, seed, exact)
     if dev.sum() * 2 < wanted and split.groups.max() < len(split) - 1:
-        by_group = _choose(split, split.groups, wanted, seed)
+        by_group = _choose(split, split.groups, wanted, seed, exact)
         return by_group if by_group.sum() > dev.sum() else dev
     return dev
 
 
-def units_of(split: Split) -> np.ndarray:
-    """[rows] a number that is equal for rows which a group or a text links."""
-    return joined(split.groups, np.unique(split.folded_hashes, return_inverse=True)[1])
+def units_of(split: Split, largest: float, exact: bool) -> np.ndarray:
+    """[rows] a number that is equal for rows which a group, a text or an overlap links.
+
+    Overlaps that link more than `largest` rows, or much of a label, come from a template. New
+    texts will follow it too, so both sides get their share of those.
+    """
+    units = joined(split.groups, np.unique(split.folded_hashes, return_inverse=True)[1])
+    if exact:
+        return units
+    rows = np.arange(len(split))
+    linked = joined(np.tile(units, 2), np.append(rows, overlaps.containers(split)))[rows]
+    is_template = np.bincount(linked) > largest
+    for holders, positives in label_holders(split, linked, exact):
+        is_template[holders] |= positives > max(_TEMPLATE[0], _TEMPLATE[1] * positives.sum())
+    numbers = np.where(is_template[linked], len(split) + units, linked)
+    return np.unique(numbers, return_inverse=True)[1]
 
 
 def joined(groups: np.ndarray, texts: np.ndarray) -> np.ndarray:
@@ -49,15 +66,19 @@ def joined(groups: np.ndarray, texts: np.ndarray) -> np.ndarray:
     return (np.cumsum(root == np.arange(len(root))) - 1)[root[groups]]
 
 
-def _choose(split: Split, units: np.ndarray, wanted: int, seed: int) -> np.ndarray:
+def _choose(split: Split, units: np.ndarray, wanted: int, seed: int, exact: bool) -> np.ndarray:
     units = shuffled(units, split.folded_hashes, seed)
     sizes = np.bincount(units)
     # With a handful of large groups, a dev split that is too large is better than none.
     room = int(max(wanted * _OVERSHOOT, min(np.median(sizes), len(split) / 2)))
     side = np.where(sizes > room, _TRAIN, _UNDECIDED).astype(np.int8)
-    for holders, positives in rare_labels(split, units):
+    undecided_rows = sizes[side == _UNDECIDED].sum()
+    for holders, positives in label_holders(split, units, exact):
         share = max(1, round(positives.sum() * wanted / len(split)))
-        room -= _spread(holders, positives, share, side, sizes, room)
+        undecided_rows -= sizes[holders[side[holders] == _UNDECIDED]].sum()
+        # Rare labels round their shares up. They may not use the room that the others need.
+        reserved = 0 if exact else math.ceil(undecided_rows * wanted / len(split))
+        room -= _spread(holders, positives, share, side, sizes, room - reserved)
     missing = wanted - sizes[side == _DEV].sum()
     undecided = np.flatnonzero(side == _UNDECIDED)
     while len(
@@ -73,32 +94,32 @@ def _choose(split: Split, units: np.ndarray, wanted: int, seed: int) -> np.ndarr
 
 
 def shuffled(units: np.ndarray, text_hashes: np.ndarray, seed: int) -> np.ndarray:
-    """Renumber units in an order drawn from their texts and the seed, by SplitMix64's mixer.
+    """Renumber units in an order drawn from their texts and the seed.
 
     So the order of the rows plays no part, nor does NumPy's choice of generator.
     """
     keys = np.full(units.max() + 1, hashes.exact(str(seed)), np.uint64)
     np.add.at(keys, units, text_hashes)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        keys ^= keys >> np.uint64(shift)
-        keys *= np.uint64(factor)
     numbers = np.empty(len(keys), np.int64)
-    numbers[np.argsort(keys, kind="stable")] = np.arange(len(keys))
+    numbers[np.argsort(hashes.mixed(keys), kind="stable")] = np.arange(len(keys))
     return numbers[units]
 
 
-def rare_labels(split: Split, units: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each rare label, the rarest first: the units that hold it, and their positives."""
+def label_holders(split: Split, units: np.ndarray, exact: bool) -> list[Holders]:
+    """For each label, the rarest first. Having no label counts as one more."""
+    bare = np.ones(len(split), bool)
     pairs, filled = np.empty(split.label_counts.sum(), np.int64), 0  # label * rows + unit
     for rows in split.portions():
         places, labels = split.positives(rows)
         pairs[filled : filled + len(places)] = labels * np.int64(len(split)) + units[rows[places]]
         filled += len(places)
+        bare[rows[places]] = False
     pairs.sort()
     by_label = np.split(pairs, np.cumsum(split.label_counts)[:-1])
+    by_label += [] if exact else [units[bare]]
     found = (np.unique(holding % len(split), return_counts=True) for holding in by_label)
-    rare = [(holders, counts) for holders, counts in found if 0 < len(holders) <= _RARE]
-    return sorted(rare, key=lambda label: len(label[0]))
+    most = _RARE if exact else len(split)
+    return sorted((its for its in found if 0 < len(its[0]) <= most), key=lambda its: len(its[0]))
 
 
 def _spread(

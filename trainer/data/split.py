@@ -157,6 +157,17 @@ class Split:
         stored = self._stored_row(row)
         return self._string(2 * stored + 1) if self._arrays["paired"][stored] else None
 
+    def whole_texts(self, rows: np.ndarray) -> list[str]:
+        """Each row's text, followed by its second one if it is a pair."""
+        data, bounds = self._arrays["text"].data, self._arrays["text_bounds"]
+        starts, ends = (bounds[2 * self._stored_rows(rows) + at].tolist() for at in (0, 2))
+        return [str(data[start:end], "utf-8") for start, end in zip(starts, ends, strict=True)]
+
+    @property
+    def text_sizes(self) -> np.ndarray:
+        """[rows] the bytes of `whole_texts`."""
+        return np.diff(self._arrays["text_bounds"][::2])[self._rows]
+
     def where(self, row: int) -> str:
         """Where a row came from, such as `train.csv, line 7`."""
         stored = self._stored_row(row)

@@ -16,7 +16,7 @@ from trainer import console
 from trainer.console import count
 from trainer.data.audit import FEW_POSITIVES
 from trainer.data.corpus import Split
-from trainer.errors import TrainerError
+from trainer.errors import UsageError
 from trainer.serving import bootstrap
 from trainer.serving.seen_texts import SeenTexts
 from trainer.tasks.row_blocks import MOST_CELLS_IN_FP32
@@ -33,7 +33,7 @@ def finite(outputs: np.ndarray) -> np.ndarray:
     if not all(
         np.isfinite(each).all() for each in (outputs if outputs.dtype == object else [outputs])
     ):
-        raise TrainerError(
+        raise UsageError(
             "the model's outputs are not finite. If its training diverged, use a lower "
             "--learning-rate. Otherwise try --precision fp32, or copy --model again."
         )
@@ -173,7 +173,7 @@ def _note(task: Task, entry: dict[str, Any], known: bool) -> str | None:
     """Why a label's F1 is zero."""
     trained, predicted = entry["train_support"], entry["predicted"]
     if entry["absent"]:
-        return f"absent: {task.ABSENT_LABEL}"
+        return f"absent: {task.absent_label}"
     if entry["f1"]:
         return None
     if not known:

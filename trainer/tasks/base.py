@@ -83,7 +83,6 @@ class Setup:
 class Task(ABC):
     """A subclass writes the abstract methods and `predictions`. All the others are optional."""
 
-    ABSENT_LABEL = "not scored"  # how `metrics` counts a label in neither truth nor prediction
     UNIT = "row"  # what the counts of `per_label` are of
     USES_ALL_WORDS = False  # whether words that are not in the data get a gradient
     SCORED_UNTRAINED = False  # whether any model can be scored before it is trained for the task
@@ -180,6 +179,11 @@ class Task(ABC):
     def check_scoring(self) -> None:
         """Raise if the options ask for scores that this model cannot have."""
         return
+
+    @property
+    def absent_label(self) -> str:
+        """How `metrics` counts a label that is in neither the truth nor the predictions."""
+        return "not scored"
 
     def why_undefined(self, metric: str, split: Split) -> str | None:
         """Why no model has this one of `metric_names` on these rows, and what to do about it."""

@@ -47,9 +47,14 @@ class Counts:
     def micro_f1(self, absent: float = 0.0) -> np.ndarray:
         return _ratio(2 * self.right.sum(-1), (self.predicted + self.positives).sum(-1), absent)
 
-    def cail_score(self) -> np.ndarray:
-        """CAIL 2019's measure, in which a label absent from truth and prediction has F1 1."""
-        return (self.micro_f1(absent=1.0) + self.f1(absent=1.0).mean(-1)) / 2
+    def score(self, absent_is_perfect: bool) -> np.ndarray:
+        """The mean of micro-F1 and macro-F1, over the labels in the truth or the predictions.
+
+        In CAIL 2019's measure, the other labels count too, with an F1 of 1.
+        """
+        if absent_is_perfect:
+            return (self.micro_f1(absent=1.0) + self.f1(absent=1.0).mean(-1)) / 2
+        return (self.micro_f1() + _ratio(self.f1().sum(-1), self.present.sum(-1), 0.0)) / 2
 
     def mcc(self) -> float:
         """Matthews' correlation, for one label a row. A constant answer has 0, as in sklearn."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,8 @@ from trainer.data.split import Split
 from trainer.errors import UsageError
 from trainer.nn.architecture import TransformersClasses
 from trainer.nn.weight import Weight
-from trainer.tasks import ranking, row_blocks
-from trainer.tasks.base import Setup, Student, sequence_classifier
+from trainer.tasks import linear, ranking, row_blocks
+from trainer.tasks.base import Baseline, Setup, Student, sequence_classifier
 from trainer.tasks.card import Card
 from trainer.tasks.counts import Counts, row_counts, widened
 from trainer.tasks.head_match import NEW, HeadMatch, Origin, match_labels
@@ -30,6 +31,7 @@ class LabelledTask(Student):
     """A task with one output for each label, whose options extend `LabelOptions`."""
 
     PROBLEM_TYPE: str  # in transformers' config.json
+    ONE_LABEL: bool  # whether each row has exactly one
 
     def configure(self, setup: Setup) -> Card:
         path, labels = self.options.label_names, self.card.labels
@@ -168,6 +170,27 @@ class LabelledTask(Student):
         chosen = np.isin(np.arange(len(positives)), majority)
         counted = self.count_metrics(Counts(positives * chosen, len(rows) * chosen, positives))
         return counted | ranking.by_chance(positives[self.ranked_labels], len(rows))
+
+    def linear_baselines(self, train: Split, splits: Mapping[str, Split]) -> dict[str, Baseline]:
+        splits = {name: split for name, split in splits.items() if not self.is_large(split)}
+        if not splits or len(train.labels) > linear.MOST_LABELS:
+            return {}
+        model = linear.Linear(train, balanced=not self.ONE_LABEL)
+        some = f"{len(model.rows):,} of the " * (len(model.rows) < len(train))
+        words = f"by TF-IDF and a linear SVM, fitted on {some}{count(len(train), 'training row')}"
+        return {
+            name: Baseline(words, partial(self._margin_metrics, model.margins(split), split))
+            for name, split in splits.items()
+        }
+
+    def _margin_metrics(
+        self, margins: np.ndarray, split: Split, rows: np.ndarray
+    ) -> dict[str, Any]:
+        margins, truth = margins[rows], split.targets(rows)
+        chosen = self.decide(margins) if self.ONE_LABEL else margins > 0
+        found, ranked = widened(margins, truth), self.ranked_labels
+        counted = self.count_metrics(Counts.of(truth, chosen))
+        return counted | ranking.macro(found[:, ranked], truth[:, ranked])
 
     def row_statistics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
         chosen = self.decide(self.probabilities(outputs, split, rows))

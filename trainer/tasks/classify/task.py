@@ -20,10 +20,16 @@ from trainer.tasks.counts import Counts
 from trainer.tasks.labelled import LabelledTask, cross_entropies
 from trainer.tasks.published import SINGLE_LABEL
 
+_POSITIVE = {"1", "1.0", "+1", "true", "yes", "positive", "pos"}
+
 
 class Classify(LabelledTask):
     PROBLEM_TYPE = SINGLE_LABEL
-    ABSENT_LABEL = "left out of macro_f1"
+    ONE_LABEL = True
+
+    @property
+    def absent_label(self) -> str:
+        return "left out of macro_f1"
 
     @property
     def positive(self) -> int | None:
@@ -31,11 +37,19 @@ class Classify(LabelledTask):
         labels = self.card.labels
         if named := self.options.positive_label or self.card.details.get("positive_label"):
             return labels.index(named)
-        return 1 if len(labels) == 2 else None
+        return _positive_of(labels, (0, 0)) if len(labels) == 2 else None
 
     def configure(self, setup: Setup) -> Card:
         self.check_scoring()
-        card, named = super().configure(setup), self.options.positive_label
+        card, named, earlier = super().configure(setup), self.options.positive_label, setup.earlier
+        if not named and earlier and set(earlier.labels) == set(card.labels):
+            named = earlier.details.get("positive_label")
+        if not named and len(card.labels) == 2:
+            # With a held-out dev, so that every seed and fold of a sweep measures the same label.
+            corpus, counts = setup.corpus, setup.corpus.train.label_counts
+            if corpus.dev is not None and corpus.dev_is_held_out:
+                counts = counts + corpus.dev.label_counts
+            named = card.labels[_positive_of(card.labels, counts.tolist())]
         return card.with_details(positive_label=named) if named else card
 
     def check_scoring(self) -> None:
@@ -59,7 +73,7 @@ class Classify(LabelledTask):
         return tf.nn.softmax(self.label_logits(encoder))
 
     def to_bytes(self, probabilities: np.ndarray) -> np.ndarray:
-        levels = (np.nan_to_num(probabilities) * 254).astype(np.uint8)
+        levels = (probabilities * 254).astype(np.uint8)
         levels[np.arange(len(levels)), probabilities.argmax(axis=1)] += 1  # so that it has no tie
         return levels
 
@@ -138,3 +152,8 @@ class Classify(LabelledTask):
         counts = np.zeros((len(split.labels),) * 2, np.int64)
         np.add.at(counts, (truth, self.expanded(outputs).argmax(axis=1)[rows]), 1)
         return counts
+
+
+def _positive_of(labels: Sequence[str], counts: Sequence[int]) -> int:
+    """Of two labels, the one whose name says so; or else the rarer; or else the second."""
+    return min((1, 0), key=lambda at: (labels[at].casefold() not in _POSITIVE, counts[at]))

@@ -25,7 +25,12 @@ from trainer.tasks.row_blocks import compressed, row_blocks
 
 class MultiLabel(LabelledTask):
     PROBLEM_TYPE = MULTI_LABEL
-    ABSENT_LABEL = "counts as 1.0 in score, 0 in macro_f1"
+    ONE_LABEL = False
+
+    @property
+    def absent_label(self) -> str:
+        way = "counts as 1.0 in" if self._absent_is_perfect else "left out of"
+        return f"{way} score, 0 in macro_f1"
 
     @property
     def thresholds(self) -> Sequence[float] | None:
@@ -34,6 +39,8 @@ class MultiLabel(LabelledTask):
 
     def configure(self, setup: Setup) -> Card:
         card = super().configure(setup)
+        if self._absent_is_perfect:
+            card = card.with_details(absent_labels="perfect")
         if path := self.options.rules:
             card = card.with_details(rules=_read_rules(path, setup))
         if run := self.tuned_from:
@@ -82,7 +89,8 @@ class MultiLabel(LabelledTask):
     def choose(self, outputs: np.ndarray, dev: Split) -> dict[str, Any]:
         if not self.choices:
             return {}
-        return {"thresholds": thresholds.tune(self.blocks(outputs, dev, np.arange(len(dev))))}
+        blocks = self.blocks(outputs, dev, np.arange(len(dev)))
+        return {"thresholds": thresholds.tune(blocks, self._absent_is_perfect)}
 
     def cross_tuned(self, outputs: np.ndarray, dev: Split) -> np.ndarray | None:
         rows, odd = np.arange(len(dev)), dev.groups % 2 == 1
@@ -98,7 +106,7 @@ class MultiLabel(LabelledTask):
 
         parts = []
         for half, other in ((rows[odd], rows[~odd]), (rows[~odd], rows[odd])):
-            theirs = np.array(thresholds.tune(of(other)), np.float32)
+            theirs = np.array(thresholds.tune(of(other), self._absent_is_perfect), np.float32)
             parts += [kept((found > theirs).astype(np.float32)) for found, _ in of(half)]
         return np.concatenate(parts)[np.argsort(np.concatenate([rows[odd], rows[~odd]]))]
 
@@ -139,7 +147,7 @@ class MultiLabel(LabelledTask):
 
     def count_metrics(self, counts: Counts) -> dict[str, float]:
         return {
-            "score": float(counts.cail_score()),
+            "score": float(counts.score(self._absent_is_perfect)),
             "micro_f1": float(counts.micro_f1()),
             "macro_f1": float(counts.f1().mean()),
         }
@@ -156,7 +164,7 @@ class MultiLabel(LabelledTask):
         return np.flatnonzero(2 * train.label_counts > len(train))
 
     def headline(self, totals: np.ndarray) -> np.ndarray:
-        return Counts.from_totals(totals).cail_score()
+        return Counts.from_totals(totals).score(self._absent_is_perfect)
 
     def export_details(self) -> dict[str, Any]:
         """Each threshold is the highest float32 score at which its label is not yet chosen."""
@@ -169,6 +177,10 @@ class MultiLabel(LabelledTask):
             "export.json: apply them in your server, or its labels differ from `predict`'s."
         )
         return [warning] if self._rules_text else []
+
+    @property
+    def _absent_is_perfect(self) -> bool:
+        return (self.options.absent_labels or self.card.details.get("absent_labels")) == "perfect"
 
     @property
     def _rules_text(self) -> str:
@@ -208,7 +220,7 @@ class MultiLabel(LabelledTask):
                 Counts.of(truth, chosen),
             )
             right[columns], predicted[columns] = part.right, part.predicted
-            return float(Counts(right, predicted, counts.positives).cail_score())
+            return float(Counts(right, predicted, counts.positives).score(self._absent_is_perfect))
 
         with_all, numbers = score(fired), np.arange(len(self._rules))
         return [

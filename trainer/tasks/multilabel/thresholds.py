@@ -32,7 +32,9 @@ def from_levels(levels: np.ndarray) -> np.ndarray:
     return _MIDPOINTS[levels]
 
 
-def tune(blocks: Iterable[tuple[np.ndarray, np.ndarray]]) -> list[float]:
+def tune(
+    blocks: Iterable[tuple[np.ndarray, np.ndarray]], absent_is_perfect: bool = False
+) -> list[float]:
     """From the probabilities and the multi-hot truth of each block of rows.
 
     First the best shared threshold, then one label at a time until none gains.
@@ -61,7 +63,7 @@ def tune(blocks: Iterable[tuple[np.ndarray, np.ndarray]]) -> list[float]:
 
     def score(places: np.ndarray | int) -> np.ndarray:
         right, predicted = exact[:, places, labels]
-        return Counts(right, predicted, positives).cail_score()
+        return Counts(right, predicted, positives).score(absent_is_perfect)
 
     if score(chosen) < score(_HALF):
         return [0.5] * known
