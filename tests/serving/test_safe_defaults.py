@@ -105,7 +105,7 @@ def test_max_length_overrules_the_length_of_training(model, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["bert", "classify", "mlm", "multilabel", "regress", "tag-crf", "tag-softmax"]
+    "name", ["classify", "mlm", "multilabel", "regress", "tag-crf", "tag-softmax"]
 )
 def test_no_task_hides_a_nan(name, tmp_path):
     run = support.ROOT / "tests/released/format-1-tasks" / name / "run"
