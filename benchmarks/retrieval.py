@@ -55,7 +55,7 @@ def peer(flags: list[str]) -> tuple[Any, float]:
     model = SentenceTransformer(settings.model.model, device="cpu").train()
     model.max_seq_length = settings.data.max_length
     plan = BatchPlan(len(rows), chosen.batch_size, chosen.seed)
-    steps = chosen.max_steps or round(chosen.epochs * plan.steps_per_epoch)
+    steps = chosen.max_steps or round((chosen.epochs or 3) * plan.steps_per_epoch)
     batches = [
         [model.preprocess([rows[n][key] for n in plan.rows(step)]) for key in ("query", "passage")]
         for step in range(1, steps + 1)

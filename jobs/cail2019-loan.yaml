@@ -16,6 +16,7 @@ batch-size: 32
 learning-rate: 1.0e-4
 head-learning-rate: 1.0e-3
 epochs: 2
+bias-correction: false
 oversample: 2
 loss: focal
 absent-labels: perfect

@@ -3,8 +3,11 @@
 format-version: 1
 task: qa
 train: data/cmrc2018/dev.json
+dev-split: exact
 model: google-bert/bert-base-chinese
 max-length: 512
 batch-size: 16
 learning-rate: 3.0e-5
+head-learning-rate: 3.0e-5
 epochs: 2
+bias-correction: false

@@ -6,4 +6,6 @@ dev: data/squad/dev-v2.0.json
 model: google-bert/bert-base-uncased
 batch-size: 32
 learning-rate: 3.0e-5
+head-learning-rate: 3.0e-5
 epochs: 2
+bias-correction: false

@@ -5,7 +5,10 @@ task: classify
 train: data/sst2/train.tsv
 dev: data/sst2/dev.tsv
 model: google/bert_uncased_L-2_H-128_A-2
+head: cls
+max-length: 128
 learning-rate: 1.0e-4
+head-learning-rate: 1.0e-4
 epochs: 2
 bias-correction: true
 adam-epsilon: 1.0e-8

@@ -17,6 +17,7 @@ INTERFACE = {
     "card",
     "drift",
     "head_match",
+    "inference",
     "mistakes",
     "row_blocks",
     "published",

@@ -42,7 +42,7 @@ class Setting:
     below: float | None = None
     path: bool = False  # names something to read, which `submit` may have to upload
     may_change_on_resume: bool = False  # because it does not affect the result
-    earlier_default: Any = None  # if runs from before the setting existed did something else
+    earlier_default: Any = None  # what runs did before the setting, or its default, existed
     commands: tuple[str, ...] = ()  # those besides `train` that take this option of a task
 
     @property
@@ -143,6 +143,17 @@ def flatten(settings: Any) -> dict[str, Any]:
 def changed(settings: T, **values: Any) -> T:
     """A copy with some settings replaced, whichever group they are in."""
     return build(type(settings), flatten(settings) | values)
+
+
+def left_open(settings: Any) -> list[str]:
+    """The settings whose value is the trainer's choice, and so may differ in another release."""
+    values = flatten(settings)
+    return [
+        name
+        for name, item in declared(type(settings)).items()
+        if values[name] == item.default and not (item.path or item.may_change_on_resume)
+        if item.default is None or item.earlier_default is not None
+    ]
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 
 ABOUT = """Check data without training: rows of dev or test that are also in train, conflicting
 duplicates, rare labels, unknown tokens and truncation. Warnings alone exit 0.
-The other flags of `trainer train` are accepted too, and have no effect."""
+The other flags of `trainer train` are accepted too, and can help to infer the task."""
 EXAMPLES = (
-    "trainer audit --task classify --train train.csv --dev dev.csv",
+    "trainer audit --train train.csv --dev dev.csv",
     "trainer audit --config job.yaml --json",
 )
 _MOST_LABELS = 60  # in the table; --json has all
@@ -41,7 +41,7 @@ def _as_in_train(name: str) -> Any:
 @dataclass(frozen=True)
 class Settings:
     config: str | None = _as_in_train("config")
-    task: str = _as_in_train("task")
+    task: str | None = _as_in_train("task")
     model: str = _as_in_train("model")
     lowercase: bool | None = _as_in_train("lowercase")
     seed: int = _as_in_train("seed")
@@ -65,48 +65,43 @@ def run(argv: Sequence[str]) -> None:
     chosen = settings.build(Settings, given)
     if chosen.data.train is None:
         raise UsageError("--train is required: the rows to check")
-    registry.check_options(chosen.task, chosen.task_options)
     with console.collected_warnings() as said:
-        found = _audit(chosen, model_is_given="model" in given, task_is_given="task" in given)
+        task, found = _audit(settings.build(TrainSettings, given), "model" in given)
     if launcher.rank() > 0:
         return
-    console.result(json.dumps(found.to_json(said), indent=2) if chosen.json else _text(found))
+    document = {"task": task} | found.to_json(said)
+    console.result(json.dumps(document, indent=2) if chosen.json else _text(found))
     for warning in found.warnings():
         console.warn(warning)
     if not (said or found.warnings()):
         console.say("No warnings.")
 
 
-def _audit(chosen: Settings, model_is_given: bool, task_is_given: bool) -> Audit:
-    from trainer.cli import preflight
-    from trainer.data import audit, corpus, sources
+def _audit(chosen: TrainSettings, model_is_given: bool) -> tuple[str | None, Audit]:
+    """The task, and the findings on the rows as training would read them."""
+    from trainer.data import audit, sources
     from trainer.models import pretrained
-    from trainer.serving import saved
     from trainer.text import wordpiece
+    from trainer.training.starting_point import StartingPoint
 
     for path in filter(None, (chosen.data.train, chosen.data.dev, chosen.data.test)):
         sources.names(path)  # A wrong path fails before the model's files are fetched.
     try:
-        model = pretrained.describe(chosen.model, chosen.lowercase)
+        model = pretrained.describe(chosen.model.model, chosen.model.lowercase)
     except TrainerError:
         if model_is_given:
             raise
         model = None
         console.warn(
-            f"cannot fetch {chosen.model}, so lengths and [UNK] go unchecked. Give --model."
+            f"cannot fetch {chosen.model.model}, so lengths and [UNK] go unchecked. Give --model."
         )
     if model:
         model.config.check_length(chosen.data.max_length or 0)
-    vocabulary = model.vocabulary if model else wordpiece.from_pieces()
-    spec = registry.find(chosen.task)
-    schema = spec.schema_class().for_training(spec.own_options(chosen.task_options))
-    schema = schema.starting_from(lambda: model and saved.recipe_of(model))
-    if chosen.data.train and not task_is_given:
-        preflight.suggest_task(chosen.data.train, chosen.read, schema)
-    longest = model.config.max_length if model else None
-    loaded = corpus.load(chosen.data, chosen.read, schema, vocabulary, chosen.seed, longest)
-    found = audit.audit(loaded)
-    return found if model else dataclasses.replace(found, lengths={})
+    start = StartingPoint.of(model) if model else StartingPoint(wordpiece.from_pieces())
+    if chosen.task is None:
+        chosen = settings.changed(chosen, **start.task_settings(chosen))
+    found = audit.audit(start.load(chosen))
+    return chosen.task, found if model else dataclasses.replace(found, lengths={})
 
 
 def _text(found: Audit) -> str:

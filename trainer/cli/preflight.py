@@ -4,32 +4,29 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from trainer import console, launcher, storage
+from trainer import launcher, storage
 from trainer.data import corpus, rows, sources
-from trainer.data.schema import Schema
-from trainer.data.settings import ReadSettings
 from trainer.errors import FlagError, UsageError, naming_model
 from trainer.machine import packages
 from trainer.models import hub
 from trainer.serving import onnx, output_file, saved, vectors
 from trainer.serving.settings import InferenceSettings, WritingSettings
+from trainer.tasks import registry
+from trainer.tasks.inference import check_columns
 from trainer.training.earlier_run import offering_weights
 from trainer.training.settings import TrainSettings
 from trainer.training.tracker_client import CLIENTS
 
 
-def training(settings: TrainSettings, task_is_given: bool) -> None:
-    data, read, spec = settings.data, settings.read, settings.spec
+def training(settings: TrainSettings) -> None:
+    data, read = settings.data, settings.read
     _trackers(settings.run.report_to)
     if data.train is None:
         return
-    schema = spec.schema_class().for_training(spec.own_options(settings.task_options))
-    if not task_is_given and launcher.rank() == 0:
-        suggest_task(data.train, read, schema)
     with _on_every_rank() as possible:
         if not possible:
             return
@@ -41,6 +38,13 @@ def training(settings: TrainSettings, task_is_given: bool) -> None:
                 _local_model(teacher)
         if data.labels and not others[-1]:
             return  # The label names decide which columns are read.
+        if len(tasks := settings.possible_tasks) > 1:  # The model has a say in which it is.
+            if train and registry.BUILT_IN.keys() >= set(tasks):
+                with offering_weights(settings.run.output):
+                    check_columns(train, data, read)
+            return
+        spec = registry.find(tasks[0])
+        schema = spec.schema_class().for_training(spec.own_options(settings.task_options))
         schema, _ = corpus.with_given_labels(data.labels, read, schema)
         if train:
             with offering_weights(settings.run.output), rows.opened(0, train, read, schema):
@@ -65,13 +69,6 @@ def inference(settings: InferenceSettings, options: Any = None, *, labelled: boo
             schema = card.schema(options) if card and options else vectors.schema(card)
             with rows.opened(0, file, settings.read, schema if labelled else schema.unlabelled()):
                 pass
-
-
-def suggest_task(path: str, read: ReadSettings, schema: Schema) -> None:
-    """Warn if the file looks made for another task. Its faults are reported when it is loaded."""
-    with suppress(UsageError):
-        if (file := _first_file(path)) and (hint := schema.task_hint(file, read)):
-            console.warn(hint)
 
 
 def _trackers(names: tuple[str, ...]) -> None:

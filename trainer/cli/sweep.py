@@ -39,7 +39,7 @@ def run(argv: Sequence[str]) -> int:
 
     supervisor.check_ranks(planned.options.ranks)
     for trial in planned.trials:
-        preflight.training(trial.runs[0].resolved, task_is_given=True)
+        preflight.training(trial.runs[0].resolved)
     record = Record(planned)
     left, total = _resume(record), len(planned.runs)
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)  # Wait for the run to save.

@@ -13,7 +13,7 @@ from trainer.training.settings import TrainSettings
 ABOUT = "Fine-tune BERT, or resume the run in --output. Without --train: the built-in demo."
 EXAMPLES = (
     "horovodrun -np 4 python -m trainer",
-    "trainer train --task classify --train reviews.csv --output runs/reviews",
+    "trainer train --train reviews.csv --output runs/reviews",
     "horovodrun -np 2 python -m trainer --config job.yaml --output s3://bucket/run",
 )
 
@@ -42,7 +42,7 @@ def execute(given: dict[str, Any]) -> str:
     chosen = _build(given)
     from trainer.cli import preflight
 
-    preflight.training(chosen, task_is_given="task" in given)
+    preflight.training(chosen)
     ranks, where = start(chosen.machine, training=True, demo=chosen.data.train is None)
     from trainer.training.run import train
 

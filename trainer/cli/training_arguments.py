@@ -32,8 +32,8 @@ TABLES: dict[str, dict[str, str]] = {
         "optim optim_args optim_target_modules": "Use `--optimizer`, which is adamw or lamb.",
         "weight_decay": "Use `--weight-decay`. Its default is 0.01, not 0.",
         "adam_epsilon": (
-            "Use `--adam-epsilon`. Its default is 1e-6, not 1e-8. Add `--bias-correction` for "
-            "PyTorch's update."
+            "Use `--adam-epsilon`. Its default is 1e-6, not 1e-8. The update is otherwise "
+            "PyTorch's."
         ),
         "adam_beta1 adam_beta2": "It cannot be changed: Adam's betas are 0.9 and 0.999.",
         "max_grad_norm": "Use `--clip-norm`.",

@@ -32,6 +32,7 @@ class Input:
     label_names: tuple[str, ...] = ()  # what the file called its integer labels
     other_columns: Mapping[str, str] = field(default_factory=dict)  # by their role in the task
     published: bool = False  # whether others trained it, so that they spelled its labels
+    fitted_length: bool = False  # whether --max-length was fitted to the data, and not chosen
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Input:

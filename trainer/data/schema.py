@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
@@ -11,7 +11,6 @@ from trainer.data.readers.records import Table
 from trainer.data.remembered import Input
 from trainer.data.rows import Row, RowMaker, given_texts
 from trainer.data.settings import USUAL_LENGTH, ReadSettings
-from trainer.data.sources import Source
 from trainer.data.split import Split
 from trainer.data.text_rows import TextRowMaker
 from trainer.data.token_cache import CacheWriter, Stored
@@ -40,7 +39,7 @@ class Schema:
 
     HOLDS: ClassVar[str] = "no label"  # completes "rows have …" in messages
     UNIT: ClassVar[str] = "row"  # what the counts of labels count
-    LENGTH: ClassVar[int] = USUAL_LENGTH  # stands in for `--max-length`, if the model takes it
+    LENGTH: ClassVar[int] = USUAL_LENGTH  # stands in for `--max-length`, where none is fitted
     BY_WORD: ClassVar[bool] = False  # whether a file may have one word a line
     GIVEN_TYPES: ClassVar[tuple[type, ...]] = (str,)  # what `Model.predict` takes for a text
     ARRAYS: ClassVar[Mapping[str, str]] = {}  # its own arrays in the cache, with their dtypes
@@ -63,6 +62,10 @@ class Schema:
 
     def starting_from(self, recipe: Callable[[], Any]) -> Self:
         """For a run's first model. `recipe()` reads its `embedding.Recipe`, if it has one."""
+        return self
+
+    def going_on_from(self, earlier: Schema) -> Self:
+        """One that `fitted` also gives the labels of a model of this task, which has `earlier`."""
         return self
 
     def with_other_files(
@@ -111,6 +114,15 @@ class Schema:
     def default_length(self) -> int:
         return self.LENGTH
 
+    @property
+    def fits(self) -> bool:
+        """Whether training fits `--max-length` to the rows, unless it reads them in windows."""
+        return True
+
+    def longest(self, splits: Iterable[Split]) -> int:
+        """The most tokens that any sequence would have, if none were cut."""
+        return max(int(split.full_lengths.max()) for split in splits)
+
     def default_overlap(self, max_length: int) -> int | None:
         """Stands in for `--window-overlap` where that is not given. None truncates long texts."""
         return None
@@ -126,10 +138,6 @@ class Schema:
     def has_labels(self, stored: Stored) -> bool:
         """Whether there is anything to score these rows by."""
         return len(stored) > 0
-
-    def task_hint(self, source: Source, read: ReadSettings) -> str | None:
-        """A warning that names another task, if this file looks made for that one."""
-        return None
 
     def audit(self, splits: Mapping[str, Split]) -> AuditDetails:
         return AuditDetails()

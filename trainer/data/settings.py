@@ -110,11 +110,25 @@ class DataSettings:
         metavar="FILE",
         path=True,
     )
+    keep_labels: bool = setting(
+        True,
+        "when training on from a model, keep those of its labels that --train lacks",
+        earlier_default=False,
+    )
+    max_unknown: float = setting(
+        0.2,
+        "stop if a larger share of the training tokens is unknown to the model",
+        metavar="SHARE",
+        at_least=0,
+        at_most=1,
+        may_change_on_resume=True,
+    )
     max_length: int | None = setting(
         None,
-        "the maximum sequence length in tokens, [CLS] and [SEP] included (default: 128; 384 for "
-        "--task qa; for --task retrieval, that of the embedding model)",
+        "the maximum sequence length in tokens, [CLS] and [SEP] included (default: enough for the "
+        "longest row, up to the model's limit; a model that is trained on keeps its own)",
         at_least=3,
+        earlier_default=USUAL_LENGTH,
     )
     window_overlap: int | None = setting(
         None,

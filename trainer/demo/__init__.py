@@ -16,7 +16,7 @@ NOTICE = (
     "No --train was given, so this is the demo: BERT-Tiny learns the topics of messages to a shop. "
     "The sample is model-written."
 )
-_DEFAULTS = {"model": MODEL, "epochs": 8, "learning_rate": 4e-4, "output": "runs/demo"}
+_DEFAULTS = {"model": MODEL, "epochs": 8, "output": "runs/demo"}
 _NEED_DATA = ("task", "model", "dev", "test", "labels", "folds", *declared(ReadSettings))
 
 

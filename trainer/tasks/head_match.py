@@ -52,6 +52,19 @@ def match_labels(ours: Sequence[str], theirs: Sequence[str], listed_by_user: boo
     return LabelMatch(np.array(places), tuple(remarks))
 
 
+def with_earlier_labels(ours: Sequence[str], theirs: Sequence[str]) -> tuple[str, ...]:
+    """A model's labels, spelled as the data does, and then the new ones; if they share any."""
+    if not (ours and theirs):
+        return tuple(ours)
+    by_name = _any(_by_name(ours, theirs))
+    places = match_labels(ours, theirs, listed_by_user=False).places.tolist()
+    if not _any(places):
+        return tuple(ours)
+    spelled = dict(zip(places, ours, strict=True))
+    kept = (spelled.get(at, name if by_name else str(at)) for at, name in enumerate(theirs))
+    return tuple(dict.fromkeys([*kept, *ours]))
+
+
 def _any(places: list[int]) -> bool:
     return max(places) != NEW
 

@@ -15,7 +15,6 @@ from trainer.settings import declared, flag
 from trainer.tasks.spec import TaskSpec
 
 GROUP = "trainer.tasks"
-DEFAULT = "multilabel"
 # setup.py registers these too. They are listed here for a checkout whose metadata is stale.
 BUILT_IN = {
     name: f"trainer.tasks.{name}:SPEC"

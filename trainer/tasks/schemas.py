@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,23 +10,21 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from trainer.data import columns, labels, names, numbers, readers
+from trainer.data import columns, labels, names, numbers
 from trainer.data.columns import LabelColumn
 from trainer.data.label_parser import NO_LABEL, LabelParser
 from trainer.data.labels import BadRow, Labelling, Unlabelled
 from trainer.data.readers.records import Key, Record, Table, cell_of
-from trainer.data.rows import Findings, Row, RowMaker, read_rows
+from trainer.data.rows import Row, RowMaker
 from trainer.data.schema import AuditDetails, Schema
 from trainer.data.settings import ReadSettings
-from trainer.data.sources import Source
 from trainer.data.split import Split
 from trainer.data.text_rows import TextRowMaker
 from trainer.data.token_cache import CacheWriter, Stored
 from trainer.errors import UsageError
+from trainer.tasks.head_match import with_earlier_labels
 
 __all__ = ["BadRow", "LabelSet", "Number", "OneLabel", "Texts"]
-
-_ENOUGH_ROWS = 20_000  # to tell that data is for another task
 
 
 @dataclass(frozen=True)
@@ -100,10 +97,15 @@ class LabelSet(Schema):
 
     labelled: bool = True
     labelling: Labelling = field(default_factory=Labelling)
+    earlier: tuple[str, ...] = field(default=(), repr=False)  # the labels of the starting model
 
     @classmethod
     def for_model(cls, labels: Sequence[str], details: Mapping[str, Any], options: Any) -> Self:
         return cls.for_training(options)._knowing(known=tuple(labels), numbered=bool(labels))
+
+    def going_on_from(self, earlier: Schema) -> Self:
+        assert isinstance(earlier, LabelSet)
+        return dataclasses.replace(self, earlier=earlier.labelling.known)
 
     def check_label_list(self, read: ReadSettings) -> None:
         pass
@@ -115,8 +117,9 @@ class LabelSet(Schema):
     def fitted(self, train: Stored, path: str) -> Self:
         if self.labelling.closed:
             return self
-        self._check_enough(train.labels, path)
-        return self._knowing(known=labels.ordered(train.labels))
+        known = with_earlier_labels(labels.ordered(train.labels), self.earlier)
+        self._check_enough(known, path)
+        return self._knowing(known=known)
 
     def row_maker(
         self, file: int, name: str, table: Table, read: ReadSettings, keep_empty: bool
@@ -134,27 +137,6 @@ class LabelSet(Schema):
 
     def has_labels(self, stored: Stored) -> bool:
         return len(stored.arrays["label"]) > 0
-
-    def task_hint(self, source: Source, read: ReadSettings) -> str | None:
-        with readers.open_table(source, read, labelled=True, by_word=True) as table:
-            lengths = [len(record.lines) for record in table.sample]
-            titles = set(map(names.plain, table.columns.values()))
-        if (len(lengths) > 1 and sum(lengths) > 2 * len(lengths)) or {"tokens", "tags"} <= titles:
-            return f"{source.name} seems to have a tag for each word. If so, use --task tag."
-        if {"question", "context"} <= titles and titles & {"answers", "answer"}:
-            return f"{source.name} seems to have questions and answers. If so, use --task qa."
-        rows = itertools.islice(read_rows([source], read, self, Findings()), _ENOUGH_ROWS)
-        seen: set[str] = set()
-        for row in rows:
-            if len(row.labels) != 1:
-                return None
-            seen.update(row.labels)
-        if len(seen) < 2 or labels.joined(seen):
-            return None
-        return (
-            f"the rows of {source.name} have exactly one label each, which --task classify learns "
-            "better. The default, --task multilabel, may predict none or several."
-        )
 
     def split(self, stored: Stored) -> Split:
         return Split(stored, self.labelling.known)

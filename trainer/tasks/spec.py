@@ -9,7 +9,7 @@ from typing import Any
 
 from trainer.settings import setting
 
-POOLED_HEADS = ("cls", "mean", "rcnn", "rcnn-att")
+POOLED_HEADS = ("mean", "cls", "rcnn", "rcnn-att")
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,12 @@ class TaskSpec:
     metrics: tuple[str, ...]  # those that can choose the best model, the headline one first
     lower_is_better: tuple[str, ...] = ()  # of those metrics
     heads: tuple[str, ...] = POOLED_HEADS  # the default first
-    head_learning_rate: float | None = None  # a new head's default, if above --learning-rate
+    head_learning_rate: float | None = 3e-3  # a new head's default, if above --learning-rate
+    steps: int = 500  # A run on few rows gets more epochs, to come nearer to so many steps.
     options: type = NoOptions  # a frozen dataclass of `setting` fields, each of which is a flag
     check: Callable[[Any, str], None] | None = None  # raises if options and head do not agree
+    # The options that go with a kept head, from its `Card` and the training `Split`.
+    inherit: Callable[[Any, Any], dict[str, Any]] | None = None
     distils: bool = False  # True if its task is a `base.Student`, which --teacher needs
     predicts: bool = True  # False if it only prepares a model for further training
     recognise: str | None = None  # "module:function" that knows its models; see `published`

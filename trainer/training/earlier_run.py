@@ -9,6 +9,31 @@ from typing import Any
 
 from trainer import formats, storage
 from trainer.errors import TrainerError, UsageError
+from trainer.settings import declared
+from trainer.tasks import registry
+from trainer.training.settings import TrainSettings
+
+_DECLARED = declared(TrainSettings)
+
+
+def left_open_in(config: dict[str, Any]) -> set[str]:
+    """The settings that a run's command left to the trainer."""
+    values = {name: config["settings"].get(name) for name in _DECLARED}
+    unset = {name for name, value in values.items() if value is None}
+    if "automatic" in config:
+        return unset | set(config["automatic"])
+    # Release 0.1 did not list them. They have the values that it chose.
+    spec = registry.installed().get(values["task"])
+    usual: dict[str, list[Any]] = {k: [item.earlier_default] for k, item in _DECLARED.items()}
+    usual |= {
+        "precision": [values["precision"]],  # Any may have been that of --precision auto.
+        "head": ["cls", "crf"],
+        "max_length": [128, 384],
+        "window_overlap": [32, 128],
+        "eval_every": [config.get("steps_per_epoch", values["eval_every"])],
+        "best_metric": list(spec.metrics[:1]) if spec else [],
+    }
+    return unset | {name for name, value in values.items() if value in usual[name]}
 
 
 def begun_with(model: str, output: str | None) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from trainer.models import weights as weight_files
 from trainer.models.weights import Weights
 from trainer.nn.weight import Weight
 from trainer.tasks.head_match import NEW, Origin
-from trainer.training.job import Job, earlier_card
+from trainer.training.job import Job
 
 
 def first_weights(job: Job, needed: Iterable[Weight], pretrained: Weights) -> Weights:
@@ -47,8 +47,8 @@ def first_weights(job: Job, needed: Iterable[Weight], pretrained: Weights) -> We
 
 def _head_origins(job: Job, head: list[Weight]) -> dict[str, Origin]:
     """Empty unless the model has a head that the task can go on from."""
-    name, earlier = job.settings.model.model, earlier_card(job.pretrained)
-    if earlier is None or not earlier.spec.predicts:
+    name, earlier = job.settings.model.model, job.earlier
+    if earlier is None:
         return {}
     if (match := job.task.head_match(earlier, head)) is None:
         labels = f", labels {listed(earlier.labels, 3)}" if earlier.labels else ""

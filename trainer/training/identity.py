@@ -6,16 +6,15 @@ import hashlib
 import json
 import platform
 import re
-from collections.abc import Collection
 from contextlib import suppress
 from importlib import metadata
 from pathlib import PurePosixPath
 from typing import Any
 
 from trainer import __version__
-from trainer.data.settings import USUAL_LENGTH
 from trainer.settings import declared, flag, flatten
 from trainer.tasks import registry
+from trainer.training.earlier_run import left_open_in
 from trainer.training.job import Job
 from trainer.training.settings import TrainSettings
 
@@ -34,6 +33,7 @@ def describe(job: Job, weights_digest: str) -> dict[str, Any]:
             versions[name] = metadata.version(name)
     return {
         "settings": flatten(job.settings),
+        "automatic": list(job.automatic),
         "model_commit": job.pretrained.location.commit,
         "fingerprints": job.corpus.fingerprints
         | {k: _sha256(json.dumps(v)) for k, v in job.task.fingerprints().items() if v}
@@ -51,11 +51,14 @@ def describe(job: Job, weights_digest: str) -> dict[str, Any]:
 
 
 def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
-    before, now = _deciding(stored), _deciding(wanted)
+    """Where both commands left a setting to the trainer, another choice makes no other run."""
+    before, now, chosen = _deciding(stored), _deciding(wanted), earlier_choices(stored, wanted)
+    if all(each["head_learning_rate"] in (None, each["learning_rate"]) for each in (before, now)):
+        del now["head_learning_rate"]
     found = [
         f"{flag(name)} was {_shown(before[name])} and is now {_shown(now[name])}"
         for name in now
-        if before[name] != now[name]
+        if before[name] != now[name] and name not in chosen
     ]
     before, now = stored["fingerprints"], wanted["fingerprints"]
     for name in sorted(before.keys() | now.keys()):
@@ -71,26 +74,20 @@ def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
     return found
 
 
-def earlier_defaults(
-    stored: dict[str, Any], wanted: dict[str, Any], from_task: Collection[str]
-) -> dict[str, Any]:
-    """The settings that are at today's default in `wanted`, and at an earlier one in `stored`.
-
-    Those in `from_task` took their value from the task, and were unset before it had one.
-    """
+def earlier_choices(stored: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
+    """What the trainer chose for the `stored` run, where it would choose otherwise today."""
     before, now = _deciding(stored), _deciding(wanted)
-    return {
-        name: before[name]
-        for name in now
-        if before["task"] == now["task"]
-        and (name in from_task or now[name] == _default(name))
-        and now[name] != before[name] == _when_not_stored(name)
-    }
+    chosen = left_open_in(stored) & left_open_in(wanted)
+    return {name: before[name] for name in now if name in chosen and before[name] != now[name]}
 
 
 def key(config: dict[str, Any]) -> str:
     """A hash of the run. It leaves out settings at their defaults, so a release may add one."""
-    changed = {name: value for name, value in _deciding(config).items() if value != _default(name)}
+
+    def usual(name: str) -> Any:
+        return _when_not_stored(name) if _default(name) is None else _default(name)
+
+    changed = {name: value for name, value in _deciding(config).items() if value != usual(name)}
     return _sha256(json.dumps([changed, config["fingerprints"]], sort_keys=True))
 
 
@@ -110,8 +107,6 @@ def _deciding(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _default(name: str) -> Any:
-    if name == "max_length":  # Runs store it filled in, and their names leave out this value.
-        return USUAL_LENGTH
     return [] if _DECIDING[name].repeated else _DECIDING[name].default
 
 

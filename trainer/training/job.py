@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from trainer import demo
-from trainer.data import corpus as corpora
 from trainer.data.batches import BatchPlan
 from trainer.data.corpus import Corpus, Split
 from trainer.data.remembered import Input
@@ -26,12 +24,16 @@ from trainer.nn.architecture import Architecture
 from trainer.nn.compiled import choice as xla
 from trainer.nn.encoder import Encoder
 from trainer.nn.tuning import Tuning
-from trainer.serving import published, saved
-from trainer.settings import changed
+from trainer.serving import saved
+from trainer.settings import changed, flatten, left_open
+from trainer.tasks import registry
 from trainer.tasks.base import Examples, Setup, Student, Task, create
 from trainer.tasks.card import Card
-from trainer.training.earlier_run import begun_with, offering_weights
+from trainer.tasks.head_match import NEW, match_labels
+from trainer.training import recipe
+from trainer.training.earlier_run import begun_with, left_open_in, offering_weights
 from trainer.training.settings import TrainSettings
+from trainer.training.starting_point import StartingPoint
 from trainer.training.teacher import Teacher
 from trainer.training.words import WordRows
 
@@ -41,6 +43,9 @@ class Begun(NamedTuple):
 
     version_1_ids: bool = False
     settings: Mapping[str, Any] = {}
+
+    def joined(self, other: Begun) -> Begun:
+        return Begun(self.version_1_ids or other.version_1_ids, {**other.settings, **self.settings})
 
 
 @dataclass(frozen=True)
@@ -57,8 +62,9 @@ class Job:
     tuning: Tuning
     compiling: xla.Choice
     is_demo: bool = False
-    task_defaults: tuple[str, ...] = ()  # the settings that were unset, and that the task filled in
+    automatic: tuple[str, ...] = ()  # the settings that the command left to the trainer
     teacher: Teacher | None = None
+    earlier: Card | None = None  # of the model that it starts from, if that has a head
 
     @property
     def config(self) -> Architecture:
@@ -88,11 +94,6 @@ class Job:
             return self.teacher.loss(self.task, encoder, targets)
         return self.task.loss(encoder, targets)
 
-    def with_precision(self, precision: str) -> Job:
-        settings = changed(self.settings, precision=precision)
-        tuned = dataclasses.replace(self.tuning, precision=precision)
-        return dataclasses.replace(self, settings=settings, tuning=tuned)
-
     def evaluates_at(self, step: int) -> bool:
         every = self.settings.run.eval_every or self.plan.steps_per_epoch
         return self.corpus.dev is not None and (step % every == 0 or step == self.steps)
@@ -102,28 +103,32 @@ def prepare(
     settings: TrainSettings, ranks: Ranks, device: Device, begun: Begun | None = None
 ) -> Job:
     version_1_ids, kept = begun or Begun()
-    settings = changed(settings, **kept)
+    automatic = {*left_open(settings), *["precision"] * (settings.machine.precision == "auto")}
+    precision = ranks.from_first(lambda: device.precision(settings.machine.precision))
+    settings = changed(settings, **{"precision": precision, **kept})
     if is_demo := settings.data.train is None:
         settings = changed(settings, **demo.FILES)
-    spec, data, optimiser = settings.spec, settings.data, settings.optimiser
+    optimiser = settings.optimiser
     pretrained = ranks.from_first(lambda: _model(settings))
     pretrained = pretrained.as_in_version_1() if version_1_ids else pretrained
     config, vocabulary = pretrained.config, pretrained.vocabulary
-    schema = spec.schema_class().for_training(spec.own_options(settings.task_options))
-    schema = schema.starting_from(lambda: ranks.from_first(lambda: saved.recipe_of(pretrained)))
+    start = ranks.from_first(lambda: StartingPoint.of(pretrained))
+    if settings.task is None:
+        settings = changed(settings, **ranks.from_first(lambda: _task_settings(settings, start)))
 
     def load() -> Corpus:
         with offering_weights(settings.run.output):
-            return corpora.load(
-                data, settings.read, schema, vocabulary, optimiser.seed, config.max_length
-            )
+            return start.load(settings, kept)
 
     corpus = ranks.together(load)
     teacher = Teacher.read(settings, corpus, ranks) if settings.distillation.teacher else None
     fingerprints = ranks.gather(corpus.fingerprints | (teacher.fingerprints if teacher else {}))
     ranks.together(lambda: _check(settings, corpus, fingerprints))
 
-    card = ranks.from_first(lambda: _card(settings, corpus, config))
+    options, card, keeps_head = ranks.from_first(
+        lambda: _head(settings, corpus, config, start.card, kept)
+    )
+    settings = changed(settings, head=card.head, **options)
     task = create(card, vocabulary, settings.task_options).for_training(corpus.train)
     metric = ranks.together(lambda: _best_metric(settings, task, corpus.dev))
     trained = list(teacher.splits.values()) if teacher else [corpus.train]
@@ -131,12 +136,13 @@ def prepare(
     if repeats is not None:  # An unlabelled row comes once.
         repeats = np.pad(repeats, (0, count - len(repeats)), constant_values=1)
     plan = BatchPlan(count, optimiser.batch_size, optimiser.seed, repeats)
-    steps = optimiser.max_steps or math.ceil(round(optimiser.epochs * plan.steps_per_epoch, 6))
-    defaults = ranks.from_first(lambda: _task_defaults(settings, pretrained))
+    is_trained = keeps_head and _needs_nothing_new(settings, card, start.card)
+    defaults = recipe.choose(
+        settings, config, plan.steps_per_epoch, keeps_head=keeps_head, is_trained=is_trained
+    )
     resolved = changed(
         settings,
-        **(defaults | dict(kept)),
-        head=card.head,
+        **{name: value for name, value in defaults.items() if name not in kept},
         max_length=card.max_length,
         window_overlap=card.window_overlap,
         layers=config.num_hidden_layers,
@@ -145,6 +151,8 @@ def prepare(
         eval_every=settings.run.eval_every or plan.steps_per_epoch,
         best_metric=metric,
     )
+    epochs, values = resolved.optimiser.epochs or 0, flatten(resolved)
+    steps = optimiser.max_steps or math.ceil(round(epochs * plan.steps_per_epoch, 6))
     read = [*trained, *evaluated(task, corpus)]
     words = WordRows(config.vocab_size, None if task.USES_ALL_WORDS else read)
     rows = min(optimiser.batch_size, count) / ranks.size
@@ -164,16 +172,10 @@ def prepare(
         tuned,
         compiling,
         is_demo,
-        tuple(defaults),
+        tuple(name for name, value in values.items() if name in automatic and value is not None),
         teacher,
+        start.card,
     )
-
-
-def earlier_card(model: Pretrained) -> Card | None:
-    """What the model was trained to do, here or elsewhere, if it has a head."""
-    with suppress(published.NoHead):
-        return saved.card_of(model.location) or published.recognise(model).card
-    return None
 
 
 def evaluated(task: Task, corpus: Corpus) -> list[Split]:
@@ -207,29 +209,65 @@ def _model(settings: TrainSettings) -> Pretrained:
     return dataclasses.replace(found, config=config)
 
 
-def _task_defaults(settings: TrainSettings, pretrained: Pretrained) -> dict[str, Any]:
-    """A task's own head learning rate is for a new head, not one that it has trained before."""
-    rate, optimiser = settings.spec.head_learning_rate, settings.optimiser
-    if rate is None or optimiser.head_learning_rate is not None:
-        return {}
-    earlier = earlier_card(pretrained)
-    if earlier and earlier.task == settings.task:
-        return {}
-    return {"head_learning_rate": max(rate, optimiser.learning_rate)}
+def _task_settings(settings: TrainSettings, start: StartingPoint) -> dict[str, Any]:
+    """The run in --output keeps its task, whatever the data would suggest today."""
+    run = settings.run
+    stored = {} if run.overwrite else begun_with(settings.model.model, run.output)
+    if stored and "task" in (names := left_open_in(stored)):
+        task = stored["settings"]["task"]
+        if task in registry.installed() and settings.refusal(task) is None:
+            options = names.intersection(registry.find(task).option_names, left_open(settings))
+            return {k: v for k, v in stored["settings"].items() if k == "task" or k in options}
+    with offering_weights(run.output):
+        return start.task_settings(settings)
 
 
-def _card(settings: TrainSettings, corpus: Corpus, config: Architecture) -> Card:
+def _head(
+    settings: TrainSettings,
+    corpus: Corpus,
+    config: Architecture,
+    earlier: Card | None,
+    fixed: Collection[str],
+) -> tuple[dict[str, Any], Card, bool]:
+    """The options that come with the model's head, the card, and whether it has that head."""
+    spec = settings.spec
+    if earlier and earlier.head in spec.heads:
+        head, given = settings.model.head or earlier.head, flatten(settings)
+        inherits = spec.inherit and earlier.task == settings.task and head == earlier.head
+        options = spec.inherit(earlier, corpus.train) if spec.inherit and inherits else {}
+        usual = flatten(spec.own_options())
+        options = {k: v for k, v in options.items() if k not in fixed and given[k] == usual[k]}
+        going_on = changed(settings, head=head, **options)
+        card = _card(going_on, corpus, config, earlier)
+        if create(card, corpus.vocabulary, going_on.task_options).head_match(earlier, ()):
+            return options, card, True
+    settings = changed(settings, head=settings.model.head or spec.heads[0])
+    return {}, _card(settings, corpus, config, earlier), False
+
+
+def _needs_nothing_new(settings: TrainSettings, card: Card, earlier: Card | None) -> bool:
+    """Whether the model, whose head is kept, already does all that this run will teach it."""
+    assert earlier is not None
+    if settings.model.layers or (earlier.task, earlier.head) != (card.task, card.head):
+        return False
+    listed = card.labels_are_listed
+    return not card.labels or NEW not in match_labels(card.labels, earlier.labels, listed).places
+
+
+def _card(settings: TrainSettings, corpus: Corpus, config: Architecture, earlier: Card | None) -> Card:
+    assert settings.task is not None
+    assert settings.model.head is not None
     data, details = corpus.settings, corpus.schema.details()
     card = Card(
         settings.task,
-        settings.head,
+        settings.model.head,
         corpus.labels,
         corpus.max_length,
         data.window_overlap,
         input=dataclasses.asdict(corpus.schema.trained_on or Input()),
         details=details,
     )
-    setup = Setup(corpus, settings.read, settings.model.model, config, saved.tuned_card)
+    setup = Setup(corpus, settings.read, settings.model.model, config, saved.tuned_card, earlier)
     return create(card, corpus.vocabulary, settings.task_options).configure(setup)
 
 

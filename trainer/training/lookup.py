@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import glob
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 from trainer import console, storage
 from trainer.errors import UsageError
@@ -14,8 +15,14 @@ from trainer.training.job import Begun, Job
 from trainer.training.run_folder import RunFolder
 
 
-def find(job: Job, weights_digest: str) -> tuple[str, Begun]:
-    """Changes nothing in the folder. Usually `Begun` is empty."""
+class Found(NamedTuple):
+    path: str
+    begun: Begun = Begun()  # Usually it is empty.
+    is_new: bool = True
+
+
+def find(job: Job, weights_digest: str) -> Found:
+    """Changes nothing in the folder."""
     if job.pretrained.version_1_vocabulary is not None:
         # Format version 1 ignored the model's `tokenizer.json`, and so had another fingerprint.
         pretrained = job.pretrained.as_in_version_1()
@@ -23,29 +30,42 @@ def find(job: Job, weights_digest: str) -> tuple[str, Begun]:
         then = dataclasses.replace(job, pretrained=pretrained, settings=settings)
         path, config, stored = _look(then, weights_digest)
         if stored and stored["fingerprints"].get("model") == config["fingerprints"]["model"]:
-            return path, Begun(True, _kept(job, stored, config))
+            return Found(path, Begun(True, _kept(job, stored, config)), is_new=False)
     path, config, stored = _look(job, weights_digest)
-    return path, Begun(False, _kept(job, stored, config) if stored else {})
+    return Found(path, Begun(False, _kept(job, stored, config)), False) if stored else Found(path)
 
 
 def _look(job: Job, weights_digest: str) -> tuple[str, dict[str, Any], dict[str, Any] | None]:
     """The job's folder, its config, and the config of the run that it would resume."""
     config, run = identity.describe(job, weights_digest), job.settings.run
-    # A task's defaults stay out of the name, so a new one does not hide the runs from before it.
-    given = config["settings"] | dict.fromkeys(job.task_defaults)
-    path = run.output or identity.default_output(config | {"settings": given})
+    path = run.output or _default_folder(config)
     _check_not_replaced("--model", job.settings.model.model, path)
     if teacher := job.settings.distillation.teacher:
         _check_not_replaced("--teacher", teacher, path)
+    return path, config, None if run.overwrite else _stored(path)
+
+
+def _default_folder(config: dict[str, Any]) -> str:
+    """A run that began with other defaults has another hash in its name."""
+    path = identity.default_output(config)
+    for other in (path, *sorted(glob.glob(f"{path.rpartition('-')[0]}-{'?' * 8}"))):
+        if (stored := _stored(other)) and not identity.differences(stored, config):
+            return other
+    return path
+
+
+def _stored(path: str) -> dict[str, Any] | None:
     try:
-        return path, config, None if run.overwrite else RunFolder(path).stored_config()
+        return RunFolder(path).stored_config()
     except UsageError:  # Opening the folder will say what to do about it.
-        return path, config, None
+        return None
 
 
 def _kept(job: Job, stored: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
     """The settings that the command leaves open, and that the stored run had set otherwise."""
-    kept = identity.earlier_defaults(stored, config, job.task_defaults)
+    if identity.differences(stored, config):
+        return {}  # Opening the folder will list them.
+    kept = identity.earlier_choices(stored, config)
     began_plain = stored["settings"].get("kernels", "plain") == "plain"
     if began_plain and job.tuning.fused and job.settings.machine.kernels == "auto":
         kept["kernels"] = "plain"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,12 +26,13 @@ from trainer.training import (
     signals,
     teacher_logits,
     trackers,
+    unknown_tokens,
 )
 from trainer.training.batching import Batching
 from trainer.training.checkpoints import Checkpoints
 from trainer.training.compiling import compile_all
 from trainer.training.graph import TrainingGraph
-from trainer.training.job import Job, prepare
+from trainer.training.job import Begun, Job, prepare
 from trainer.training.loop import Loop
 from trainer.training.meter import Meter
 from trainer.training.recorder import RankZeroRecorder, Recorder
@@ -63,10 +65,6 @@ def train(settings: TrainSettings, ranks: Ranks, device: Device) -> str:
         announce.already_finished(job, path, finished)
         ranks.on_first(lambda: _report_finished(opened, finished))
         return path
-    precision = ranks.from_first(lambda: opened and opened.config["settings"]["precision"])
-    if precision != job.tuning.precision:
-        console.say(f"This run began in {precision}, so --precision auto keeps that.")
-    job = job.with_precision(str(precision))
     ranks.on_first(lambda: _announce(job, opened))
     job = _with_teacher_logits(job, opened)
 
@@ -99,24 +97,25 @@ def _find_and_open(
     job = prepare(settings, ranks, device)
     pretrained = ranks.on_first(lambda: weights.load(job.pretrained.location, job.config)) or {}
     digest = ranks.from_first(lambda: weights.digest(pretrained))
-    path, begun = ranks.from_first(lambda: lookup.find(job, digest))
-    if any(begun):
-        job = prepare(settings, ranks, device, begun)
-    return job, path, ranks.on_first(lambda: _open(job, RunFolder(path), pretrained, digest))
+    begun = Begun()
+    while True:  # A setting that the run keeps may change the choice of another.
+        found = ranks.from_first(functools.partial(lookup.find, job, digest))
+        if (more := begun.joined(found.begun)) == begun:
+            break
+        job = prepare(settings, ranks, device, begun := more)
+    return job, found.path, ranks.on_first(lambda: _open(job, found, pretrained, digest))
 
 
-def _open(job: Job, folder: RunFolder, pretrained: weights.Weights, digest: str) -> _Opened:
+def _open(job: Job, found: lookup.Found, pretrained: weights.Weights, digest: str) -> _Opened:
+    folder, audited = RunFolder(found.path), audit(job.corpus)
+    if found.is_new:
+        unknown_tokens.check(job.settings.model.model, job.corpus, audited)
     config, run, seen_texts = identity.describe(job, digest), job.settings.run, _seen_texts(job)
     config["settings"]["output"] = folder.path
-    if job.settings.machine.precision == "auto":  # A run keeps the precision that it began with.
-        stored = None if run.overwrite else folder.stored_config()
-        config["settings"]["precision"] = (
-            stored["settings"]["precision"] if stored else job.tuning.precision
-        )
     summary = folder.open(
         config, run.overwrite, lambda old: rereading.check(job, folder, old, config)
     )
-    return _Opened(folder, config, pretrained, audit(job.corpus), seen_texts, summary)
+    return _Opened(folder, config, pretrained, audited, seen_texts, summary)
 
 
 def _seen_texts(job: Job) -> SeenTexts:

@@ -35,9 +35,10 @@ class ModelSettings:
     )
     head: str | None = setting(
         None,
-        "the head on top of the encoder: cls (the default) is the model's usual classifier, mean "
-        "averages the tokens, and rcnn and rcnn-att add a BiLSTM. --task tag has crf (its "
-        "default), softmax and bilstm-crf. mlm, qa and retrieval have one head each",
+        "the head on top of the encoder: mean (the default) averages the tokens, cls is the "
+        "model's usual classifier, which transformers can load, and rcnn and rcnn-att add a "
+        "BiLSTM. --task tag has crf (its default), softmax and bilstm-crf. mlm, qa and retrieval "
+        "have one head each. A model that is trained on keeps its own",
         choices=registry.heads(),
     )
     dropout: float | None = setting(
@@ -52,15 +53,24 @@ class OptimiserSettings:
     batch_size: int = setting(
         32, "the global batch size: examples in one update, over all ranks", at_least=1
     )
-    epochs: float = setting(3.0, "passes over the training data", above=0)
+    epochs: float | None = setting(
+        None,
+        "passes over the training data (default: 3, or more where that would be few steps)",
+        above=0,
+        earlier_default=3.0,
+    )
     max_steps: int | None = setting(None, "the number of updates; overrides --epochs", at_least=1)
-    learning_rate: float = setting(
-        5e-5, "the peak learning rate, reached at the end of the warm-up", above=0
+    learning_rate: float | None = setting(
+        None,
+        "the encoder's peak learning rate, reached at the end of the warm-up (default: by the "
+        "model's size; 5e-5 for BERT-base)",
+        above=0,
+        earlier_default=5e-5,
     )
     head_learning_rate: float | None = setting(
         None,
         "the peak learning rate of the head (default: --learning-rate; at least 3e-3 for a new "
-        "tagger)",
+        "head)",
         above=0,
     )
     layer_decay: float = setting(
@@ -86,8 +96,10 @@ class OptimiserSettings:
     clip_norm: float = setting(
         1.0, "clip gradients to this global norm; 0 turns clipping off", at_least=0
     )
-    bias_correction: bool = setting(
-        False, "use Adam's bias correction, as PyTorch does and the original BERT does not"
+    bias_correction: bool | None = setting(
+        None,
+        "use Adam's bias correction, as PyTorch does and the original BERT does not (default: on)",
+        earlier_default=False,
     )
     adam_epsilon: float = setting(1e-6, "added to Adam's denominator; PyTorch uses 1e-8", above=0)
     ema_decay: float = setting(
@@ -108,6 +120,11 @@ class OptimiserSettings:
         at_least=0,
         below=2**31,
     )
+
+    @property
+    def peak_rate(self) -> float:
+        assert self.learning_rate is not None  # Preparing the job has filled it in.
+        return self.learning_rate
 
 
 @dataclass(frozen=True)
@@ -207,8 +224,11 @@ class TrainSettings:
         path=True,
         may_change_on_resume=True,
     )
-    task: str = setting(
-        registry.DEFAULT, "the task to train for", choices=tuple(registry.installed())
+    task: str | None = setting(
+        None,
+        "the task to train for (default: inferred from the data and the model)",
+        choices=tuple(registry.installed()),
+        earlier_default="multilabel",
     )
     data: DataSettings = field(default_factory=DataSettings)
     read: ReadSettings = field(default_factory=ReadSettings)
@@ -221,29 +241,40 @@ class TrainSettings:
 
     @property
     def spec(self) -> TaskSpec:
+        assert self.task is not None  # Preparing the job has filled it in.
         return registry.find(self.task)
 
-    @property
-    def head(self) -> str:
-        return self.model.head or self.spec.heads[0]
-
     def __post_init__(self) -> None:
-        task = self.spec
-        for flag, value, allowed in (
-            ("--head", self.model.head, task.heads),
-            ("--best-metric", self.run.best_metric, task.metrics),
-        ):
-            if value is not None and value not in allowed:
-                raise UsageError(
-                    f"--task {self.task} has no {flag} {value}. Choose from: {', '.join(allowed)}"
-                )
         if self.machine.precision == "int8":
             raise UsageError(
                 "--precision int8 is for predict, evaluate and embed. Train with --precision auto."
             )
-        if self.distillation.teacher and not task.distils:
-            able = " or ".join(name for name, spec in registry.installed().items() if spec.distils)
-            raise UsageError(f"--teacher is for --task {able}, not {self.task}. Remove it.")
-        registry.check_options(self.task, self.task_options)
-        if task.check:
-            task.check(task.own_options(self.task_options), self.head)
+        if not self.possible_tasks:
+            advice = "" if self.task else " No task has all of these flags, so name the --task."
+            raise UsageError(f"{self.refusal(self.task or next(iter(registry.installed())))}{advice}")
+
+    @property
+    def possible_tasks(self) -> list[str]:
+        """The --task, or else all that the other settings suit."""
+        tasks = [self.task] if self.task else registry.installed()
+        return [task for task in tasks if self.refusal(task) is None]
+
+    def refusal(self, task: str) -> str | None:
+        """Why the other settings do not suit this task, if they do not."""
+        spec, head = registry.find(task), self.model.head
+        for flag, value, allowed in (
+            ("--head", head, spec.heads),
+            ("--best-metric", self.run.best_metric, spec.metrics),
+        ):
+            if value is not None and value not in allowed:
+                return f"--task {task} has no {flag} {value}. Choose from: {', '.join(allowed)}."
+        if self.distillation.teacher and not spec.distils:
+            able = " or ".join(name for name, each in registry.installed().items() if each.distils)
+            return f"--teacher is for --task {able}, not {task}. Remove it."
+        try:
+            registry.check_options(task, self.task_options)
+            if spec.check:
+                spec.check(spec.own_options(self.task_options), head or spec.heads[0])
+        except UsageError as error:
+            return str(error)
+        return None

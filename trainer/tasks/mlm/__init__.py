@@ -13,14 +13,20 @@ class Options:
     mask_rate: float = setting(
         0.15, "the fraction of words that --task mlm masks in training", above=0, below=1
     )
+    split_documents: bool = setting(
+        True,
+        "cut a text that is longer than --max-length into several rows, instead of truncating it",
+        earlier_default=False,
+    )
 
 
 SPEC = TaskSpec(
     task="trainer.tasks.mlm.task:MaskedWords",
-    schema="trainer.tasks.schemas:Texts",
+    schema="trainer.tasks.mlm.schema:Documents",
     metrics=("loss",),
     lower_is_better=("loss",),
     heads=("mlm",),
+    head_learning_rate=None,
     options=Options,
     predicts=False,
 )

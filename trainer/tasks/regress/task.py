@@ -1,4 +1,4 @@
-"""One number for each row, such as the similarity of a pair, by squared error."""
+"""One number for each row, such as the similarity of a pair, by squared error or logistic loss."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ import numpy as np
 
 from trainer.data.corpus import Split
 from trainer.data.rows import Row
+from trainer.errors import UsageError
 from trainer.machine.quiet import tf
 from trainer.nn.architecture import TransformersClasses
 from trainer.nn.encoder import Encoder
 from trainer.nn.weight import Weight
-from trainer.tasks.base import Examples, Scaling, Task, sequence_classifier
+from trainer.tasks.base import Examples, Scaling, Setup, Task, sequence_classifier
 from trainer.tasks.card import Card
 from trainer.tasks.head_match import HeadMatch
 from trainer.tasks.mistakes import Mistake
@@ -23,8 +24,20 @@ from trainer.tasks.regress.published import ACTIVATIONS
 
 
 class Regress(Task):
+    def configure(self, setup: Setup) -> Card:
+        if not self.options.logistic:
+            return self.card
+        train = setup.corpus.train
+        values = train.targets(np.arange(len(train)))[:, 0]
+        if len(outside := np.flatnonzero((values < 0) | (values > 1))):
+            raise UsageError(
+                f"--logistic takes targets from 0 to 1, and {train.where(outside[0])} has "
+                f"{values[outside[0]]:g}. Scale them, or remove the flag."
+            )
+        return self.card.with_details(activation="Sigmoid")
+
     def for_training(self, train: Split) -> Task:
-        if not self.options.standardize:
+        if self.options.logistic or not self.options.standardize:
             return self
         values = train.targets(np.arange(len(train))).astype(float)
         return dataclasses.replace(
@@ -32,8 +45,10 @@ class Regress(Task):
         )
 
     def head_match(self, earlier: Card, head: Sequence[Weight]) -> HeadMatch | None:
-        if not self.head_fits(dataclasses.replace(earlier, details={})):
+        if not self.head_fits(dataclasses.replace(earlier, details=self.card.details)):
             return None
+        if self.options.logistic:
+            return HeadMatch(remarks=("It learns by the logistic loss, and gives probabilities.",))
         activation = earlier.details.get("activation")
         dropped = f"Its {activation} is dropped: the output learns the data's own numbers."
         return HeadMatch(remarks=(dropped,) if activation else ())
@@ -42,7 +57,10 @@ class Regress(Task):
         return Examples(split.take(rows), {"truth": self._scaled(split.targets(rows))}, len(rows))
 
     def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
-        return tf.square(self.logits(encoder, 1) - targets["truth"])
+        found = self.logits(encoder, 1)
+        if self.options.logistic:
+            return tf.nn.softplus(found) - found * targets["truth"]
+        return tf.square(found - targets["truth"])
 
     def infer(self, encoder: Encoder) -> tf.Tensor:
         found = self.logits(encoder, 1)
@@ -51,11 +69,14 @@ class Regress(Task):
         return found * self.scaling.deviation + self.scaling.mean if self.scaling else found
 
     def output_bias(self, train: Split) -> np.ndarray:
-        return self._scaled(train.targets(np.arange(len(train)))).mean(axis=0, dtype=float)
+        mean = self._scaled(train.targets(np.arange(len(train)))).mean(axis=0, dtype=float)
+        if self.options.logistic:  # The log odds, which half a row of each kind keeps finite.
+            return np.log((mean * len(train) + 0.5) / ((1 - mean) * len(train) + 0.5))
+        return mean
 
     @property
     def _activation(self) -> str:
-        """Only a published cross-encoder has one."""
+        """That of a published cross-encoder, or of the logistic loss."""
         return self.card.details.get("activation", "Identity")
 
     def _scaled(self, values: np.ndarray) -> np.ndarray:
@@ -107,7 +128,8 @@ class Regress(Task):
         if self.card.head != "cls":
             return super().transformers_config(classes)
         config = sequence_classifier(classes, REGRESSION, ("value",))
-        if self.card.input.get("paired"):  # Without this, a `CrossEncoder` applies a sigmoid.
+        # Without this, a `CrossEncoder` applies a sigmoid.
+        if self.card.input.get("paired") or self._activation != "Identity":
             name = f"torch.nn.modules.{ACTIVATIONS[self._activation]}.{self._activation}"
             config["sentence_transformers"] = {"activation_fn": name}
         return config

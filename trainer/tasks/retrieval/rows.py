@@ -31,7 +31,7 @@ PASSAGES = (
 )
 _NEGATIVES = re.compile(r"(hard)?(neg|negative|negatives|negativepassages?)\d*")
 _LIST = re.compile(r"""\[\s*[]'"{]""")  # how a printed list of passages begins
-_GRADES = ("label", "labels", "goldlabel", "relevance", "relevant", "isduplicate", *names.NUMBERS)
+GRADES = ("label", "labels", "goldlabel", "relevance", "relevant", "isduplicate", *names.NUMBERS)
 
 
 def with_text_columns(name: str, table: Table, read: ReadSettings) -> ReadSettings:
@@ -159,7 +159,7 @@ def search_row_maker(
 def _refuse_grades(name: str, table: Table, key: Key) -> None:
     """Pairs that are labelled as wrong must not be learned as right."""
     title = table.columns[key]
-    grades = names.plain(title) in _GRADES if title else _are_grades(table.sampled(key))
+    grades = names.plain(title) in GRADES if title else _are_grades(table.sampled(key))
     if grades and _varies(table, key):
         raise UsageError(
             f"{name} has {title_of(table, key)}, which may say that some passages do not answer "

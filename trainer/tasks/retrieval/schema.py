@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self, cast
 
@@ -142,6 +142,14 @@ class Pairs(_Embedded):
     @property
     def default_length(self) -> int:
         return self.recipe.max_length or self.LENGTH
+
+    @property
+    def fits(self) -> bool:
+        return self.recipe.max_length is None
+
+    def longest(self, splits: Iterable[Split]) -> int:
+        searched = [] if self.corpus is None else [Split(self.corpus, ())]
+        return super().longest([*splits, *searched])
 
     def fitted(self, train: Stored, path: str) -> Self:
         split = self.split(train)

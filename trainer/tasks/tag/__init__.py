@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from trainer.errors import UsageError
 from trainer.settings import setting
@@ -42,14 +43,19 @@ def _check(options: Options, head: str) -> None:
         raise UsageError("--lstm-depth is for --head bilstm-crf. Add that, or remove it.")
 
 
+def _inherit(earlier: Any, train: Any) -> dict[str, Any]:
+    return {"lstm_depth": depth} if (depth := earlier.details.get("lstm_depth")) else {}
+
+
 SPEC = TaskSpec(
     task="trainer.tasks.tag.task:Tag",
     schema="trainer.tasks.tag.schema:Sentences",
     metrics=("f1", "accuracy", "loss"),
     lower_is_better=("loss",),
     heads=("crf", "softmax", "bilstm-crf"),
-    head_learning_rate=3e-3,
+    steps=1000,
     options=Options,
     check=_check,
+    inherit=_inherit,
     recognise="trainer.tasks.tag.published:recognise",
 )

@@ -42,6 +42,7 @@ class Sentences(Schema):
     labelling: Labelling = field(default_factory=Labelling)
     flags: ColumnFlags = field(default_factory=ColumnFlags)
     tagging: Tagging | None = None  # the model's, once the training rows are read
+    earlier: Tagging | None = field(default=None, repr=False)  # that of the starting model
 
     @classmethod
     def for_training(cls, options: Any) -> Self:
@@ -55,6 +56,10 @@ class Sentences(Schema):
         labelling = Labelling(tags, numbered=bool(tags))
         return dataclasses.replace(cls.for_training(options), labelling=labelling, tagging=tagging)
 
+    def going_on_from(self, earlier: Schema) -> Self:
+        assert isinstance(earlier, Sentences)
+        return dataclasses.replace(self, earlier=earlier.tagging)
+
     def check_label_list(self, read: ReadSettings) -> None:
         if len(read.label_column) > 1:
             raise UsageError(
@@ -66,7 +71,7 @@ class Sentences(Schema):
         return dataclasses.replace(self, labelling=Labelling(names, closed=True, numbered=True))
 
     def fitted(self, train: Stored, path: str) -> Self:
-        tagging = settled(train, self.labelling.known)
+        tagging = settled(train, self.labelling.known, self.earlier)
         for column in tagging.columns:
             if len(column.values) < 2:
                 raise UsageError(

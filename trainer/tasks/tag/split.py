@@ -11,23 +11,38 @@ import numpy as np
 from trainer.data import hashes, labels
 from trainer.data.split import Split, items
 from trainer.data.token_cache import Stored
+from trainer.tasks.head_match import with_earlier_labels
 from trainer.tasks.tag import schemes
 from trainer.tasks.tag.tagging import Column, Tagging
 from trainer.text.tokens import Tokens, Words
 
 
-def settled(train: Stored, given: Sequence[str]) -> Tagging:
-    """What a model of this data will read and predict. `given` holds the tags of `--labels`."""
+def settled(train: Stored, given: Sequence[str], earlier: Tagging | None) -> Tagging:
+    """What a model of this data will read and predict. `given` holds the tags of `--labels`.
+
+    Without those, each column also keeps the tags that it had in the `earlier` model.
+    """
     found = _found(train)
+    before = {column.name: column for column in earlier.columns} if earlier and not given else {}
+    if len(before) == len(found.columns) == 1:  # A lone column may go by any name.
+        before = dict(zip([found.columns[0].name], before.values(), strict=True))
 
     def column(at: int, own: Column) -> Column:
         tags = tuple(given) or labels.ordered(own.values)
         sentences = (_tags(train, found, row)[at] for row in range(len(train)))
-        return Column(own.name, tags, schemes.detect(tags, sentences))
+        scheme, theirs = schemes.detect(tags, sentences), before.get(own.name)
+        if theirs and theirs.scheme == scheme and _shares_a_type(tags, theirs.values):
+            tags = with_earlier_labels(tags, theirs.values)
+        return Column(own.name, tags, scheme)
 
     features = tuple(Column(own.name, labels.ordered(own.values)) for own in found.features)
     columns = tuple(column(at, own) for at, own in enumerate(found.columns))
     return dataclasses.replace(found, columns=columns, features=features)
+
+
+def _shares_a_type(ours: Sequence[str], theirs: Sequence[str]) -> bool:
+    """Any two taggers of spans share O, even if they have nothing else in common."""
+    return bool((set(map(str.casefold, ours)) - {"o", "_"}) & set(map(str.casefold, theirs)))
 
 
 class TaggedSplit(Split):

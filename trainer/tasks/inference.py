@@ -1,0 +1,208 @@
+"""Which task a command means if it names none: from its flags, its model and its training rows."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from trainer import storage
+from trainer.data import corpus, labels, names, printed, readers, rows, sources
+from trainer.data.columns import as_flag
+from trainer.data.readers.records import Table
+from trainer.data.schema import Schema
+from trainer.data.settings import DataSettings, ReadSettings
+from trainer.data.sources import Source
+from trainer.errors import UsageError
+from trainer.tasks import registry
+from trainer.tasks.card import Card
+from trainer.tasks.retrieval import rows as pairs
+from trainer.tasks.schemas import LabelSet, Number
+from trainer.tasks.tag import character_spans
+
+_ENOUGH_ROWS = 100_000
+_MANY_VALUES = 20  # Fewer different whole numbers are not taken for measurements.
+_CLASS_TITLE = re.compile("|".join(["label", *(name for name in names.CLASSES if len(name) > 1)]))
+_QA_TITLES = (
+    ("question", "query", "问题"),
+    ("context", "passage", "paragraph", "document", "story", "上下文", "段落", "文章"),
+    ("answers", "answers.text", "answer", "answertext", "答案"),
+)
+_LABEL_TITLES = frozenset((*names.CLASSES, *pairs.GRADES))
+
+
+class Guess(NamedTuple):
+    why: str  # completes "since …"
+    likely: tuple[str, ...]  # With more than one, the rows leave it open.
+    possible: tuple[str, ...] = ()  # others that could learn from them
+    graded: bool = False  # whether they are pairs of texts with a measurement
+
+
+def infer(
+    data: DataSettings, read: ReadSettings, allowed: Sequence[str], model: Card | None
+) -> tuple[dict[str, Any], str]:
+    """The settings and the reason. The other flags suit the `allowed` tasks."""
+    own = model.task if model and model.task in allowed else None
+    if len(allowed) == 1:
+        return {"task": allowed[0]}, "no other has these flags"
+    assert data.train is not None
+    first = sources.names(data.train)[0]
+    is_pipe = not (storage.is_remote(first) or storage.fetch(first).is_file())
+    if own and (is_pipe or own not in registry.BUILT_IN):
+        return {"task": own}, "the model was trained for it"
+    if is_pipe:
+        raise UsageError(f"{first} is a pipe, which can be read only once. Name its --task.")
+    files = sources.find(data.train)
+    guess = _by_layout(files[0], data, read, model is not None) or _by_labels(files, data, read)
+    if own in (*guess.likely, *guess.possible):
+        graded = {"graded": True} if guess.graded and own == "retrieval" else {}
+        return {"task": own} | graded, "the model was trained for it"
+    found = [name for name in guess.likely if name in allowed]
+    found = found or [name for name in guess.possible if name in allowed]
+    if len(found) == 1 or (not found and guess.likely):  # The flag that does not suit is named.
+        return {"task": (found or guess.likely)[0]}, guess.why
+    flags = " or ".join(f"--task {name}" for name in found)
+    raise UsageError(f"the task of {data.train} is unclear, since {guess.why}. Add {flags}.")
+
+
+def check_columns(file: Source, data: DataSettings, read: ReadSettings) -> None:
+    """Raise if no built-in task finds its columns in the file. It reads only the first rows."""
+    if _by_layout(file, data, read, has_head=False) is None:
+        _labelled_table(file, read, corpus.with_given_labels(data.labels, read, LabelSet())[0])
+
+
+def _by_layout(file: Source, data: DataSettings, read: ReadSettings, has_head: bool) -> Guess | None:
+    """None if the rows seem to be texts with labels or numbers."""
+    with suppress(UsageError), readers.open_table(file, read, True, by_word=True) as table:
+        if read.conll or _has_tags(table):
+            return Guess("the words have tags", ("tag",))
+    wants_labels = bool(read.label_column or data.labels)
+    with readers.open_table(file, read, labelled=True) as table:
+        titles = set(map(names.plain, table.columns.values()))
+        if _has_answers(titles, read):
+            return Guess("the rows have a question, a context and answers", ("qa",))
+        is_labelled = wants_labels or bool(titles & _LABEL_TITLES)
+        if table.sample and not is_labelled and _has_passages(file, table, read):
+            return Guess("the rows have a query and a passage", ("retrieval",))
+        others = [t for t in table.columns.values() if names.plain(t) not in names.ID + names.GROUP]
+        if len(others) == 1 and not (is_labelled or has_head):
+            return Guess("the texts have no labels", ("mlm",))
+    return None
+
+
+def _has_tags(table: Table) -> bool:
+    lines = [len(record.lines) for record in table.sample]
+    if table.by_word:
+        return len(lines) > 1 and sum(lines) > 2 * len(lines)
+    titled = {names.plain(title): key for key, title in table.columns.items()}
+    words = (table.sampled(titled[name]) for name in names.WORDS if name in titled)
+    if any(names.mostly([isinstance(printed.unpacked(c), list) for c in each]) for each in words):
+        return True
+    spans = (titled[name] for name in character_spans.COLUMNS if name in titled)
+    return {"tokens", "tags"} <= titled.keys() or any(
+        character_spans.holds_spans(table, key) for key in spans
+    )
+
+
+def _has_answers(titles: set[str], read: ReadSettings) -> bool:
+    chosen = set(map(names.plain, read.label_column))
+    return all(titles.intersection(each) for each in _QA_TITLES) and chosen <= {*_QA_TITLES[-1]}
+
+
+def _has_passages(file: Source, table: Table, read: ReadSettings) -> bool:
+    """Whether the rows are pairs whose second text is no label, and that have no other."""
+    try:
+        chosen = pairs.with_text_columns(file.name, table, read)
+    except UsageError:
+        return False
+    key = next(key for key in table.columns if as_flag(table, key) == chosen.pair_column)
+    passages = list(map(str, table.sampled(key)))
+    repeats = 2 * len(set(passages)) <= len(passages)
+    if repeats and sum(map(names.words, passages)) <= 4 * len(passages):
+        return False
+    usual = names.plain(chosen.text_column), names.plain(chosen.pair_column)
+    if usual in names.PAIRS or read.pair_column or usual[1] == names.PAIR:
+        with suppress(UsageError), rows.opened(0, file, chosen, LabelSet()):
+            return False
+    return True
+
+
+def _labelled_table(file: Source, read: ReadSettings, schema: Schema) -> Table:
+    """With its sample, and with its columns' roles among its findings."""
+    try:
+        with rows.opened(0, file, read, schema) as (table, _):
+            return table
+    except UsageError as error:
+        # A column of measurements looks like no column of labels.
+        with suppress(UsageError), rows.opened(0, file, read, Number()) as (table, _):
+            return table
+        raise UsageError(f"{error} For rows of another kind, name the --task.") from None
+
+
+def _by_labels(files: list[Source], data: DataSettings, read: ReadSettings) -> Guess:
+    schema, _ = corpus.with_given_labels(data.labels, read, LabelSet())
+    table = _labelled_table(files[0], read, schema)
+    found = table.file_findings.input
+    keys = [key for key in table.columns if as_flag(table, key) in found.get("labels", ())]
+    cells = [c for key in keys for c in table.sampled(key) if not names.is_blank(c) and c == c]
+    is_list = len(keys) != 1 or any(isinstance(printed.unpacked(c), list | dict) for c in cells)
+    is_named = bool(data.labels or table.label_names or read.label_separator)
+    if not (is_list or is_named) and (guess := _by_numbers(table.columns[keys[0]], cells)):
+        paired = bool(found["paired"]) and "classify" not in guess.likely
+        return guess._replace(possible=guess.possible + ("retrieval",) * paired, graded=paired)
+    sets: Counter[frozenset[str]] = Counter()
+    with suppress(UsageError):  # Loading the rows reports the bad ones.
+        for row in itertools.islice(
+            rows.read_rows(files, read, schema, rows.Findings()), _ENOUGH_ROWS
+        ):
+            sets[frozenset(row.labels)] += 1
+    return _by_sets(set(sets), is_certain=is_list or is_named)
+
+
+def _by_numbers(title: str, cells: list[Any]) -> Guess | None:
+    """None unless the cells are numbers."""
+    texts = [labels.tidy(cell) for cell in cells]
+    if not names.mostly([names.is_numeric(text.strip("$€£¥%")) for text in texts]):
+        return None
+    name, values = names.plain(title), set(texts)
+    is_score = name in names.NUMBERS and name not in names.CLASSES
+    if any(re.search(r"\d[;| ]+\d|,\d+,", text) for text in texts) and not is_score:
+        return None
+    if any("," in text for text in texts) and not is_score and "." not in "".join(texts):
+        why = "a comma may stand between labels or within a number"
+        return Guess(why, ("multilabel", "regress"))
+    whole = sorted(int(text) for text in values if re.fullmatch(r"[-+]?\d{1,18}", text))
+    if any(re.search(r"[.,]\d|[$€£¥%]|\de", text) for text in texts) or (
+        len(whole) > _MANY_VALUES and 2 * len(whole) > len(texts) and not _counts(whole)
+    ):
+        return Guess("the labels are measurements", ("regress",))
+    if not whole:
+        return None
+    is_class = not is_score and (not name or name == "y" or _CLASS_TITLE.search(name))
+    if len(values) <= 2 or (is_class and (len(whole) <= _MANY_VALUES or _counts(whole))):
+        return Guess("each row has one label", ("classify",), ("multilabel", "regress"))
+    return Guess("its whole numbers may be classes or measurements", ("classify", "regress"))
+
+
+def _counts(numbers: list[int]) -> bool:
+    """Whether sorted numbers may count classes: from 0 or 1, though a sample misses some."""
+    return numbers[0] in (-1, 0, 1) and numbers[-1] < 4 * len(numbers)
+
+
+def _by_sets(sets: set[frozenset[str]], is_certain: bool) -> Guess:
+    """`is_certain` if a cell's form shows where its labels end, and that none was meant."""
+    uses = Counter(label for each in sets for label in each)
+    if any(len(each) > 1 for each in sets) or labels.joined(uses):
+        if is_certain or max(uses.values()) > 1 or labels.joined(uses):
+            return Guess("some rows have several labels", ("multilabel",))
+        why = "a mark in its labels may be part of a name, or stand between two"
+        return Guess(why, ("classify", "multilabel"))
+    if frozenset() not in sets:
+        return Guess("each row has one label", ("classify",), ("multilabel",))
+    if is_certain or len(uses) < 2:
+        return Guess("some rows have no label", ("multilabel",))
+    why = "a blank label may mean none, or may be missing (--skip-bad-rows leaves it out)"
+    return Guess(why, ("classify", "multilabel"))

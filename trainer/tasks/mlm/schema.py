@@ -1,0 +1,80 @@
+"""The rows of further pretraining: texts, of which a long one becomes several rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from trainer.data import columns
+from trainer.data.readers.records import Record, Table
+from trainer.data.rows import Row, RowMaker
+from trainer.data.schema import Schema
+from trainer.data.settings import ReadSettings
+from trainer.data.text_rows import TextRowMaker
+from trainer.text.tokenizer import Tokenizer
+from trainer.text.vocabulary import Vocabulary
+from trainer.text.word_starts import WordStarts
+
+
+class Splitter:
+    """Cuts a text between words, into parts that each fit `--max-length`."""
+
+    def __init__(self, vocabulary: Vocabulary, max_length: int) -> None:
+        self._tokenizer, self._starts = Tokenizer(vocabulary, max_length), WordStarts(vocabulary)
+        self._room = max_length - len(vocabulary.single)
+
+    def __call__(self, text: str) -> Iterator[str]:
+        if 2 * len(text.encode()) <= self._room:  # A byte makes two tokens at most.
+            yield text
+            return
+        ids, offsets, _ = self._tokenizer.located_pieces([text])
+        starts, first, edges = self._starts(ids), 0, [0]
+        while len(ids) - first > self._room:
+            # Parts of about one size, so that the last is no scrap.
+            size = -(-(len(ids) - first) // int(np.ceil((len(ids) - first) / self._room)))
+            word = int(starts[first + size])
+            first = word if word > first else first + size
+            edges.append(int(offsets[first, 0]))
+        parts = [text[a:b].strip() for a, b in zip(edges, [*edges[1:], None], strict=True)]
+        for part in filter(None, parts):
+            # A word may take more tokens at the start of a text than after a space.
+            yield from self(part) if len(part) < len(text) else [part]
+
+
+@dataclass
+class _PartMaker(TextRowMaker):
+    split: Splitter
+
+    def make(self, record: Record) -> list[Row]:
+        (row,) = super().make(record)
+        if row.pair is not None or len(parts := list(self.split(row.text))) < 2:
+            return [row]
+        group = row.group or f"text {row.file} {row.line} {row.item}"  # Dev takes all or none.
+        return [row._replace(text=part, group=group) for part in parts]
+
+
+@dataclass(frozen=True)
+class Documents(Schema):
+    splits: bool = True
+    # The cache's key has the vocabulary and the length already.
+    splitter: Splitter | None = field(default=None, repr=False)
+
+    @classmethod
+    def for_training(cls, options: Any) -> Self:
+        return cls(splits=options.split_documents)
+
+    def with_other_files(
+        self, read: ReadSettings, vocabulary: Vocabulary, max_length: int
+    ) -> tuple[Self, dict[str, str]]:
+        return replace(self, splitter=Splitter(vocabulary, max_length) if self.splits else None), {}
+
+    def row_maker(
+        self, file: int, name: str, table: Table, read: ReadSettings, keep_empty: bool
+    ) -> RowMaker:
+        if self.splitter is None:
+            return super().row_maker(file, name, table, read, keep_empty)
+        chosen = columns.choose(name, table, read, None, (), self.trained_on)
+        return _PartMaker(file, table, chosen, keep_empty, self.splitter)
