@@ -60,7 +60,7 @@ def test_rows_follow_their_labels_from_a_published_model_and_from_a_run(tmp_path
     head = model.network.classifier
     weight, bias = "classifier.out_proj.weight", "classifier.out_proj.bias"
     theirs = head.out_proj.weight.detach().numpy()
-    first, said = train_on(model.folder, labelled(*"acd"), tmp_path / "one", "--task", "classify")
+    first, said = train_on(model.folder, labelled(*"acd"), tmp_path / "one", "--no-keep-labels")
     close(first["classifier.dense.weight"], head.dense.weight.detach())
     close(first[weight][:2], theirs[[2, 0]])
     assert not np.isclose(first[weight][2], theirs, atol=1e-3).all(axis=1).any()
@@ -68,7 +68,9 @@ def test_rows_follow_their_labels_from_a_published_model_and_from_a_run(tmp_path
     assert "New weights" not in said
     assert "Unused weights" not in said
 
-    second, said = train_on(tmp_path / "one", labelled(*"cde"), tmp_path / "two")
+    second, said = train_on(
+        tmp_path / "one", labelled(*"cde"), tmp_path / "two", "--task", "multilabel"
+    )
     close(second[weight][:2], first[weight][1:])
     close(second[bias][:2], first[bias][1:])
     assert second[bias][2] == pytest.approx(np.log(2.5 / 5.5))  # 2 rows of 7
@@ -79,7 +81,7 @@ def test_what_is_dropped_or_new_is_said(tmp_path):
     folder = Model(tmp_path / "model", TAGS, "token_classifier").folder
     said = train_on(folder, labelled(*"abcde"), tmp_path / "run", "--layers", 1)[1]
     assert "starts anew" in said
-    assert "New weights: classifier.\n" in said
+    assert "New weights: mean_classifier.\n" in said
     assert f"Unused weights of {folder}: bert.encoder.layer.1, classifier.\n" in said
 
 
@@ -106,7 +108,9 @@ def test_a_cross_encoder_starts_from_its_own_scores(tmp_path):
 def test_a_crf_starts_from_a_published_tagger(tmp_path):
     model = Model(tmp_path / "model", TAGS, "token_classifier", "modernbert")
     rows = tagged(tags=("B-DAY", "I-DAY", "O", "B-ITEM"))
-    found, said = train_on(model.folder, rows, tmp_path / "run", "--task", "tag")
+    found, said = train_on(
+        model.folder, rows, tmp_path / "run", "--head", "crf", "--no-keep-labels"
+    )
     # Its tags are B-DAY, B-ITEM, I-DAY and O.
     theirs = model.network.classifier.weight.detach().numpy()
     close(found["tagger.emissions.weight"][[0, 2, 3]], theirs[[3, 4, 0]])
@@ -118,7 +122,7 @@ def test_a_crf_starts_from_a_published_tagger(tmp_path):
 def test_a_crf_keeps_its_transitions_and_features_by_name(small_inputs, tmp_path):
     def flags(*columns):
         chosen = (word for name in columns for word in ("--label-column", name))
-        return ("--task", "tag", "--feature-column", "shape", *chosen)
+        return ("--task", "tag", "--feature-column", "shape", "--no-keep-labels", *chosen)
 
     rows = tagged(one="pq", two="abc", shape="xy")
     moving = (*flags("one", "two"), "--learning-rate", 0.1, "--max-steps", 2)

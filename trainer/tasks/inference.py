@@ -74,7 +74,9 @@ def check_columns(file: Source, data: DataSettings, read: ReadSettings) -> None:
         _labelled_table(file, read, corpus.with_given_labels(data.labels, read, LabelSet())[0])
 
 
-def _by_layout(file: Source, data: DataSettings, read: ReadSettings, has_head: bool) -> Guess | None:
+def _by_layout(
+    file: Source, data: DataSettings, read: ReadSettings, has_head: bool
+) -> Guess | None:
     """None if the rows seem to be texts with labels or numbers."""
     with suppress(UsageError), readers.open_table(file, read, True, by_word=True) as table:
         if read.conll or _has_tags(table):

@@ -34,6 +34,7 @@ from trainer.training import recipe
 from trainer.training.earlier_run import begun_with, left_open_in, offering_weights
 from trainer.training.settings import TrainSettings
 from trainer.training.starting_point import StartingPoint
+from trainer.training.starting_point import earlier_card as earlier_card
 from trainer.training.teacher import Teacher
 from trainer.training.words import WordRows
 
@@ -65,6 +66,7 @@ class Job:
     automatic: tuple[str, ...] = ()  # the settings that the command left to the trainer
     teacher: Teacher | None = None
     earlier: Card | None = None  # of the model that it starts from, if that has a head
+    keeps_head: bool = False  # whether its head goes on from that model's
 
     @property
     def config(self) -> Architecture:
@@ -175,6 +177,7 @@ def prepare(
         tuple(name for name, value in values.items() if name in automatic and value is not None),
         teacher,
         start.card,
+        keeps_head,
     )
 
 
@@ -254,7 +257,9 @@ def _needs_nothing_new(settings: TrainSettings, card: Card, earlier: Card | None
     return not card.labels or NEW not in match_labels(card.labels, earlier.labels, listed).places
 
 
-def _card(settings: TrainSettings, corpus: Corpus, config: Architecture, earlier: Card | None) -> Card:
+def _card(
+    settings: TrainSettings, corpus: Corpus, config: Architecture, earlier: Card | None
+) -> Card:
     assert settings.task is not None
     assert settings.model.head is not None
     data, details = corpus.settings, corpus.schema.details()

@@ -14,9 +14,7 @@ from trainer.text import files as tokenizer_files
 from trainer.training import identity
 from trainer.training.checkpoints import Checkpoint, Checkpoints
 from trainer.training.job import Job
-from trainer.training.run_folder import RunFolder
-
-ENCODER = "encoder"  # in the run folder: the weights of a run that had saved no model yet
+from trainer.training.run_folder import ENCODER, RunFolder
 
 
 def check(job: Job, folder: RunFolder, stored: dict[str, Any], config: dict[str, Any]) -> None:

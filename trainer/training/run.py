@@ -6,16 +6,12 @@ import functools
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from trainer import console, demo
 from trainer.data.audit import Audit, audit
 from trainer.distributed.ranks import Ranks
 from trainer.distributed.session import Session
 from trainer.machine.device import Device
-from trainer.models import hub, weights
-from trainer.report import page
-from trainer.serving import saved, scoring
+from trainer.models import weights
 from trainer.serving.seen_texts import SeenTexts
 from trainer.training import (
     announce,
@@ -23,6 +19,7 @@ from trainer.training import (
     identity,
     lookup,
     rereading,
+    results,
     signals,
     teacher_logits,
     trackers,
@@ -83,8 +80,9 @@ def train(settings: TrainSettings, ranks: Ranks, device: Device) -> str:
         heartbeat.update(phase=heartbeat.FINISHING)
         graph.average.swap(session)
         summary = _summary(job, state, meter, ranks.gather(ranks.together(variables.digest)))
-        outputs = _best_outputs(job, graph, session, variables, recorder, state)
-        ranks.on_first(lambda: _conclude(job, opened, recorder, state, outputs, summary))
+        outputs = results.best_outputs(job, graph, session, variables, recorder, state)
+        found = opened.audit if opened else None
+        ranks.on_first(lambda: results.conclude(job, found, recorder, state, outputs, summary))
         ranks.together(lambda: recorder.finish(summary))
     ranks.on_first(lambda: announce.finished(job, path, summary))
     return path
@@ -110,27 +108,13 @@ def _open(job: Job, found: lookup.Found, pretrained: weights.Weights, digest: st
     folder, audited = RunFolder(found.path), audit(job.corpus)
     if found.is_new:
         unknown_tokens.check(job.settings.model.model, job.corpus, audited)
-    config, run, seen_texts = identity.describe(job, digest), job.settings.run, _seen_texts(job)
+    config, run = identity.describe(job, digest), job.settings.run
+    seen_texts = results.seen_texts(job)
     config["settings"]["output"] = folder.path
     summary = folder.open(
         config, run.overwrite, lambda old: rereading.check(job, folder, old, config)
     )
     return _Opened(folder, config, pretrained, audited, seen_texts, summary)
-
-
-def _seen_texts(job: Job) -> SeenTexts:
-    settings = job.settings
-    # With a single evaluation, at the end, dev has no steps to choose between.
-    step = ["step"] if (settings.run.eval_every or job.steps) < job.steps else []
-    parent = saved.seen_texts_of(job.pretrained.location)
-    majority = job.task.majority(job.corpus.train)
-    seen_texts = SeenTexts.of(job.corpus, [*step, *job.task.choices], parent, majority)
-    source = job.task.tuned_from
-    if earlier := source and saved.seen_texts_of(hub.locate(source)):
-        seen_texts.chose.update(
-            {k: v for k, v in earlier.chose.items() if k in job.task.card.tuned}
-        )
-    return seen_texts
 
 
 def _announce(job: Job, opened: _Opened | None) -> None:
@@ -183,7 +167,6 @@ def _summary(job: Job, state: State, meter: Meter, digests: list[str]) -> dict[s
         "steps": state.step,
         "skipped_steps": state.step - state.updates,
         "stopped_early": state.step < job.steps,
-        "best_step": state.best_step or state.step,
         "best_metric": job.metric if job.corpus.dev is not None else None,
         "world_size": job.ranks.size,
         "device": job.device.kind,
@@ -193,52 +176,3 @@ def _summary(job: Job, state: State, meter: Meter, digests: list[str]) -> dict[s
         "examples_per_second": round(state.examples_per_second, 3),
         "seconds": {name: round(value, 3) for name, value in meter.seconds.items()},
     }
-
-
-def _best_outputs(
-    job: Job,
-    graph: TrainingGraph,
-    session: Session,
-    variables: Variables,
-    recorder: Recorder,
-    state: State,
-) -> dict[str, np.ndarray]:
-    """The best model's outputs by split, on rank 0. No other trained one reads the test rows."""
-    first = recorder if isinstance(recorder, RankZeroRecorder) else None
-    outputs, dev, to_run = {}, job.corpus.dev, dict(job.corpus.scored)
-    if state.best_step is None:
-        job.ranks.together(lambda: recorder.keep_best(state, None))
-        if dev is not None:
-            console.warn(f"dev {job.metric} was never a number, so the last model is kept.")
-    elif dev is not None and job.ranks.from_first(lambda: bool(first and first.best_dev)):
-        del to_run["dev"]
-        if first:
-            outputs["dev"] = job.task.unpacked(first.best_dev["outputs"], dev)
-    if to_run and state.best_step not in (None, state.step):
-        variables.load({"weights": first.best} if first else None)
-    for name, split in to_run.items():
-        outputs[name] = graph.forward.run_split(session, split, job.task)
-    return outputs
-
-
-def _conclude(
-    job: Job,
-    opened: _Opened | None,
-    recorder: Recorder,
-    state: State,
-    outputs: dict[str, np.ndarray],
-    summary: dict[str, Any],
-) -> None:
-    """On rank 0: add the scores to `summary`, and write the report."""
-    assert opened is not None
-    assert isinstance(recorder, RankZeroRecorder)
-    task, splits, review = job.task.having(state.best_choices), job.corpus.splits, None
-    recorder.stepped()  # This attempt may have resumed after the last step.
-    summary |= {"restarts": recorder.restarts.summary(), "dev": None, "test": None}
-    for name, found in outputs.items():
-        summary[name] = scoring.score(task, found, splits[name], opened.seen_texts)
-        for line in (line for line in recorder.logs.lines if line["step"] == 0):
-            summary[name]["untrained"] = line[name]
-        review = review or page.Review.of(name, task, found, splits[name])
-    report = page.render(opened.config, summary, recorder.logs.lines, opened.audit, review)
-    recorder.write(page.FILE, report)

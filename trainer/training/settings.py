@@ -251,7 +251,9 @@ class TrainSettings:
             )
         if not self.possible_tasks:
             advice = "" if self.task else " No task has all of these flags, so name the --task."
-            raise UsageError(f"{self.refusal(self.task or next(iter(registry.installed())))}{advice}")
+            raise UsageError(
+                f"{self.refusal(self.task or next(iter(registry.installed())))}{advice}"
+            )
 
     @property
     def possible_tasks(self) -> list[str]:

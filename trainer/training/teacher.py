@@ -6,6 +6,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -46,7 +47,7 @@ class Teacher:
             model = ranks.from_first(lambda: _model(settings, corpus))
             snapshot = ranks.on_first(lambda: saved.read_snapshot(model))
         location = model.pretrained.location
-        known = (location.folder / saved.SEEN).exists  # Otherwise `warnings` says so.
+        known = partial(saved.seen_file, location)  # Otherwise `warnings` says so.
         seen_texts = ranks.on_first(lambda: saved.seen_texts_of(location) if known() else None)
         fingerprints = {"teacher": ranks.from_first(lambda: _fingerprint(model, snapshot))}
         if path := chosen.unlabelled:
