@@ -19,7 +19,7 @@ def trained_and_exported(folder, bert, rows, *flags):
     data = runs.write_rows(folder / "train.jsonl", rows)
     runs.here(
         *("--model", bert, "--train", data, "--dev", data, "--max-steps", 2, "--max-length", 24),
-        *("--learning-rate", 0.01, "--output", folder / "run", *flags),
+        *("--head", "cls", "--learning-rate", 0.01, "--output", folder / "run", *flags),
     )
     export(folder / "run", "huggingface", folder / "export", "--lossy")
     return folder / "run", folder / "export"

@@ -148,7 +148,7 @@ def test_the_first_loss_has_the_prior_and_the_weights(small_flags, tmp_path):
     moved = runs.weights(tmp_path)["mean_classifier.bias"] - np.log(
         (counts + 0.5) / (67.5 - counts)
     )
-    np.testing.assert_allclose(np.abs(moved), 0.01 * 0.1 / 0.001**0.5, rtol=0.05)
+    np.testing.assert_allclose(np.abs(moved), 0.01, rtol=0.05)  # Adam's first step is its rate.
 
 
 @pytest.fixture(scope="module")

@@ -28,6 +28,7 @@ def test_regression_on_pairs(small_inputs, tmp_path):
     ]
     data, run = runs.write_rows(tmp_path / "rows.jsonl", rows), tmp_path / "run"
     flags = ("--task", "regress", "--model", small_inputs / "bert", "--learning-rate", 0.003)
+    flags += "--head", "cls"
     runs.here(*flags, "--train", data, "--dev", data, "--epochs", 20, "--output", run)
     runs.here("predict", "--model", run, "--data", data, "--output", tmp_path / "out")
     ours, truth = ([row["label"] for row in each] for each in (runs.lines(tmp_path / "out"), rows))
@@ -138,7 +139,7 @@ class TestLargeTargets:
 
     def test_every_output_is_in_the_datas_units(self, flags, tmp_path):
         run = tmp_path / "run"
-        runs.here(*flags, "--max-steps", 100, "--eval-every", 100, "--output", run)
+        runs.here(*flags, "--head", "cls", "--max-steps", 100, "--eval-every", 100, "--output", run)
         found = [row["label"] for row in trainer.load(run).predict(["late", "great"])]
         assert found == pytest.approx([1e5, 4e5], abs=1e4)
         rmse = np.sqrt(np.mean(np.square(np.array(found) - [1e5, 4e5])))

@@ -49,7 +49,7 @@ def test_a_run_of_version_1_resumes_with_its_ids(released, named):
 
 
 def test_a_new_run_takes_the_models_own_tokenizer(released):
-    runs.here("--config", "job.yaml", "--overwrite")
+    runs.here("--config", "job.yaml", "--overwrite", "--max-unknown", 1)
     assert fingerprints(Path("run"))["model"] != fingerprints(RELEASED / "run")["model"]
     assert not np.allclose(runs.losses(Path("run")), runs.losses(RELEASED / "run"), atol=1e-4)
     assert describe("run").vocabulary.normalizers == describe("bert").vocabulary.normalizers

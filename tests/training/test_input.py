@@ -68,7 +68,8 @@ def test_every_next_command_runs_on_the_columns_of_training(trained, tmp_path, m
 def test_the_next_commands_of_other_tasks(tmp_path, monkeypatch, small_inputs, content, flags):
     monkeypatch.chdir(tmp_path)
     save(tmp_path / "FILE", content)
-    said = runs.here(*flags, "--train", "FILE", "--model", small_inputs / "bert", "--max-steps", 1)
+    model = "--model", small_inputs / "bert", "--max-unknown", 1  # It does not know Ann.
+    said = runs.here(*flags, "--train", "FILE", *model, "--max-steps", 1)
     commands = [shlex.split(line)[1:] for line in said.partition("Next:\n")[2].splitlines()]
     assert len(commands) == 2
     for command in commands:
