@@ -178,7 +178,7 @@ def test_every_way_to_predict_agrees_with_the_summary(run, small_inputs, tmp_pat
     assert json.loads(capsys.readouterr().out)["per_label"] == dev["per_label"]
     runs.here("predict", "--model", run, "--data", data, "--output", tmp_path / "out")
     lines = runs.lines(tmp_path / "out")
-    for label, entry in dev["per_label"].items():
+    for label, entry in dev["self_tuned"]["per_label"].items():
         assert sum(label in line["labels"] for line in lines) == entry["predicted"]
     assert sum(line["scores"]["account"] == 1 for line in lines) == dev["rules"][0]["fired"]
     in_python = trainer.load(run).predict([row["text"] for row in runs.lines(data)])
@@ -195,8 +195,8 @@ def test_cross_tuned_scores_take_each_half_s_thresholds_from_the_other(run, smal
         decided[mine] = found[mine] > np.float32(thresholds.tune([(found[other], truth[other])]))
     for way in ("micro", "macro"):
         expected = f1_score(truth, decided, average=way)
-        assert dev["cross_tuned"][f"{way}_f1"] == pytest.approx(expected)
-    assert "dev, cross-tuned" in (run / "report.html").read_text()
+        assert dev[f"{way}_f1"] == dev["cross_tuned"][f"{way}_f1"] == pytest.approx(expected)
+    assert "dev scores are cross-tuned" in (run / "report.html").read_text()
 
 
 def test_reports_call_labels_by_their_names(small_flags, small_inputs, run, tmp_path):

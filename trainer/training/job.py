@@ -14,6 +14,7 @@ from trainer import demo
 from trainer.data.batches import BatchPlan
 from trainer.data.corpus import Corpus, Split
 from trainer.data.remembered import Input
+from trainer.data.settings import ReadSettings
 from trainer.distributed.ranks import Ranks
 from trainer.errors import UsageError
 from trainer.machine.device import Device
@@ -25,7 +26,7 @@ from trainer.nn.compiled import choice as xla
 from trainer.nn.encoder import Encoder
 from trainer.nn.tuning import Tuning
 from trainer.serving import saved
-from trainer.settings import changed, flatten, left_open
+from trainer.settings import changed, declared, flatten, left_open
 from trainer.tasks import registry
 from trainer.tasks.base import Examples, Setup, Student, Task, create
 from trainer.tasks.card import Card
@@ -115,8 +116,9 @@ def prepare(
     pretrained = pretrained.as_in_version_1() if version_1_ids else pretrained
     config, vocabulary = pretrained.config, pretrained.vocabulary
     start = ranks.from_first(lambda: StartingPoint.of(pretrained))
+    settings = changed(settings, **ranks.from_first(lambda: _as_first_read(settings)))
     if settings.task is None:
-        settings = changed(settings, **ranks.from_first(lambda: _task_settings(settings, start)))
+        settings = changed(settings, **ranks.from_first(lambda: _inferred(settings, start)))
 
     def load() -> Corpus:
         with offering_weights(settings.run.output):
@@ -212,16 +214,22 @@ def _model(settings: TrainSettings) -> Pretrained:
     return dataclasses.replace(found, config=config)
 
 
-def _task_settings(settings: TrainSettings, start: StartingPoint) -> dict[str, Any]:
-    """The run in --output keeps its task, whatever the data would suggest today."""
+def _as_first_read(settings: TrainSettings) -> dict[str, Any]:
+    """How the run in --output read its data, since today's defaults might refuse that data."""
     run = settings.run
-    stored = {} if run.overwrite else begun_with(settings.model.model, run.output)
-    if stored and "task" in (names := left_open_in(stored)):
-        task = stored["settings"]["task"]
-        if task in registry.installed() and settings.refusal(task) is None:
-            options = names.intersection(registry.find(task).option_names, left_open(settings))
-            return {k: v for k, v in stored["settings"].items() if k == "task" or k in options}
-    with offering_weights(run.output):
+    if run.overwrite or not (stored := begun_with(settings.model.model, run.output)):
+        return {}
+    values, unset = stored["settings"], left_open_in(stored) & {*left_open(settings)}
+    reading = {k: v.earlier_default for k, v in declared(ReadSettings).items() if k not in values}
+    task = values.get("task")
+    if "task" in unset and task in settings.possible_tasks:
+        names = ("task", *registry.find(task).option_names)
+        reading |= {name: values[name] for name in names if name in values}
+    return {name: value for name, value in reading.items() if name in unset}
+
+
+def _inferred(settings: TrainSettings, start: StartingPoint) -> dict[str, Any]:
+    with offering_weights(settings.run.output):
         return start.task_settings(settings)
 
 
