@@ -58,7 +58,16 @@ ROLE = {
             "resources": ["mpijobs"],
             "verbs": ["create", "delete", "get", "list", "patch"],
         },
-        {"apiGroups": [""], "resources": ["events", "pods", "pods/log"], "verbs": ["get", "list"]},
+        {
+            "apiGroups": [""],
+            "resources": ["events", "pods", "pods/log", "resourcequotas"],
+            "verbs": ["get", "list"],
+        },
+        {
+            "apiGroups": ["networking.k8s.io"],
+            "resources": ["networkpolicies"],
+            "verbs": ["create", "patch"],
+        },
     ],
 }
 
@@ -73,14 +82,15 @@ def files(image: str, tag: str) -> dict[str, str]:
     for path, (about, flags) in JOBS.items():
         device = "cpu" if "--cpu-only" in flags else "gpu"
         common = f"--namespace {NAME} --service-account {NAME} --image {image}:{tag}-{device}"
-        job = submit.resolve(shlex.split(f"{common} {flags}"))[1].job
+        job = submit.resolve(shlex.split(f"{common} {flags}"))[1].to_yaml()
         lines = textwrap.wrap(f"trainer submit {common} {flags}", 92, break_on_hyphens=False)
         texts[path] = _file(f"{about}\n# The same as:\n#   " + " \\\n#     ".join(lines), job)
     return texts
 
 
-def _file(about: str, document: dict) -> str:
-    return f"# {about}\n# Written by `make manifests`.\n{manifest.to_yaml(document)}"
+def _file(about: str, content: dict | str) -> str:
+    text = content if isinstance(content, str) else manifest.to_yaml(content)
+    return f"# {about}\n# Written by `make manifests`.\n{text}"
 
 
 def main() -> None:

@@ -87,4 +87,4 @@ def cluster_command(capsys):
 
 @pytest.fixture
 def render_job(cluster_command):
-    return lambda flags: yaml.safe_load(cluster_command(f"submit --dry-run {flags}").out)
+    return lambda flags: next(yaml.safe_load_all(cluster_command(f"submit --dry-run {flags}").out))

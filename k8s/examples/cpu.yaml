@@ -113,3 +113,21 @@ spec:
           - name: shared-memory
             emptyDir:
               medium: Memory
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: trainer-demo-cpu
+  namespace: trainer
+  labels:
+    app.kubernetes.io/managed-by: trainer
+spec:
+  podSelector:
+    matchLabels:
+      training.kubeflow.org/job-name: demo-cpu
+  policyTypes: [Ingress]
+  ingress:
+  - from:
+    - podSelector:
+        matchLabels:
+          training.kubeflow.org/job-name: demo-cpu

@@ -122,3 +122,21 @@ spec:
           - key: nvidia.com/gpu
             operator: Exists
             effect: NoSchedule
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: trainer-s3
+  namespace: trainer
+  labels:
+    app.kubernetes.io/managed-by: trainer
+spec:
+  podSelector:
+    matchLabels:
+      training.kubeflow.org/job-name: s3
+  policyTypes: [Ingress]
+  ingress:
+  - from:
+    - podSelector:
+        matchLabels:
+          training.kubeflow.org/job-name: s3

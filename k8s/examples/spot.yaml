@@ -151,3 +151,21 @@ spec:
           - key: kubernetes.azure.com/scalesetpriority
             operator: Exists
             effect: NoSchedule
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: trainer-spot
+  namespace: trainer
+  labels:
+    app.kubernetes.io/managed-by: trainer
+spec:
+  podSelector:
+    matchLabels:
+      training.kubeflow.org/job-name: spot
+  policyTypes: [Ingress]
+  ingress:
+  - from:
+    - podSelector:
+        matchLabels:
+          training.kubeflow.org/job-name: spot

@@ -97,19 +97,73 @@ def test_refusals(cluster_command, flags, message):
         "--env AWS_SECRET_ACCESS_KEY=hunter2",
         "--env HF_TOKEN=hunter2",
         "--env https_proxy=http://me:hunter2@proxy:3128",
+        "--env HF_ENDPOINT=https://hunter2@mirror.example.com",
+        "--env https_proxy=me:hunter2@proxy:3128",
+        "--env MLFLOW_TRACKING_URI=postgresql://me:a/hunter2@db/mlflow",
+        "--env MIRROR=https://example.com/a?x=1&access_token=hunter2",
+        "--env MIRROR=https://example.com/a?X-Amz-Signature=hunter2",
+        "--env MIRROR=https://example.com/a?sv=1&sig=hunter2",
+        "--env 'DATABASE=Server=db;Password=hunter2'",
+        "--env 'OTEL_EXPORTER_OTLP_HEADERS=Authorization=Bearer hunter2'",
+        "--env PGPASSWORD=hunter2",
+        "--env AZURE_STORAGE_KEY=hunter2",
+        "--env INNOCENT=my-hunter2-of-this-machine",
+        "--annotation source=https://me:hunter2@example.com/repo",
+        "--annotation example.com/api-token=hunter2",
+        "--discard-results -- --train s3://bucket/rows?X-Amz-Signature=hunter2",
         "--env hunter2",
         "--env-from-secret KEY=hunter2",
         "-- --output s3://me:hunter2@bucket/run",
     ],
 )
-def test_a_credential_reaches_neither_the_manifest_nor_the_message(cluster_command, flags):
+def test_a_credential_reaches_neither_the_manifest_nor_the_message(
+    cluster_command, flags, monkeypatch
+):
+    monkeypatch.setenv("HF_TOKEN", "hunter2-of-this-machine")
     assert "hunter2" not in str(cluster_command(f"submit --cpu-only --dry-run {flags}", status=2))
+
+
+def test_nor_does_one_in_a_patch(cluster_command, tmp_path):
+    worker = {"name": "worker", "env": [{"name": "HF_TOKEN", "value": "hunter2"}]}
+    patch = {"mpiReplicaSpecs": {"Worker": {"template": {"spec": {"containers": [worker]}}}}}
+    (tmp_path / "patch").write_text(yaml.dump({"spec": patch}))
+    said = str(cluster_command(f"submit --cpu-only --dry-run --patch {tmp_path}/patch", status=2))
+    assert "HF_TOKEN" in said
+    assert "hunter2" not in said
+
+
+def test_what_only_resembles_a_credential_passes(render_job):
+    given = {
+        "TOKENIZERS_PARALLELISM": "false",
+        "AWS_WEB_IDENTITY_TOKEN_FILE": "/var/run/token",
+        "TRAINER_S3_SSE_KMS_KEY_ID": "arn:aws:kms:us-east-1:1:key/a",
+        "HF_ENDPOINT": "https://mirror.example.com:8443/hub/me@main?format=json",
+        "no_proxy": "localhost,.svc:443",
+    }
+    flags = " ".join(f"--env {name}={value}" for name, value in given.items())
+    flags += f" --image example.com:5000/trainer:1@sha256:{'0' * 64} --toleration api-key=a"
+    job = render_job(f"--gpus-per-worker 1 {flags} -- {S3_RUN} --token-cap=512 --text-column=token")
+    assert variables(job, "Launcher") == given
+
+
+@pytest.mark.parametrize(
+    ("image", "policy"),
+    [
+        ("example.com/trainer:1", "Always"),
+        (f"example.com/trainer@sha256:{'0' * 64}", None),
+        ("localhost/trainer:1", None),
+        ("trainer:1", None),
+    ],
+)
+def test_a_node_asks_the_registry_what_a_tag_stands_for(render_job, image, policy):
+    job = render_job(f"--cpu-only --image {image}")
+    assert {container(job, r).get("imagePullPolicy") for r in ("Launcher", "Worker")} == {policy}
 
 
 def test_credentials_go_by_reference_and_only_to_the_workers(cluster_command):
     flags = "--env-from-secret aws --service-account role --env NCCL_DEBUG=INFO"
     done = cluster_command(f"submit --gpus-per-worker 1 --dry-run {flags} -- {S3_RUN}")
-    job = yaml.safe_load(done.out)
+    job, _ = yaml.safe_load_all(done.out)
     assert container(job, "Worker")["envFrom"] == [{"secretRef": {"name": "aws"}}]
     assert "envFrom" not in container(job, "Launcher")
     assert pod(job, "Worker")["serviceAccountName"] == "role"

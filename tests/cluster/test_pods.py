@@ -59,6 +59,17 @@ os.write(1, json.dumps(facts).encode() + b"\\n")
     assert ranks == [[f"worker-{n}", 1000, 0, secret, "$(A) 镜像", ""] for n in (0, 0, 1, 1)]
 
 
+def test_a_worker_that_has_answered_is_not_looked_up_again(script_job):
+    """CoreDNS remembers for a while that a name did not exist, and may say so at any time."""
+    job = script_job("pass", SIZE)
+    job.worker(0)
+    launcher = job.launcher()
+    launcher.await_line("Waiting for demo-worker-1 (")
+    job.addresses.clear()
+    job.worker(1)
+    assert launcher.wait() == 0, launcher.log
+
+
 @pytest.mark.parametrize(
     ("script", "status", "log"),
     [

@@ -1,9 +1,9 @@
 """`submit` and `cancel` against a real API server."""
 
 import json
+import os
 import re
-import shlex
-import string
+import subprocess
 
 import pytest
 
@@ -69,15 +69,16 @@ def test_what_operators_add_reaches_the_job_and_its_pods(namespace, cluster_comm
 
 
 def test_temporary_credentials_need_their_token_and_the_docs_secret_has_it(
-    namespace, cluster_command
+    namespace, cluster_command, tmp_path
 ):
     keys = {"AWS_ACCESS_KEY_ID": "ASIAEXAMPLE", "AWS_SECRET_ACCESS_KEY": "hunter2"}
     namespace.add("secrets", "partial", stringData=keys)
     assert "AWS_SESSION_TOKEN" in cluster_command(f"{DEMO} --env-from-secret partial", 2).err
-    page = (support.ROOT / "docs/cluster.md").read_text().replace("\\\n", " ")
-    command = string.Template(re.search(r"(?m)^kubectl (create secret .*)", page)[1])
-    words = shlex.split(command.substitute(keys, AWS_SESSION_TOKEN="token"))
-    namespace.plane.kubectl(*words, "--namespace", namespace.name)
+    page = (support.ROOT / "docs/cluster.md").read_text()
+    command = re.search(r"(?ms)^kubectl (create secret .*?\)$)", page)[1]
+    env = keys | {"AWS_SESSION_TOKEN": "token"} | {k: os.environ[k] for k in ("PATH", "KUBECONFIG")}
+    script = f"{support.program('kubectl')} --cache-dir={tmp_path} {command}"
+    subprocess.run(["bash", "-c", script], env=env, check=True)
     cluster_command(f"{DEMO} --env-from-secret aws")
 
 

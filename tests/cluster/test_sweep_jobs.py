@@ -82,7 +82,9 @@ def test_jobs_take_turns_and_a_resumed_sweep_finds_them(
 
 def test_a_dry_run_prints_a_job_for_each_run(flags, cluster_command):
     line = f"submit --gpus-per-worker 1 --dry-run -- sweep {flags} --seeds 2 --output s3://b/s"
-    made = list(yaml.safe_load_all(cluster_command(line).out))
+    printed = list(yaml.safe_load_all(cluster_command(line).out))
+    assert [each["kind"] for each in printed] == ["MPIJob", "NetworkPolicy"] * 4
+    made = printed[::2]
     assert len({job["metadata"]["name"] for job in made}) == 4
     assert [[value_after(flag, job) for flag in ("--layers", "--seed")] for job in made] == [
         [layers, seed] for seed in ("42", "43") for layers in ("1", "2")

@@ -171,6 +171,7 @@ def test_only_the_default_model_may_be_out_of_reach(tmp_path, monkeypatch, capsy
 
     monkeypatch.setattr("trainer.models.pretrained.describe", unreachable)
     flags = ["--train", save(tmp_path / "train", records(("one", "a"))), "--json"]
+    flags += ["--task", "multilabel"]
     command.run(flags)
     printed = capsys.readouterr()
     assert json.loads(printed.out)["lengths"] == {}

@@ -1,5 +1,6 @@
 """`predict` and `embed` lose no file, leak no row, cut no text and pass off no NaN as a result."""
 
+import json
 import shutil
 import stat
 
@@ -9,7 +10,7 @@ import safetensors.numpy
 
 import trainer
 from tests import runs, support
-from tests.serving.models import LONG, PLAIN, scores
+from tests.serving.models import LONG, PAIRS, PLAIN, TEXTS, commanded, export, scores
 from trainer import storage
 
 COMMANDS = pytest.mark.parametrize("command", ["predict", "embed"])
@@ -102,6 +103,24 @@ def test_max_length_overrules_the_length_of_training(model, tmp_path):
     assert "128 positions" in runs.here(
         *flags, "--output", tmp_path / "x", "--max-length", 129, status=2
     )
+
+
+def test_a_length_that_nobody_chose_cuts_nothing(model, tmp_path):
+    fitted = shutil.copytree(model / "model", tmp_path / "fitted")
+    card = json.loads((fitted / "trainer.json").read_text())
+    card["input"]["fitted_length"] = True
+    (fitted / "trainer.json").write_text(json.dumps(card))
+    whole, loaded = ("--max-length", 128), trainer.load(fitted)
+    expected = scores(commanded("predict", model, tmp_path, *whole))
+    assert np.abs(expected - scores(commanded("predict", model, tmp_path))).max() > 1e-3
+    np.testing.assert_allclose(scores(commanded("predict", fitted, tmp_path)), expected, atol=1e-5)
+    np.testing.assert_allclose(scores(loaded.predict(TEXTS, PAIRS)), expected, atol=1e-5)
+    vectors = commanded("embed", model, tmp_path, *whole)
+    np.testing.assert_allclose(commanded("embed", fitted, tmp_path), vectors, atol=1e-5)
+    np.testing.assert_allclose(loaded.embed(TEXTS, PAIRS), vectors, atol=1e-5)
+    export(fitted, "huggingface", tmp_path / "export")
+    exported = trainer.load(tmp_path / "export").predict(TEXTS, PAIRS)
+    np.testing.assert_allclose(scores(exported), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(

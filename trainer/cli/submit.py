@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from trainer import console, settings
 from trainer.cli import flags, sweep
-from trainer.cluster import gpu_request, manifest, model_format, mpijob, plan
+from trainer.cluster import gpu_request, model_format, mpijob, plan
 from trainer.cluster.settings import SubmitSettings
 from trainer.errors import FlagError, TrainerError
 from trainer.sweep import plans
@@ -46,18 +46,17 @@ def run(argv: Sequence[str]) -> int:
     if chosen.job.dry_run:
         for upload in planned.uploads:
             console.say(f"Would upload {upload.source} to {upload.target}")
-        console.result(manifest.to_yaml(planned.job).removesuffix("\n"))
+        console.result(planned.to_yaml().removesuffix("\n"))
         return 0
 
     from trainer.cluster import api, lifecycle  # The Kubernetes client is slow to import.
 
     cluster, name, size = api.Cluster(chosen.cluster), mpijob.name(planned.job), chosen.resources
-    lifecycle.submit(cluster, planned, chosen.job.wait)
+    planned = lifecycle.submit(cluster, planned, chosen.job.wait)
+    workers = console.count(mpijob.workers(planned.job), "worker")
     each = console.count(size.slots, "GPU" if size.gpus_per_worker else "CPU rank")
     least = f"{size.min_workers} to " if size.min_workers else ""
-    console.say(
-        f"Submitted {name}: {least}{console.count(size.workers, 'worker')} with {each} each."
-    )
+    console.say(f"Submitted {name}: {least}{workers} with {each} each.")
     if not chosen.job.image:
         image = mpijob.container(planned.job, mpijob.WORKER)["image"]
         console.say(f"No --image was given, so the nodes must already have {image}.")
@@ -66,7 +65,7 @@ def run(argv: Sequence[str]) -> int:
     if not chosen.job.wait:
         return 0
     try:
-        return lifecycle.wait(cluster, planned.job)
+        return lifecycle.wait(cluster, planned)
     except KeyboardInterrupt:
         raise TrainerError(
             f"stopped waiting, but the job goes on. To end it: {cluster.command('cancel', name)}"

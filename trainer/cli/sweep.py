@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from trainer import console, launcher
 from trainer.cli import flags
-from trainer.cluster import manifest, model_format
+from trainer.cluster import model_format
 from trainer.cluster.settings import SubmitSettings
 from trainer.errors import FlagError, TrainerError
 from trainer.sweep import grid, plans
@@ -66,7 +66,7 @@ def submit(chosen: SubmitSettings, planned: grid.Grid) -> int:
     for warning in dict.fromkeys(warnings):
         console.warn(warning)
     if chosen.job.dry_run:
-        console.result("---\n".join(manifest.to_yaml(p.job) for p in made.values()).rstrip("\n"))
+        console.result("---\n".join(p.to_yaml() for p in made.values()).rstrip("\n"))
         return 0
 
     from trainer.cluster import api  # The Kubernetes client is slow to import.

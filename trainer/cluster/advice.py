@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from trainer import console
-from trainer.cluster import mpijob
+from trainer.cluster import mpijob, values
 from trainer.cluster.mpijob import WORKER, Object, dig
 
 _FEWEST_ROWS_PER_GPU = 8
@@ -24,8 +24,7 @@ def on_batch(batch_size: int, gpus: int) -> Iterator[str]:
 
 
 def on_image(image: str) -> Iterator[str]:
-    first, slash, _ = image.partition("/")
-    if not (slash and ("." in first or ":" in first or first == "localhost")):
+    if not values.names_registry(image):
         yield (
             f"--image {image} names no registry, so a node that lacks it will ask Docker Hub. "
             "Give the whole name that you pushed, as in registry.example.com/trainer:TAG."

@@ -13,7 +13,7 @@ import urllib3
 from kubernetes import client
 
 from trainer import settings
-from trainer.cluster import kubeconfig, mpijob
+from trainer.cluster import kubeconfig, mpijob, network_policy
 from trainer.cluster.mpijob import Object, dig
 from trainer.cluster.settings import ClusterSettings
 from trainer.errors import TrainerError, UsageError
@@ -73,9 +73,17 @@ class Cluster:
             )
         return names[name]
 
-    def create_job(self, job: Object, dry_run: bool = False) -> None:
+    def create_job(self, job: Object, dry_run: bool = False) -> Object:
+        """The job as the cluster stores it, with what its admission controllers have added."""
         query = {"fieldValidation": "Strict", **({"dryRun": "All"} if dry_run else {})}
-        self._json("create the job", "POST", self._jobs, job, **query)
+        return self._json("create the job", "POST", self._jobs, job, **query)
+
+    def apply_policy(self, policy: Object) -> None:
+        """Create the NetworkPolicy, or take over the one that an earlier job has left."""
+        folder = f"/apis/{network_policy.API_VERSION}/namespaces/{self.namespace}"
+        path = f"{folder}/{network_policy.PLURAL}/{mpijob.name(policy)}"
+        query = {"fieldManager": "trainer", "force": "true"}
+        self._json("create the job's NetworkPolicy", "PATCH", path, policy, **query)
 
     def delete_job(self, job: Object) -> None:
         """Delete this job, and no newer one of its name. Its pods get time to save."""
@@ -113,6 +121,12 @@ class Cluster:
         with _ignoring(403):
             return self._json("list nodes", "GET", "/api/v1/nodes")["items"]
         return None
+
+    def quotas(self) -> list[Object]:
+        """The namespace's ResourceQuotas; none for a user who may not list them."""
+        with _ignoring(403):
+            return self._json("list quotas", "GET", f"{self._core}/resourcequotas")["items"]
+        return []
 
     def read(self, plural: str, name: str) -> Object | None:
         """A Secret, service account or the like; None if the user may not read it."""
@@ -161,7 +175,8 @@ class Cluster:
 
     def _send(self, action: str, method: str, path: str, body: Any, query: Object) -> bytes:
         """Send a raw request: the client's typed calls are slow to import and refuse valid pods."""
-        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        patch = "apply-patch+yaml" if "fieldManager" in query else "merge-patch+json"
+        kind = f"application/{patch if method == 'PATCH' else 'json'}"
         try:
             request = self._client.param_serialize(
                 method,

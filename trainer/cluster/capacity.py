@@ -18,11 +18,11 @@ def shortfall(job: Object, nodes: list[Object]) -> str | None:
     spec, wanted = mpijob.pod_spec(job, mpijob.WORKER), mpijob.workers(job)
     resources = mpijob.container(job, mpijob.WORKER).get("resources", {})
     asked = resources.get("limits", {}) | resources.get("requests", {})
-    needs = {name: _amount(asked[name]) for name in _NOUNS | asked if _amount(asked.get(name))}
+    needs = {name: amount(asked[name]) for name in _NOUNS | asked if amount(asked.get(name))}
     obstacles: Counter[str] = Counter()
     room = 0
     for node in nodes:
-        fits = {n: _amount(dig(node, "status", "allocatable", n)) // needs[n] for n in needs}
+        fits = {n: amount(dig(node, "status", "allocatable", n)) // needs[n] for n in needs}
         lacking = (_NOUNS.get(name, f"too little {name}") for name in fits if not fits[name])
         if obstacle := next(lacking, None) or _obstacle(spec, node):
             obstacles[obstacle] += 1
@@ -41,7 +41,7 @@ def shortfall(job: Object, nodes: list[Object]) -> str | None:
     )
 
 
-def _amount(quantity: object) -> Decimal:
+def amount(quantity: object) -> Decimal:
     return values.quantity(str(quantity)) or Decimal(0)
 
 
@@ -51,7 +51,7 @@ def _obstacle(spec: Object, node: Object) -> str | None:
     if dig(node, "spec", "unschedulable"):
         return "scheduling turned off"
     if not spec.get("nodeSelector", {}).items() <= labels.items() or not any(
-        all(_holds(rule, labels) for rule in term.get("matchExpressions", [])) for term in terms
+        all(holds(rule, labels) for rule in term.get("matchExpressions", [])) for term in terms
     ):
         return "other labels than --gpu-type, --spot or --node-selector ask for"
     for taint in dig(node, "spec", "taints", default=[]):
@@ -61,7 +61,7 @@ def _obstacle(spec: Object, node: Object) -> str | None:
     return None
 
 
-def _holds(rule: Object, labels: dict[str, str]) -> bool:
+def holds(rule: Object, labels: dict[str, str]) -> bool:
     value, among = labels.get(rule["key"]), rule.get("values", [])
     outcomes = {
         "In": value in among,

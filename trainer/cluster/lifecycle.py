@@ -2,25 +2,38 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from time import monotonic, sleep
 
 from trainer import console
-from trainer.cluster import diagnosis, follow, mpijob, pod, preflight, state, values
+from trainer.cluster import (
+    diagnosis,
+    follow,
+    mpijob,
+    network_policy,
+    pod,
+    preflight,
+    quota,
+    state,
+    values,
+)
 from trainer.cluster.api import Cluster
 from trainer.cluster.mpijob import Object
 from trainer.cluster.plan import Plan
+from trainer.cluster.settings import NOT_ELASTIC_IN_A_QUEUE
 from trainer.errors import TrainerError, UsageError
 
 
-def submit(cluster: Cluster, plan: Plan, will_wait: bool) -> None:
-    previous, warnings = preflight.check(cluster, plan.job, will_wait)
-    for warning in warnings:
-        console.warn(warning)
+def submit(cluster: Cluster, plan: Plan, will_wait: bool) -> Plan:
+    """Returns the plan as it was submitted, since a quota or a queue can change the job."""
+    job, previous = preflight.check(cluster, plan, will_wait)
+    plan = replace(plan, job=job)
     for upload in plan.uploads:
         upload.send()
     if previous:
         console.say(f"Replacing the ended job {mpijob.name(previous)}.")
-    _create(cluster, plan.job, previous)
+    _create(cluster, plan, previous)
+    return plan
 
 
 def scale(cluster: Cluster, name: str, workers: int) -> int:
@@ -37,24 +50,31 @@ def scale(cluster: Cluster, name: str, workers: int) -> int:
             f"{name} trains only on {least} workers or more. {resubmit} a lower --min-workers."
         )
     values.check_job_name(name, workers)
-    for warning in preflight.check_size(cluster, mpijob.with_workers(job, workers)):
-        console.warn(warning)
     if mpijob.QUEUE_LABEL in job["metadata"].get("labels", {}):
-        console.warn("Kueue may stop a job whose size changes, and queue it again. It saves first.")
+        raise UsageError(f"{NOT_ELASTIC_IN_A_QUEUE} {resubmit} other --workers.")
+    resized = mpijob.with_workers(job, workers)
+    if (
+        workers > mpijob.workers(job)
+        and (room := quota.rooms(cluster, resized)[1]).workers < workers
+    ):
+        raise UsageError(f"{room}, and the operator stalls on a job that asks for more.")
+    for warning in preflight.check_size(cluster, resized):
+        console.warn(warning)
     cluster.scale_job(job, workers)
     return mpijob.workers(job)
 
 
-def wait(cluster: Cluster, job: Object) -> int:
+def wait(cluster: Cluster, plan: Plan) -> int:
     """Follow the job to its end, through evictions, and return its exit status."""
-    name, resubmissions = mpijob.name(job), 0
+    job, name, resubmissions = plan.job, mpijob.name(plan.job), 0
     while True:
         look = follow.until_ended(cluster, name)
         if look.state.phase != state.EVICTED or resubmissions >= mpijob.retries(job):
             break
         resubmissions += 1
         console.warn(f"{name} was evicted: {look.state.reason.rstrip('.')}. Submitting it again.")
-        _create(cluster, mpijob.with_workers(job, mpijob.workers(look.job)), look.job)
+        again = mpijob.with_workers(job, mpijob.workers(look.job))
+        _create(cluster, replace(plan, job=again), look.job)
     if look.state.exit_code:
         console.say(f"error: job {name} did not finish: {look.state.reason.rstrip('.')}.")
     else:
@@ -63,11 +83,17 @@ def wait(cluster: Cluster, job: Object) -> int:
     return look.state.exit_code or 0
 
 
-def _create(cluster: Cluster, job: Object, previous: Object | None) -> None:
+def _create(cluster: Cluster, plan: Plan, previous: Object | None) -> None:
     if previous:
         cluster.delete_job(previous)
-    _await_old_pods(cluster, mpijob.name(job))
-    cluster.create_job(job)
+    _await_old_pods(cluster, mpijob.name(plan.job))
+    job = cluster.create_job(plan.job)
+    try:  # It needs the job's id. No rank listens until the pods have started.
+        if plan.isolated:
+            cluster.apply_policy(network_policy.render(job))
+    except BaseException:
+        cluster.delete_job(job)
+        raise
 
 
 def _await_old_pods(cluster: Cluster, name: str) -> None:

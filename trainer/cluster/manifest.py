@@ -162,8 +162,11 @@ def _pod(chosen: SubmitSettings, role: str, container: Object) -> Object:
     image = chosen.job.image or f"trainer:{__version__}-{chosen.resources.device}"
     values.check_image(image)
     confined = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+    # A node would keep running the code that a tag stood for when it first pulled it.
+    may_move = values.names_registry(image) and not re.search(r"^localhost/|@", image)
+    named = {"name": role, "image": image, "imagePullPolicy": "Always" if may_move else None}
     return {
-        "containers": [{"name": role, "image": image, **container, "securityContext": confined}],
+        "containers": [{**named, **container, "securityContext": confined}],
         "securityContext": {
             "runAsNonRoot": True,
             "runAsUser": pod.USER_ID,

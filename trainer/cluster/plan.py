@@ -8,7 +8,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from trainer import storage
-from trainer.cluster import advice, arguments, manifest, mpijob, patch, pod, uploads, values
+from trainer.cluster import (
+    advice,
+    arguments,
+    credentials,
+    manifest,
+    mpijob,
+    network_policy,
+    patch,
+    pod,
+    uploads,
+    values,
+)
 from trainer.cluster.mpijob import Object
 from trainer.cluster.settings import VOLUME, Resources, SubmitSettings
 from trainer.errors import UsageError, naming_model
@@ -49,6 +60,11 @@ class Plan:
     uploads: list[uploads.Upload]
     warnings: list[str]
     models: dict[str, str]  # By flag, those that are given and are not on a volume.
+    isolated: bool = True  # Whether it comes with a NetworkPolicy.
+
+    def to_yaml(self) -> str:
+        policy = [network_policy.render(self.job)] * self.isolated
+        return "---\n".join(map(manifest.to_yaml, [self.job, *policy]))
 
 
 def make(chosen: SubmitSettings, command: Command) -> Plan:
@@ -62,7 +78,9 @@ def make(chosen: SubmitSettings, command: Command) -> Plan:
 
     def render(name: str, argv: list[str], output: str | None) -> Object:
         job = manifest.render(chosen, name, [command.name, *argv], output)
-        return patch.apply(job, changes, chosen.job.patch) if chosen.job.patch else job
+        job = patch.apply(job, changes, chosen.job.patch) if chosen.job.patch else job
+        credentials.check(job)
+        return job
 
     name = chosen.job.name or _default_name(command, chosen.resources.workers)
     mounts = _mounts(render(name, [], None))
@@ -105,7 +123,7 @@ def make(chosen: SubmitSettings, command: Command) -> Plan:
         for name in _MODELS
         if (model := command.given.get(name)) and not any(_below(model, m) for m in mounts)
     }
-    return Plan(job, sent, warnings, models)
+    return Plan(job, sent, warnings, models, chosen.access.network_policy)
 
 
 def _check_size(resources: Resources, command: Command) -> None:

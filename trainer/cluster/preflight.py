@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 import base64
+import copy
 from collections.abc import Iterator
 
-from trainer.cluster import capacity, diagnosis, mpijob
+from trainer import console
+from trainer.cluster import capacity, diagnosis, mpijob, network_policy, quota
 from trainer.cluster.api import Cluster, Refused
 from trainer.cluster.mpijob import LAUNCHER, WORKER, Object, dig
+from trainer.cluster.plan import Plan
+from trainer.cluster.settings import NOT_ELASTIC_IN_A_QUEUE
 from trainer.errors import TrainerError, UsageError
 
 _LASTING_REFUSALS = ("PodSecurity", "no PriorityClass")
 
 
-def check(cluster: Cluster, job: Object, will_wait: bool) -> tuple[Object | None, list[str]]:
-    """Raise if `job` cannot run. Else give the ended job that it replaces, and any warnings."""
-    _check_rights(cluster, will_wait)
-    previous = _check_other_jobs(cluster, job)
-    _check_job(cluster, job)
+def check(cluster: Cluster, plan: Plan, will_wait: bool) -> tuple[Object, Object | None]:
+    """Raise if the job cannot run. Else give it as it must be here, and the one it replaces."""
+    _check_rights(cluster, will_wait, plan.isolated)
+    previous = _check_other_jobs(cluster, plan.job)
+    job = _for_queue(plan.job, _admitted(cluster, plan.job))
     _check_references(cluster, job)
-    return previous, [*_check_pods(cluster, job), *check_size(cluster, job)]
+    job = quota.fitted(cluster, job)
+    for warning in (*_check_pods(cluster, job), *check_size(cluster, job)):
+        console.warn(warning)
+    return job, previous
 
 
 def check_size(cluster: Cluster, job: Object) -> Iterator[str]:
@@ -36,7 +43,7 @@ def check_size(cluster: Cluster, job: Object) -> Iterator[str]:
         yield shortfall
 
 
-def _check_rights(cluster: Cluster, will_wait: bool) -> None:
+def _check_rights(cluster: Cluster, will_wait: bool, isolated: bool) -> None:
     needed = [(verb, mpijob.PLURAL, mpijob.GROUP) for verb in ("create", "list")]
     needed += [("list", "pods", ""), *([("get", "pods/log", "")] if will_wait else [])]
     missing = [
@@ -46,6 +53,14 @@ def _check_rights(cluster: Cluster, will_wait: bool) -> None:
         raise TrainerError(
             f"you may not {' or '.join(missing)} in namespace {cluster.namespace}. Check "
             "--namespace, or ask an administrator for the rights in docs/cluster.md."
+        )
+    policies = (network_policy.PLURAL, network_policy.GROUP)
+    if isolated and not all(cluster.may(verb, *policies) for verb in ("create", "patch")):
+        raise TrainerError(
+            f"you may not create and patch {network_policy.PLURAL} in namespace "
+            f"{cluster.namespace}, and without one any pod could run code in the job. Ask an "
+            "administrator for the rights in docs/cluster.md. If the namespace is isolated "
+            "already, add --no-network-policy."
         )
 
 
@@ -84,9 +99,13 @@ def _claims(job: Object) -> list[str]:
     return [name for v in volumes if (name := dig(v, "persistentVolumeClaim", "claimName"))]
 
 
-def _check_job(cluster: Cluster, job: Object) -> None:
+def _admitted(cluster: Cluster, job: Object) -> Object:
+    """Under another name, since an ended job may still have its own."""
+    metadata = {key: value for key, value in job["metadata"].items() if key != "name"}
     try:
-        cluster.create_job(job, dry_run=True)
+        return cluster.create_job(
+            job | {"metadata": metadata | {"generateName": "job-"}}, dry_run=True
+        )
     except Refused as error:
         if error.status == 404:
             raise UsageError(
@@ -95,8 +114,25 @@ def _check_job(cluster: Cluster, job: Object) -> None:
             ) from None
         if error.status in (400, 422):
             raise UsageError(f"the cluster refuses the job: {error.reason}") from None
-        if error.status != 409:  # The job of that name has ended, and will be replaced.
-            raise
+        raise
+
+
+def _for_queue(job: Object, admitted: Object) -> Object:
+    """Kueue puts every job of a namespace into its LocalQueue named `default`, if it has one."""
+    queue = dig(admitted, "metadata", "labels", mpijob.QUEUE_LABEL)
+    if queue is None:
+        return job
+    if mpijob.min_workers(job):
+        raise UsageError(
+            f"the job goes into the queue {queue}, and {NOT_ELASTIC_IN_A_QUEUE} Remove "
+            "--min-workers, or use a namespace without a default queue."
+        )
+    job = copy.deepcopy(job)
+    launcher = mpijob.pod_spec(job, LAUNCHER)  # Kueue may send it to the workers' nodes.
+    for toleration in mpijob.pod_spec(job, WORKER).get("tolerations", []):
+        if toleration not in launcher.setdefault("tolerations", []):
+            launcher["tolerations"].append(toleration)
+    return job
 
 
 def _check_references(cluster: Cluster, job: Object) -> None:
@@ -148,6 +184,7 @@ def _check_pods(cluster: Cluster, job: Object) -> Iterator[str]:
                 raise UsageError(
                     f"the cluster refuses the {role.lower()}: {diagnosis.with_advice(error.reason)}"
                 ) from None
-            # Such as a quota, which may be free by the time that the job needs it.
+            if "exceeded quota" in error.reason and cluster.quotas():
+                return  # `quota.fitted` has said so, for the whole job.
             yield f"the cluster would not take a {role.lower()} now: {error.reason}"
             return

@@ -11,6 +11,10 @@ from trainer.settings import setting
 
 VOLUME = "/data"
 MOST_WORKERS = 10_000
+NOT_ELASTIC_IN_A_QUEUE = (
+    "a queued job cannot be elastic: Kueue admits it only at its full size, and stops it if it "
+    "runs on fewer workers or is resized."
+)
 
 
 @dataclass(frozen=True)
@@ -143,6 +147,9 @@ class Access:
         "where to upload local inputs (default: inputs/ at the S3 output)",
         metavar="S3_FOLDER",
     )
+    network_policy: bool = setting(
+        True, "create a NetworkPolicy that admits only the job's own pods to it"
+    )
     discard_results: bool = setting(False, "run even though the results will vanish with the pods")
 
     def __post_init__(self) -> None:
@@ -186,7 +193,9 @@ class JobSettings:
         (), "an annotation for the job and its pods; repeatable", metavar="KEY=VALUE"
     )
     patch: str | None = setting(None, "YAML to merge into the MPIJob", metavar="FILE")
-    dry_run: bool = setting(False, "print the MPIJob; needs no cluster and uploads nothing")
+    dry_run: bool = setting(
+        False, "print the MPIJob and its NetworkPolicy; needs no cluster and uploads nothing"
+    )
     wait: bool = setting(False, "stream the log, resubmit after an eviction, exit as the job does")
 
 
@@ -204,5 +213,7 @@ class SubmitSettings:
                 "--gpu-type has no meaning with --cpu-only. Remove it, or ask for GPUs with "
                 "--gpus-per-worker N."
             )
+        if self.placement.queue and self.resources.min_workers:
+            raise UsageError(f"{NOT_ELASTIC_IN_A_QUEUE} Remove --min-workers or --queue.")
         if self.job.wait and self.job.dry_run:
             raise UsageError("--dry-run starts nothing to wait for. Remove it, or remove --wait.")

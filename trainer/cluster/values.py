@@ -88,6 +88,11 @@ def check_image(image: str) -> None:
         raise UsageError(f"--image takes [REGISTRY/]NAME[:TAG], in lower case, not {image!r}")
 
 
+def names_registry(image: str) -> bool:
+    first, slash, _ = image.partition("/")
+    return bool(slash) and ("." in first or ":" in first or first == "localhost")
+
+
 def check_label_value(flag: str, value: str) -> None:
     if not _matches(_LABEL_VALUE, value):
         raise UsageError(

@@ -92,7 +92,7 @@ class _Launcher:
         slots = {worker.host: self._membership.slots[worker.host] for worker in workers}
         requests: dict[Worker, subprocess.Popen[str]] = {}
         began = time.monotonic()
-        with Mpirun(self._command, slots) as mpirun:
+        with Mpirun(self._command, slots, {w.host: w.address for w in workers}) as mpirun:
             while (status := mpirun.wait(0.2)) is None:
                 self._membership.refresh()
                 self._publish(workers)
@@ -110,7 +110,7 @@ class _Launcher:
                     # request is repeated for ranks that had not yet started.
                     for worker in workers:
                         if worker not in requests or requests[worker].poll() is not None:
-                            requests[worker] = ssh.start(worker.host, "reset", self._silence)
+                            requests[worker] = ssh.start(worker.address, "reset", self._silence)
         membership.await_fresh_reports(workers, 5 if status == 0 else self._silence + 5)
         self._publish(workers)
         if status is None or any(request.poll() is None for request in requests.values()):
@@ -186,7 +186,7 @@ class _Launcher:
         return cleared and all(worker.is_ready for worker in workers)
 
     def _run_on(self, workers: list[Worker], role: str) -> bool:
-        started = [ssh.start(worker.host, role, self._silence) for worker in workers]
+        started = [ssh.start(worker.address, role, self._silence) for worker in workers]
         for process in started:
             process.communicate()
         return not any(process.returncode for process in started)

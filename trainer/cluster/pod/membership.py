@@ -24,6 +24,7 @@ class Worker:
 
     host: str
     identity: str  # Stays the same for as long as the pod exists.
+    address: str  # Used from then on: DNS may still remember that the host did not exist.
     arrived: float = field(default_factory=time.monotonic)
     is_connected: bool = True
     is_draining: bool = False
@@ -83,7 +84,7 @@ class Membership:
                         self._problems[host] = line.strip()
                         continue
                     report = json.loads(line)
-                    worker = worker or Worker(host, report["identity"])
+                    worker = worker or Worker(host, report["identity"], report["address"])
                     worker.is_draining, worker.status = report["draining"], report["status"]
                     worker.reports += 1
                     self._workers[host] = worker

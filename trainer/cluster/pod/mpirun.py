@@ -9,6 +9,7 @@ import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from types import TracebackType
 
 import psutil
@@ -35,18 +36,21 @@ _OPEN_MPI = {  # Defaults: `--env OMPI_MCA_NAME=VALUE` wins.
 class Mpirun:
     """Runs the manifest's command, with its `-np` and `--hostfile` set to match `slots`."""
 
-    def __init__(self, command: Sequence[str], slots: Mapping[str, int]) -> None:
-        descriptor, self._hostfile = tempfile.mkstemp(prefix="hostfile-")
-        with open(descriptor, "w") as file:
-            file.writelines(f"{host} slots={count}\n" for host, count in slots.items())
+    def __init__(
+        self, command: Sequence[str], slots: Mapping[str, int], addresses: Mapping[str, str]
+    ) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="mpirun-")
+        hostfile, hosts = (Path(self._folder.name, name) for name in ("hostfile", "ssh_config"))
+        hostfile.write_text("".join(f"{host} slots={count}\n" for host, count in slots.items()))
+        hosts.write_text("".join(f"Host {host}\nHostName {addresses[host]}\n" for host in slots))
         words = list(command)
-        for flag, value in (("-np", sum(slots.values())), ("--hostfile", self._hostfile)):
+        for flag, value in (("-np", sum(slots.values())), ("--hostfile", hostfile)):
             if flag in words:
                 words[words.index(flag) + 1] = str(value)
         defaults = {f"OMPI_MCA_{name}": value for name, value in _OPEN_MPI.items()}
         in_place_of_the_operators = {
-            "OMPI_MCA_plm_rsh_args": " ".join(ssh.options(pod.SILENCE_SECONDS)),
-            "OMPI_MCA_orte_default_hostfile": self._hostfile,
+            "OMPI_MCA_plm_rsh_args": " ".join([f"-F {hosts}", *ssh.options(pod.SILENCE_SECONDS)]),
+            "OMPI_MCA_orte_default_hostfile": str(hostfile),
         }
         try:
             self._process = subprocess.Popen(
@@ -78,7 +82,7 @@ class Mpirun:
                         child.kill()
                 psutil.wait_procs(children, timeout=1)
         self._relay.join()
-        os.unlink(self._hostfile)
+        self._folder.cleanup()
         if name := _SIGNALS.get(self._process.wait() - 128):
             advice = " It may have run out of memory: see --memory." * (name == "SIGKILL")
             console.say(f"A rank was ended by {name}.{advice}")

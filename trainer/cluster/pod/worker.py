@@ -61,10 +61,10 @@ def serve() -> NoReturn:
 
 def report() -> None:
     """Tell the launcher twice a second who this worker is and how it is, until it hangs up."""
-    identity = _IDENTITY.read_text()
+    who = {"identity": _IDENTITY.read_text(), "address": os.environ["SSH_CONNECTION"].split()[2]}
     with suppress(BrokenPipeError):
         while True:
-            facts = {"identity": identity, "draining": _DRAINING.exists(), "status": None}
+            facts = {**who, "draining": _DRAINING.exists(), "status": None}
             with suppress(FileNotFoundError):
                 facts["status"] = json.loads(_STATUS.read_bytes())
             os.write(1, json.dumps(facts).encode() + b"\n")
