@@ -43,9 +43,11 @@ def measure(folder: Path, rows: int) -> None:
     run = {**dict.fromkeys(counts, 1), "stopped_early": False, "device": "cpu", "seconds": {}}
 
     began = time.perf_counter()
-    dev = scoring.score(task, outputs, corpus.dev, SeenTexts.of(corpus, ["step"], None))
+    seen_texts = SeenTexts.of(corpus, ["step"], None)
+    dev = scoring.score(task, outputs, corpus.dev, seen_texts)
     scored = time.perf_counter()
-    review = page.Review.of("dev", task, outputs, corpus.dev)
+    rows = scoring.counted_rows(corpus.dev, seen_texts)
+    review = page.Review.of("dev", task, outputs, corpus.dev, rows)
     page.render(config, run | {"dev": dev, "test": None}, [], found, review)
     ended = time.perf_counter()
     print(f"{rows:>7,} dev rows: scoring {scored - began:.2f} s, report {ended - scored:.2f} s")

@@ -16,7 +16,7 @@ VERSIONS = {
     "model": 2,
     "export": 1,
     "status record": 1,
-    "sweep": 1,
+    "sweep": 2,
 }
 
 

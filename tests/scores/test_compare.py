@@ -24,11 +24,11 @@ DEV = {"examples": 100, "accuracy": 0.83, "seen_examples": 0, "chose": {}}
 
 @pytest.fixture
 def run(tmp_path):
-    def make(name, dev=DEV, fingerprints=FINGERPRINTS, **settings):
+    def make(name, dev=DEV, fingerprints=FINGERPRINTS, automatic=(), **settings):
         folder = tmp_path / name
         folder.mkdir()
         settings = SETTINGS | {"output": str(folder)} | settings
-        config = {"settings": settings, "fingerprints": fingerprints}
+        config = {"settings": settings, "fingerprints": fingerprints, "automatic": automatic}
         (folder / "config.json").write_bytes(formats.encode("run folder", config))
         if dev:
             summary = {"status": "finished", "steps": 9, "dev": dev, "test": None}
@@ -200,3 +200,9 @@ def test_what_does_not_affect_a_result_does_not_split_a_group(run, as_json):
         ({"token_cap": None}, 1),
         ({"token_cap": 512}, 1),
     ]
+
+
+def test_what_the_trainer_chose_for_each_seed_does_not_split_a_group(run, as_json):
+    runs = [run(f"{n}", automatic=["epochs"], seed=n, epochs=4.0 + n) for n in (0, 1)]
+    groups = as_json(*runs, run("given", epochs=9.0))["groups"]
+    assert [len(group["runs"]) for group in groups] == [2, 1]

@@ -35,7 +35,8 @@ def render(task, corpus, outputs=OUTPUTS, lines=LINES):
     if corpus.dev:
         seen_texts = SeenTexts.of(corpus, ["step"], None)
         summary["dev"] = scoring.score(task, outputs, corpus.dev, seen_texts)
-        review = page.Review.of("dev", task, outputs, corpus.dev)
+        rows = scoring.counted_rows(corpus.dev, seen_texts)
+        review = page.Review.of("dev", task, outputs, corpus.dev, rows)
     config = {"settings": settings, "versions": {"trainer": "1"}}
     return made_up.Page(page.render(config, summary, lines, audit(corpus), review))
 

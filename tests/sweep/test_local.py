@@ -52,7 +52,7 @@ def test_folds_give_means_and_a_failed_run_is_shown(small_inputs, tmp_path, star
     for trial in (one, two):
         devs = [runs.summary(Path(path))["dev"] for path in trial["runs"]]
         scores = [dev["score"] for dev in devs]
-        assert sorted(dev["examples"] for dev in devs) == [31, 34]  # Rare labels even out first.
+        assert sorted(dev["examples"] for dev in devs) == [32, 33]
         assert (trial["mean"], trial["std"]) == (statistics.fmean(scores), statistics.stdev(scores))
         assert f"{trial['mean']:.4f}" in printed
     assert (failed["settings"], failed["mean"], found["status"]) == ({"layers": 99}, None, "failed")
@@ -101,8 +101,33 @@ def test_a_released_sweep_is_finished_even_when_moved(released, started):
     compared = json.loads(command("compare", "moved", "--json")[0])
     assert not started
     assert now["verdict"] == compared["verdict"]
+    devs = [
+        [runs.summary(RELEASED / "sweep-1" / path)["dev"] for path in trial["runs"]]
+        for trial in then["trials"]
+    ]
+    expected = [statistics.fmean(dev["cross_tuned"]["score"] for dev in its) for its in devs]
     for trials in (now["trials"], compared["groups"]):
-        assert [trial["mean"] for trial in trials] == [trial["mean"] for trial in then["trials"]]
+        assert [trial["mean"] for trial in trials] == expected
+
+
+def test_a_released_sweep_trains_its_other_runs_as_it_began(released, started):
+    then = runs.losses(RELEASED / "sweep-1/sweep/head=mean/seed-43")
+    for _ in ("from format 1", "from format 2"):
+        shutil.rmtree("sweep/head=mean/seed-43")
+        command(*released)
+        assert runs.losses(Path("sweep/head=mean/seed-43")) == pytest.approx(then, abs=1e-4)
+    assert started == ["head=mean/seed-43"] * 2
+
+
+def test_a_sweep_replaces_no_model_that_it_reads_and_is_as_private_as_its_data(released, started):
+    shutil.copytree("run/model", "sweep/head=cls/seed-42/model", dirs_exist_ok=True)
+    before = runs.files(Path("sweep"))
+    said = command(*released, "--model", "sweep/head=cls/seed-42", "--overwrite", status=2)[1]
+    assert "is being read as --model" in said
+    assert (started, runs.files(Path("sweep"))) == ([], before)
+    Path("train.jsonl").chmod(0o600)
+    command(*released)
+    assert Path("sweep/sweep.json").stat().st_mode & 0o077 == 0
 
 
 def test_other_settings_or_data_are_refused_and_nothing_is_lost(released, started):

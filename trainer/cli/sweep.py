@@ -73,7 +73,9 @@ def submit(chosen: SubmitSettings, planned: grid.Grid) -> int:
     from trainer.sweep import jobs
 
     cluster = api.Cluster(chosen.cluster)
-    jobs.run_all(cluster, record, [jobs.Job(each, made[each.name]) for each in _resume(record)])
+    left = _resume(record)
+    made |= {each.name: plans.make(chosen, record, each) for each in left if each.defaults}
+    jobs.run_all(cluster, record, [jobs.Job(each, made[each.name]) for each in left])
     return _conclude(record)
 
 
@@ -87,7 +89,7 @@ def _resume(record: Record) -> list[grid.Run]:
 
 def _train(each: grid.Run, ranks: int) -> TrainerError | None:
     try:
-        supervisor.train(each.given, ranks)
+        supervisor.train(each.settings, ranks)
     except TrainerError as error:
         console.warn(f"this run failed, and the sweep goes on: {error}")
         return error

@@ -110,6 +110,10 @@ def _unlike(one: Run, other: Run, ignored: Collection[str]) -> set[str]:
     # An epoch's length depends on how many rows the seed or the fold has held out.
     if all(r.settings.get("eval_every") == r.config.get("steps_per_epoch") for r in (one, other)):
         names.discard("eval_every")
+    # So may whatever else the trainer chose for both.
+    names -= set(one.config.get("automatic", ())) & set(other.config.get("automatic", ())) - {
+        "task"
+    }
     return names - {"seed", "fold", *_BESIDE_THE_POINT, *ignored}
 
 

@@ -36,9 +36,12 @@ class Review:
     confusion: np.ndarray | None
 
     @classmethod
-    def of(cls, name: str, task: Task, outputs: np.ndarray, split: Split) -> Review:
-        fits = len(split.labels) <= _MOST_CONFUSED_LABELS
-        confusion = task.confusion(outputs, split) if fits else None
+    def of(
+        cls, name: str, task: Task, outputs: np.ndarray, split: Split, rows: np.ndarray
+    ) -> Review:
+        """The confusion matrix is of the `rows` that the scores count."""
+        fits = 0 < len(split.labels) <= _MOST_CONFUSED_LABELS
+        confusion = task.confusion(outputs[rows], split.subset(rows)) if fits else None
         return cls(name, split, task.mistakes(outputs, split, _MOST_MISTAKES), confusion)
 
 

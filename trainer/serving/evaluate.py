@@ -10,6 +10,7 @@ from trainer.distributed.ranks import Ranks
 from trainer.errors import UsageError
 from trainer.machine.device import Device
 from trainer.serving import saved, scoring, streaming
+from trainer.serving.length import with_length
 from trainer.serving.predictor import LABELLED, Predictor
 from trainer.serving.settings import EvaluateSettings
 from trainer.tasks import registry
@@ -17,6 +18,7 @@ from trainer.tasks import registry
 
 def evaluate(settings: EvaluateSettings, ranks: Ranks, device: Device) -> dict[str, Any]:
     model = ranks.from_first(lambda: saved.read_trained(settings.model))
+    model = ranks.together(lambda: with_length(model, settings.max_length))
     ranks.together(
         lambda: registry.check_options(model.card.task, settings.task_options, allow_harmless=True)
     )
@@ -40,7 +42,8 @@ def evaluate(settings: EvaluateSettings, ranks: Ranks, device: Device) -> dict[s
     ranks.together(predictor.task.check_scoring)
     with streaming.row_progress(len(split), predictor.compile_seconds) as advance:
         outputs = predictor.run_split(split, advance)
-    return ranks.from_first(lambda: scoring.score(predictor.task, outputs, split, seen_texts))
+    task = predictor.task.for_scoring(split)
+    return ranks.from_first(lambda: scoring.score(task, outputs, split, seen_texts))
 
 
 def _check_shares_labels(settings: EvaluateSettings, split: Split, labels: tuple[str, ...]) -> None:

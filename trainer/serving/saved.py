@@ -21,7 +21,6 @@ import safetensors
 
 from trainer import console, formats, storage
 from trainer.data.schema import Schema
-from trainer.data.settings import USUAL_LENGTH
 from trainer.errors import TrainerError, UsageError
 from trainer.models import weights as weight_files
 from trainer.models.embedding import Recipe
@@ -87,15 +86,6 @@ class Saved:
     def recipe(self) -> Recipe | None:
         """How it makes its own vectors, if it was trained to make any, here or elsewhere."""
         return self.card.recipe if self.card and not self.published else self.pretrained.recipe
-
-    def embedding_tokenizer(self, max_length: int | None) -> Tokenizer:
-        """With the length and windows of training, or with `max_length` and no windows."""
-        config, vocabulary = self.pretrained.config, self.pretrained.vocabulary
-        if self.card and not self.published and max_length is None:
-            return Tokenizer(vocabulary, self.card.max_length, self.card.window_overlap)
-        length = max_length or min(USUAL_LENGTH, config.max_length)
-        config.check_length(length)
-        return Tokenizer(vocabulary, length)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import itertools
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from trainer import settings, storage
@@ -23,7 +23,16 @@ _NOT_VARIED = {
     "fold": "Use --folds K.",
     **dict.fromkeys(("config", "output", "overwrite"), "It is one for the whole sweep."),
     **dict.fromkeys(
-        ("task", "best_metric", "dev", "dev_fraction", "folds", "test"),
+        (
+            "task",
+            "best_metric",
+            "absent_labels",
+            "dev",
+            "dev_fraction",
+            "dev_split",
+            "folds",
+            "test",
+        ),
         "The scores would not compare, so run a sweep for each value.",
     ),
 }
@@ -32,7 +41,17 @@ _NOT_VARIED = {
 @dataclass(frozen=True)
 class Run:
     name: str  # its folder within the sweep's, such as `epochs=2.0/seed-42`
-    given: dict[str, Any]  # the settings that `trainer train` gets
+    given: dict[str, Any]  # by the command
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # of the release that began the sweep
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those that `trainer train` gets."""
+        kept = {k: v for k, v in self.defaults.items() if self.given.get(k) is None}
+        found = self.given | kept
+        if "head_learning_rate" in kept:
+            found["head_learning_rate"] = kept["head_learning_rate"] or found["learning_rate"]
+        return found
 
     @property
     def path(self) -> str:
@@ -40,7 +59,7 @@ class Run:
 
     @property
     def resolved(self) -> TrainSettings:
-        return settings.build(TrainSettings, self.given)
+        return settings.build(TrainSettings, self.settings)
 
 
 @dataclass(frozen=True)
@@ -82,8 +101,9 @@ def make(given: Mapping[str, Any]) -> Grid:
     repeats = [{"seed": first + number} for number in range(seeds)]
     if folds:
         repeats = [each | {"fold": fold + 1} for each in repeats for fold in range(folds)]
-    combinations = itertools.product(*varied.values())
-    trials = [_trial(common, dict(zip(varied, c, strict=True)), repeats) for c in combinations]
+    combinations = [dict(zip(varied, c, strict=True)) for c in itertools.product(*varied.values())]
+    common |= _common_task([common | chosen | repeats[0] for chosen in combinations])
+    trials = [_trial(common, chosen, repeats) for chosen in combinations]
     return Grid(common["output"], options, trials)
 
 
@@ -136,6 +156,16 @@ def _check(common: Mapping[str, Any], varied: Mapping[str, list[Any]]) -> None:
         )
 
 
+def _common_task(runs: list[dict[str, Any]]) -> dict[str, str]:
+    """The --task, where the varied settings could otherwise make the runs infer different ones."""
+    possible = {frozenset(settings.build(TrainSettings, run).possible_tasks) for run in runs}
+    if len(possible) == 1:
+        return {}
+    if len(shared := frozenset.intersection(*possible)) != 1:
+        raise UsageError("the varied settings suit different tasks. Name the --task of all runs.")
+    return {"task": min(shared)}
+
+
 def _trial(common: dict[str, Any], chosen: dict[str, Any], repeats: list[dict[str, int]]) -> Trial:
     folder = ",".join(f"{flag(k)[2:]}={_in_a_name(chosen[k])}" for k in sorted(chosen)) or "base"
     folder = _shortened(folder, 200)
@@ -144,7 +174,6 @@ def _trial(common: dict[str, Any], chosen: dict[str, Any], repeats: list[dict[st
         name = f"{folder}/" + "-".join(f"{key}-{number}" for key, number in repeat.items())
         output = storage.join(common["output"], name)
         runs.append(Run(name, common | chosen | repeat | {"output": output}))
-    settings.build(TrainSettings, runs[0].given)
     return Trial(chosen, runs)
 
 

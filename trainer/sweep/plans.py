@@ -36,5 +36,5 @@ def make(chosen: SubmitSettings, record: Record, run: Run) -> plan.Plan:
     job = replace(chosen.job, name=f"{prefix[:40].rstrip('-')}-{digest[:8]}")
     inputs = chosen.access.upload_to or storage.join(grid.output, "inputs")  # One copy for all.
     chosen = replace(chosen, job=job, access=replace(chosen.access, upload_to=inputs))
-    command = plan.Command("train", [], run.given, DECLARED, settings.flatten(run.resolved))
+    command = plan.Command("train", [], run.settings, DECLARED, settings.flatten(run.resolved))
     return plan.make(chosen, replace(command, argv=plan.as_flags(command, [])))

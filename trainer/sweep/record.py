@@ -16,7 +16,9 @@ from trainer.data import sources
 from trainer.errors import TrainerError, UsageError
 from trainer.report import runs as stored_runs
 from trainer.report.ranking import Group, Ranking
+from trainer.sweep import earlier
 from trainer.sweep.grid import DECLARED, Grid, Run
+from trainer.training import inputs
 
 
 class Record:
@@ -25,6 +27,8 @@ class Record:
         self._content = functools.cache(_content)
         self._finished: dict[str, dict[str, Any]] = {}  # each run's identity, by its name
         self._to_overwrite: list[str] = []  # the runs that --overwrite has yet to replace
+        self._defaults: dict[str, Any] = {}  # of an earlier release that began the sweep
+        self._data: list[str] = []  # the files that a failure's message may quote
         self._results: dict[str, stored_runs.Run] = {}
         self._errors: dict[str, TrainerError] = {}
 
@@ -39,7 +43,13 @@ class Record:
 
     def resume(self) -> list[Run]:
         """Take over the finished runs of an earlier start, and return those that are left."""
-        stored = stored_runs.read_sweep(self.grid.output)
+        stored, firsts = (
+            stored_runs.read_sweep(self.grid.output),
+            [t.runs[0] for t in self.grid.trials],
+        )
+        self._check_keeps_inputs(firsts)
+        self._data = sorted({file for run in firsts for file in inputs.quotable(run.given)})
+        self._defaults = {} if self.grid.overwrites else earlier.defaults(stored, self.grid)
         self._finished = stored.get("finished", {})
         self._to_overwrite = stored.get("to_overwrite", [])
         if self.grid.overwrites:
@@ -53,7 +63,7 @@ class Record:
                 self._finished.pop(run.name, None)
         self._write()
         return [
-            Run(run.name, run.given | {"overwrite": run.name in self._to_overwrite})
+            Run(run.name, run.given | {"overwrite": run.name in self._to_overwrite}, self._defaults)
             for run in self.grid.runs
             if run.name not in self._results
         ]
@@ -95,13 +105,27 @@ class Record:
             "failures": {path: str(error) for path, error in failures.items()},
             "finished": self._finished,
             "to_overwrite": self._to_overwrite,
+            "defaults": self._defaults,
         }
 
     def _write(self) -> None:
-        storage.write_bytes(self.path, formats.json_bytes(self.to_json()))
+        storage.write_bytes(self.path, formats.json_bytes(self.to_json()), quotes=self._data)
+
+    def _check_keeps_inputs(self, runs: list[Run]) -> None:
+        """Each run guards what it reads itself, but one setting's --model may be another's run."""
+        doomed = [
+            self.path,
+            *(storage.join(r.path, "model", "config.json") for r in self.grid.runs),
+        ]
+        paths = {
+            json.dumps([run.given.get(k) for k in DECLARED if DECLARED[k].path]): run
+            for run in runs
+        }
+        for run in paths.values():
+            storage.check_not_read(doomed, inputs.of(run.given))
 
     def _check_same(self, run: Run, before: dict[str, Any], now: dict[str, Any]) -> None:
-        if changes := list(_changes(before, now)):
+        if changes := list(_changes(self._defaults | before, self._defaults | now)):
             raise UsageError(
                 "\n  ".join(
                     [f"{self.grid.output} holds a different sweep. In {run.name}:", *changes]

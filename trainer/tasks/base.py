@@ -176,6 +176,10 @@ class Task(ABC):
     def headline_metric(self) -> str:
         return self.metric_names[0]
 
+    def for_scoring(self, split: Split) -> Task:
+        """The task as `evaluate` scores these rows, where the card leaves something open."""
+        return self
+
     def check_scoring(self) -> None:
         """Raise if the options ask for scores that this model cannot have."""
         return

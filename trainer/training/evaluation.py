@@ -17,16 +17,15 @@ from trainer.progress import Show
 from trainer.serving import scoring
 from trainer.training import heartbeat
 from trainer.training.graph import TrainingGraph
-from trainer.training.job import Job, earlier_card
+from trainer.training.job import Job
 from trainer.training.meter import Meter
 from trainer.training.recorder import Recorder
 from trainer.training.state import State
 
 
 def starts_trained(job: Job) -> bool:
-    """On rank 0: whether the starting model can already do the task, and so may be the best."""
-    earlier = earlier_card(job.pretrained)
-    return job.task.SCORED_UNTRAINED or bool(earlier and job.task.head_match(earlier, ()))
+    """Whether the starting model can already do the task, and so may be the best."""
+    return job.task.SCORED_UNTRAINED or job.keeps_head
 
 
 @dataclass
@@ -43,7 +42,7 @@ class Evaluator:
         ranks, state = self.job.ranks, self.state
         if state.best_step is not None:
             state.best_dev = ranks.from_first(self._rescored_best)
-        elif state.step == 0 and ranks.from_first(partial(starts_trained, self.job)):
+        elif state.step == 0 and starts_trained(self.job):
             self._evaluate_start()
 
     def evaluate(self, show: Show) -> None:

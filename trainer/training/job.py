@@ -35,7 +35,6 @@ from trainer.training import recipe
 from trainer.training.earlier_run import begun_with, left_open_in, offering_weights
 from trainer.training.settings import TrainSettings
 from trainer.training.starting_point import StartingPoint
-from trainer.training.starting_point import earlier_card as earlier_card
 from trainer.training.teacher import Teacher
 from trainer.training.words import WordRows
 

@@ -57,7 +57,12 @@ def best_outputs(
         outputs[name] = graph.forward.run_split(session, split, job.task)
     if not job.corpus.scored:
         _try_out(job, graph, session)
-    if state.best_step is None:
+    if state.best_step == 0:
+        console.warn(
+            f"no step beat the starting model's dev {job.metric}, so that model is kept. Try a "
+            "lower --learning-rate, or more rows."
+        )
+    elif state.best_step is None:
         job.ranks.together(lambda: recorder.keep_best(state, None))
         if dev is not None:
             console.warn(f"dev {job.metric} was never a number, so the last model is kept.")
@@ -86,7 +91,8 @@ def conclude(
         summary[name] = scoring.score(task, found, split, recorder.seen_texts, baselines)
         if name in start:
             _add_untrained(summary[name], migrations.scores(start[name]))
-        review = review or page.Review.of(name, task, found, split)
+        rows = scoring.counted_rows(split, recorder.seen_texts)
+        review = review or page.Review.of(name, task, found, split, rows)
     report = page.render(recorder.config, summary, recorder.logs.lines, audit, review)
     recorder.write(page.FILE, report)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from trainer.tasks.counts import Counts
 from trainer.tasks.labelled import LabelledTask, cross_entropies
 from trainer.tasks.published import SINGLE_LABEL
 
-_POSITIVE = {"1", "1.0", "+1", "true", "yes", "positive", "pos"}
+_POSITIVE = {"1", "1.0", "+1", "true", "yes", "positive", "pos", "label_1"}
 
 
 class Classify(LabelledTask):
@@ -51,6 +52,14 @@ class Classify(LabelledTask):
                 counts = counts + corpus.dev.label_counts
             named = card.labels[_positive_of(card.labels, counts.tolist())]
         return card.with_details(positive_label=named) if named else card
+
+    def for_scoring(self, split: Split) -> Classify:
+        """A model from elsewhere, or from an earlier release, may name no positive label."""
+        labels = self.card.labels
+        if len(labels) != 2 or self.card.details.get("positive_label"):
+            return self
+        named = labels[_positive_of(labels, split.label_counts.tolist())]
+        return replace(self, card=self.card.with_details(positive_label=named))
 
     def check_scoring(self) -> None:
         if (named := self.options.positive_label) and named not in self.card.labels:

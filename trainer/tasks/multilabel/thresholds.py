@@ -90,7 +90,8 @@ def _summarised(
         levels, right = np.searchsorted(_GRID, values) - 1, truth[rows, labels]
         np.add.at(by_level[0], (levels[right], labels[right]), 1)
         np.add.at(by_level[1], (levels, labels), 1)
-        inside = np.minimum(values, _GRID[-1]).astype(float)
+        # Rounded as compacted outputs are, so that both give the same thresholds.
+        inside = np.minimum(from_levels(levels + 1), _GRID[-1]).astype(float)
         raised = np.log(inside / (1 - inside)) - _LOGITS[0]
         moments += [np.bincount(labels, raised**power, moments.shape[1]) for power in (1, 2)]
     mean, square = moments / count
