@@ -397,6 +397,6 @@ def test_a_single_document_is_split_by_sentence():
 @pytest.mark.parametrize(
     ("name", "task"), [("two-text-columns.csv", "classify"), ("suffix-tags.conll", "tag")]
 )
-def test_the_task_is_suggested_unless_one_is_given(audited, name, task):
-    assert f"--task {task}" in audited(FILES / name)
-    assert f"--task {task}" not in audited(FILES / name, "--task", "multilabel")
+def test_the_task_is_inferred_unless_one_is_given(audited, name, task):
+    assert f"Task: {task}" in audited(FILES / name)
+    assert f"Task: {task}" not in audited(FILES / name, "--task", "multilabel")

@@ -233,7 +233,7 @@ def test_the_audit(tmp_path):
     assert f"see {tmp_path}/train, line 13" in said
 
 
-def test_the_default_task_points_to_this_one(tmp_path, small_inputs):
+def test_this_task_is_inferred(tmp_path, small_inputs):
     data = save(tmp_path / "rows", FORMS["SQuAD"])
-    said = runs.here("audit", "--train", data, "--model", small_inputs / "bert", status=2)
-    assert "use --task qa" in said
+    said = runs.here("audit", "--train", data, "--model", small_inputs / "bert")
+    assert "Task: qa" in said

@@ -75,13 +75,18 @@ def damaged(models, tmp_path):
 )
 def test_nan_is_an_error(words, damaged, data, tmp_path):
     flags = ("--model", damaged, "--data", data, "--output", tmp_path / "out")
-    assert "not finite" in runs.here(*words, *flags, status=1)
+    assert "not finite" in runs.here(*words, *flags, status=2)
+    assert not (tmp_path / "out").exists()
+
+
+def test_nan_is_not_exported(damaged, tmp_path):
+    assert "not finite" in export(damaged, "pb", tmp_path / "out", status=2)
     assert not (tmp_path / "out").exists()
 
 
 def test_nan_is_an_error_on_all_ranks_and_in_python(damaged, data, tmp_path):
     flags = ("--model", damaged, "--data", data, "--output", tmp_path / "out")
-    assert support.trainer("predict", *flags, ranks=2, status=1).stderr.count("not finite") == 1
+    assert support.trainer("predict", *flags, ranks=2, status=2).stderr.count("not finite") == 1
     model = trainer.load(damaged)
     for call in (model.predict, model.embed):
         with pytest.raises(trainer.TrainerError, match="not finite"):
@@ -134,4 +139,4 @@ def test_no_task_hides_a_nan(name, tmp_path):
     safetensors.numpy.save_file(weights, folder / "model/model.safetensors")
     command = "embed" if name == "mlm" else "predict"
     flags = ("--data", run.parents[1] / "dev.jsonl", "--output", tmp_path / "out")
-    assert "not finite" in runs.here(command, "--model", folder, *flags, status=1)
+    assert "not finite" in runs.here(command, "--model", folder, *flags, status=2)

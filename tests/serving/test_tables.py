@@ -74,7 +74,9 @@ def test_every_tasks_table_holds_what_its_json_lines_hold(task, tmp_path):
         rows = questions.rows(3, 0) if task == "qa" else searches.pairs(0, 5)
         model, data = tmp_path / "run", runs.write_rows(tmp_path / "rows.jsonl", rows)
         flags = "--task", task, "--model", STORED / "bert", "--max-length", 16, "--max-steps", 1
-        runs.here(*flags, "--train", data, "--dev-fraction", 0, "--output", model)
+        runs.here(
+            *flags, "--train", data, "--dev-fraction", 0, "--max-unknown", 1, "--output", model
+        )
     predicted(data, "out.jsonl", model=model)
     expected = pandas.json_normalize(runs.lines(tmp_path / "out.jsonl")).to_dict("records")
     for form in TABLES:

@@ -9,6 +9,7 @@ import numpy as np
 import tokenizers
 
 from trainer.errors import TrainerError
+from trainer.serving import scoring
 from trainer.serving.export.base import Format
 
 TOLERANCE = 1e-4
@@ -22,12 +23,7 @@ def check(export: Format, folder: Path) -> dict[str, Any]:
         exported.enable_truncation(length := _LONGEST)
     vocabulary = source.saved.tokenizer().vocabulary
     tokens, inputs = export.signature.samples(vocabulary, length, exported)
-    expected = export.by_predictor(source.saved, source.snapshot, tokens)
-    if not np.isfinite(expected).all():
-        raise TrainerError(
-            f"--model {source.name} gives scores that are not numbers, so nothing was written. "
-            "Its weights are damaged: copy it again, or train it again."
-        )
+    expected = scoring.finite(export.by_predictor(source.saved, source.snapshot, tokens))
     source.snapshot.weights.clear()  # Their last use was above, and loading needs the memory.
     found = export.run(folder, inputs)
     difference = np.inf
