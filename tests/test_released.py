@@ -45,7 +45,7 @@ def test_it_is_scored_from_its_last_checkpoint(stored):
     Path("run/summary.json").unlink()
     assert "Resuming from the checkpoint of step 8" in runs.here("--config", "job.yaml")
     now, then = runs.summary(Path("run"))["dev"], runs.summary(stored / "run")["dev"]
-    assert now["self_tuned"]["score"] == pytest.approx(then["score"])
+    assert now["self_tuned"]["score"] == pytest.approx(then.get("self_tuned", then)["score"])
     assert now["score"] == pytest.approx(then.get("cross_tuned", now)["score"])
     assert 0 < now["loss"] == then.get("loss", now["loss"])
 

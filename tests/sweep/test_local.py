@@ -110,6 +110,13 @@ def test_a_released_sweep_is_finished_even_when_moved(released, started):
         assert [trial["mean"] for trial in trials] == expected
 
 
+def test_a_sweep_of_format_2_is_finished(released, started):
+    shutil.rmtree("sweep")
+    shutil.copytree(RELEASED / "sweep-2", ".", dirs_exist_ok=True)
+    assert json.loads(command(*released, "--json")[0]) == stored(RELEASED / "sweep-2/sweep")
+    assert not started
+
+
 def test_a_released_sweep_trains_its_other_runs_as_it_began(released, started):
     then = runs.losses(RELEASED / "sweep-1/sweep/head=mean/seed-43")
     for _ in ("from format 1", "from format 2"):

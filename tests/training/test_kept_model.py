@@ -8,6 +8,8 @@ import pytest
 import safetensors.numpy
 
 from tests import runs
+from trainer import storage
+from trainer.models import hub
 from trainer.serving import saved
 from trainer.training.run_folder import RunFolder
 
@@ -143,3 +145,20 @@ def test_what_reveals_private_data_is_private_and_the_model_is_not(flags, tmp_pa
     assert set(modes.values()) == {stat.S_IMODE((tmp_path / "usual").stat().st_mode)}
     for name in modes:
         assert not any(row["text"].encode() in (run / name).read_bytes() for row in ROWS), name
+
+
+@pytest.mark.parametrize("part", ["", "/model"])
+def test_a_run_in_s3_knows_its_training_texts(first, bucket, part):
+    for name, data in runs.files(first).items():
+        storage.write_bytes(f"{bucket}/run/{name}", data)
+    assert saved.seen_texts_of(hub.locate(f"{bucket}/run{part}")) is not None
+
+
+def test_all_ranks_stop_where_the_outputs_are_not_finite(flags, first, tmp_path):
+    flags += "--model", first, "--max-steps", 1, "--learning-rate", 1e30
+    with runs.Launched(tmp_path / "log", *flags, "--output", tmp_path / "run", ranks=2) as job:
+        assert job.end() != 0
+    assert job.said.count("outputs are not finite") == 1
+    assert runs.weights(tmp_path / "run").keys() == runs.weights(first).keys()
+    for name, value in runs.weights(first).items():
+        np.testing.assert_array_equal(runs.weights(tmp_path / "run")[name], value)

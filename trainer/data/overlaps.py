@@ -1,71 +1,81 @@
 """Finds texts that are mostly part of another: its phrases, quotes of it, or edited copies.
 
 A text is the set of its shingles, here every eight bytes in a row (Broder 1997). It is compared
-with one other text only, which its shingles elect, so the work is linear but for sorting. No
-tokenizer plays a part, so all models get the same answer.
+with one other only, the longest that has the rarest of its shared shingles, so the work is linear
+but for sorting. No tokenizer plays a part, so all models get the same answer.
 """
 
 from __future__ import annotations
+
+from collections.abc import Iterator
 
 import numpy as np
 
 from trainer.data import hashes
 from trainer.data.split import Split
+from trainer.data.token_cache import portions
 
 CONTAINED = 0.7  # of a text's shingles are in the other
 _WIDTH = 8
 _MOST_SHINGLES, _SHINGLES_A_ROW = 4_000_000, 8  # Past the larger, a sample of them is compared.
 _BOILERPLATE = 100, 0.01  # A shingle in more texts than both this number and this share is ignored.
-_ROWS_AT_ONCE = 4096
+_AT_ONCE = 250_000  # bytes or shingles
 
 
 def containers(split: Split) -> np.ndarray:
     """[rows] a row whose text holds most of each row's; the row itself if none is found."""
     _, firsts, distinct = np.unique(split.folded_hashes, return_index=True, return_inverse=True)
-    texts, shingles = _shingles(split, firsts)
-    by_size = np.argsort(-np.bincount(texts, minlength=len(firsts)), kind="stable")
-    found = by_size[_containers(np.argsort(by_size)[texts], shingles, len(firsts))]
-    return firsts[found[np.argsort(by_size)]][distinct]
+    longest_first = np.argsort(-split.text_sizes[firsts], kind="stable")
+    rows = firsts[longest_first]
+    return rows[_containers(_shingles(split, rows), len(rows))][longest_first.argsort()][distinct]
 
 
-def _containers(texts: np.ndarray, shingles: np.ndarray, count: int) -> np.ndarray:
-    """As `containers`, for texts that are numbered from the longest."""
-    shingles = np.unique(shingles, return_inverse=True)[1]
-    held = np.sort(shingles * count + texts)
-    held = held[np.diff(held, prepend=-1) > 0]
-    shingles, texts = np.divmod(held, count)
-    holders = np.bincount(shingles)
-    longest, holders = texts[holders.cumsum() - holders][shingles], holders[shingles]
-    telling = holders <= max(_BOILERPLATE[0], _BOILERPLATE[1] * count)
-
-    # Each shingle votes for its longest holder, and a rare one has more say.
-    voting = telling & (longest != texts)
-    ballots, places = np.unique(texts[voting] * count + longest[voting], return_inverse=True)
-    ballots = ballots[np.argsort(-np.bincount(places, 1 / holders[voting]), kind="stable")]
-    voters, winners = np.unique(ballots // count, return_index=True)
-    elected = np.arange(count)
-    elected[voters] = ballots[winners] % count
-
-    shingles, texts = shingles[telling], texts[telling]
-    wanted = shingles * count + elected[texts]
-    shared = np.bincount(texts, held.take(held.searchsorted(wanted), mode="clip") == wanted, count)
-    enough = shared >= np.maximum(CONTAINED * np.bincount(texts, minlength=count), 2)
-    return np.where(enough, elected, np.arange(count))
+def _containers(held: np.ndarray, count: int) -> np.ndarray:
+    """As `containers`, from the `_shingles` of texts that are numbered from the longest."""
+    sizes, shared, own = np.zeros(count, int), np.zeros(count, int), np.arange(count)
+    best = (count + 1) * count + own  # a shingle's holders * count + the longest of them
+    for texts, longest, holders, _ in _telling(held, count):
+        longer = longest != texts
+        np.minimum.at(best, texts[longer], holders[longer] * count + longest[longer])
+        np.add.at(sizes, texts, 1)
+    matches = best % count
+    for texts, _, _, keys in _telling(held, count):
+        wanted = keys - texts + matches[texts]
+        np.add.at(shared, texts[keys.take(keys.searchsorted(wanted), mode="clip") == wanted], 1)
+    return np.where(shared >= np.maximum(CONTAINED * sizes, 2), matches, own)
 
 
-def _shingles(split: Split, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The place in `rows` and the hash of each sampled shingle. All texts sample the same ones."""
+def _telling(held: np.ndarray, count: int) -> Iterator[tuple[np.ndarray, ...]]:
+    """For those of `held` that are not boilerplate, a part at a time: the text, the shingle's
+    longest holder, its number of holders, and the entry itself.
+    """
+    for keys in np.split(held, held.searchsorted(held[::_AT_ONCE] // count * count)[1:]):
+        keys = keys[np.diff(keys, prepend=-1) > 0]
+        shingles, texts = np.divmod(keys, count)
+        firsts = np.flatnonzero(np.diff(shingles, prepend=-1))
+        numbers = np.diff(firsts, append=len(keys))
+        longest, holders = texts[firsts].repeat(numbers), numbers.repeat(numbers)
+        rare = holders <= max(_BOILERPLATE[0], _BOILERPLATE[1] * count)
+        yield texts[rare], longest[rare], holders[rare], keys[rare]
+
+
+def _shingles(split: Split, rows: np.ndarray) -> np.ndarray:
+    """Sorted: a shingle's hash times the number of `rows`, plus the place of a row that holds it.
+
+    Of a large split it has a sample, in which all texts keep the same shingles.
+    """
     most = max(_MOST_SHINGLES, _SHINGLES_A_ROW * len(rows))
-    one_in = np.uint64(split.text_sizes[rows].sum() // most + 1)
-    owners, found = [], []
-    for first in range(0, len(rows), _ROWS_AT_ONCE):
-        texts = [hashes.fold(t).encode() for t in split.whole_texts(rows[first:][:_ROWS_AT_ONCE])]
-        data, sizes = b"".join(texts) + bytes(_WIDTH), np.array(list(map(len, texts)))
-        mixed = hashes.mixed(np.ndarray(sizes.sum(), "<u8", data, strides=(1,)))
-        places = np.flatnonzero(mixed <= ~np.uint64(0) // one_in)
-        ends = sizes.cumsum()
-        owner = ends.searchsorted(places, "right")
-        inside = places + _WIDTH <= ends[owner]
-        owners.append(first + owner[inside])
-        found.append(mixed[places[inside]])
-    return np.concatenate(owners), np.concatenate(found)
+    highest, found = (2**64 - 1) // int(split.text_sizes[rows].sum() // most + 1), []
+    for part in portions(np.append(0, split.text_sizes[rows].cumsum()), _AT_ONCE):
+        texts = [
+            hashes.fold(text).encode() for text in split.whole_texts(rows[part.start : part.stop])
+        ]
+        data, ends = b"".join(texts) + bytes(_WIDTH), np.cumsum(list(map(len, texts)))
+        mixed = hashes.mixed(np.ndarray(ends[-1], "<u8", data, strides=(1,)))
+        places = np.flatnonzero(mixed <= highest)
+        owners = ends.searchsorted(places, "right")
+        keys = (mixed[places] % (2**62 // len(rows))).astype(np.int64) * len(rows) + owners
+        found.append(part.start + keys[places + _WIDTH <= ends[owners]])
+    held = np.concatenate(found)
+    held.sort()
+    return held

@@ -1,0 +1,10 @@
+format-version: 1
+task: multilabel
+model: ./bert
+train: train.jsonl
+dev: dev.jsonl
+output: sweep
+batch-size: 5
+max-steps: 8
+learning-rate: 0.01
+seeds: 1
