@@ -66,13 +66,13 @@ gpu-graph: dev ## Check that every op of a step has a GPU kernel
 kernel-check: dev ## Test the fused CPU kernels under AddressSanitizer, on each instruction set
 	$(PYTHON) -m pytest tests/slow/test_sanitizer.py
 
-gpu-check: dev $(GPU_TOOLS)/installed ## Compile the step for an H100, an A100 and a T4; needs no GPU
-	$(PYTHON) -m benchmarks.gpu.check $(GPU_TOOLS)/bin/python
+gpu-check: dev $(GPU_TOOLS)/installed ## Compile the step and its kernels for real cards; needs no GPU
+	$(PYTHON) -m benchmarks.gpu.check $(GPU_TOOLS)/lib/python*/site-packages/nvidia/cuda_nvcc
 	$(PYTHON) -m benchmarks.gpu.bundle build/gpu-replay-small.pyz --small
 	$(GPU_TOOLS)/bin/python build/gpu-replay-small.pyz --cpu --passes 1 --rounds 1 \
-	  --peers eager --peer-python $(PYTHON)
+	  --peers graphs expert --peer-python $(PYTHON)
 
-gpu-bundle: install ## Write build/gpu-replay.pyz, which replays the step on a GPU with JAX
+gpu-bundle: dev ## Write build/gpu-replay.pyz, which replays the step on a GPU with JAX
 	$(PYTHON) -m benchmarks.gpu.bundle build/gpu-replay.pyz
 
 gpu-test: dev ## On a machine with GPUs: every task, head and precision against the CPU
@@ -82,8 +82,11 @@ picture: install ## Draw docs/run.svg from a run of the demo
 	$(PYTHON) scripts/demo_picture.py
 
 # TensorFlow asks for another h5py on Python 3.14, so no one version of it can be locked.
+# A machine without a card has no CUDA wheels, and keeps their pins.
 lock: ## Write requirements.lock from .venv
-	$(PYTHON) -m pip freeze --exclude-editable --exclude horovod --exclude h5py | sed 's/+.*//' > requirements.lock
+	{ $(PYTHON) -m pip freeze --exclude-editable --exclude horovod --exclude h5py | sed 's/+.*//'; \
+	  grep '^nvidia-' requirements.lock; } | sort -f -s -u -t = -k 1,1 > build.lock
+	mv build.lock requirements.lock
 
 $(PYTHON):
 	@$(BASE_PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 15) else "Python 3.11 to 3.14 is needed. Name one: make BASE_PYTHON=python3.12")'

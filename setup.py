@@ -6,6 +6,7 @@ from setuptools import find_packages, setup
 HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "trainer/__init__.py").read_text())[0]
 TENSORFLOW = ">=2.22,<2.23"  # The edits that make Horovod build are checked against this series.
+TRITON = "triton>=3.7,<3.8"  # `kernels/gpu/ptx.py` edits the PTX that this series writes.
 TASKS = ("multilabel", "classify", "regress", "tag", "mlm", "qa", "retrieval")
 READERS = {"xlsx": ["openpyxl>=3.1,<4"], "parquet": ["pyarrow>=15"]}
 TRACKERS = {"mlflow": ["mlflow-skinny>=3.19,<4"], "wandb": ["wandb>=0.32,<1"]}
@@ -38,6 +39,8 @@ setup(
         "pyyaml>=6,<7",
         "regex>=2023.3",  # Unlike `re`, it can time a match out.
         "safetensors>=0.5,<1",
+        "scikit-learn>=1.5,<2",
+        "scipy>=1.13,<2",
         "tokenizers>=0.21,<1",
         "tqdm>=4.66,<5",
         # Horovod's launcher needs these; `trainer install-horovod` builds Horovod itself.
@@ -45,7 +48,7 @@ setup(
         "packaging>=23",
     ],
     extras_require={
-        "gpu": [f"tensorflow[and-cuda]{TENSORFLOW}"],
+        "gpu": [f"tensorflow[and-cuda]{TENSORFLOW}", TRITON],
         "pytorch": ["torch>=2.6"],  # Only to read pytorch_model.bin.
         "onnx": ONNX,
         **READERS,
@@ -67,12 +70,12 @@ setup(
             "pytest-xdist",
             "pytorch-crf",
             "ruff",
-            "scikit-learn",
             "sentence-transformers",
             "seqeval",
             "tensorboard",
             "torch",
             "transformers",
+            TRITON,
             "types-PyYAML",
             "types-tqdm",
         ],

@@ -33,6 +33,7 @@ os.environ.update(
     MLFLOW_DISABLE_TELEMETRY="true",
     WANDB_MODE="offline",
     TF_CPP_MIN_LOG_LEVEL="3",
+    TRITON_INTERPRET="1",  # Triton reads it at import, and PyTorch imports Triton.
     PATH=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
 )
 

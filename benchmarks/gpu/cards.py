@@ -16,17 +16,24 @@ class Card(NamedTuple):
     l2_mib: int
     memory_gib: int
     bandwidth: float  # bytes a second
-    flops: dict[str, float]  # of dense matmuls, by precision. fp32 is TF32 where there is that.
+
+    @property
+    def version(self) -> int:
+        return 10 * self.capability[0] + self.capability[1]
+
+    @property
+    def shared_bytes(self) -> int:
+        """The most that one block of threads may take."""
+        return (self.shared_kib_each - (self.capability >= (8, 0))) << 10
 
     def target_config(self) -> str:
         """XLA's GpuTargetConfigProto, as text."""
-        shared = self.shared_kib_each << 10
         info = {
             "threads_per_block_limit": 1024,
             "threads_per_warp": 32,
             "shared_memory_per_block": 48 << 10,
-            "shared_memory_per_block_optin": shared - (1024 if self.capability >= (8, 0) else 0),
-            "shared_memory_per_core": shared,
+            "shared_memory_per_block_optin": self.shared_bytes,
+            "shared_memory_per_core": self.shared_kib_each << 10,
             "threads_per_core_limit": self.threads_each,
             "core_count": self.multiprocessors,
             "fpus_per_core": self.cores_each,
@@ -40,6 +47,8 @@ class Card(NamedTuple):
             "registers_per_core_limit": 65536,
             "registers_per_block_limit": 65536,
             "cuda_compute_capability": "{{ major: {} minor: {} }}".format(*self.capability),
+            "driver_version": '"12.9.0"',
+            "runtime_version": '"12.9.0"',
         }
         fields = " ".join(f"{key}: {value}" for key, value in info.items())
         return (
@@ -48,16 +57,9 @@ class Card(NamedTuple):
         )
 
 
-def _rates(fp32: float, bf16: float, fp16: float) -> dict[str, float]:
-    return {"fp32": fp32 * 1e12, "bf16": bf16 * 1e12, "fp16": fp16 * 1e12}
-
-
 CARDS = {
-    "H100": Card(
-        "H100 SXM", (9, 0), 132, 128, 2048, 228, 1.98, 50, 80, 3.35e12, _rates(494, 989, 989)
-    ),
-    "A100": Card(
-        "A100 SXM", (8, 0), 108, 64, 2048, 164, 1.41, 40, 80, 2.04e12, _rates(156, 312, 312)
-    ),
-    "T4": Card("T4", (7, 5), 40, 64, 1024, 64, 1.59, 4, 15, 0.32e12, _rates(8.1, 8.1, 65)),
+    "H100": Card("H100 SXM", (9, 0), 132, 128, 2048, 228, 1.98, 50, 80, 3.35e12),
+    "A100": Card("A100 SXM", (8, 0), 108, 64, 2048, 164, 1.41, 40, 80, 2.04e12),
+    "L4": Card("L4", (8, 9), 58, 128, 1536, 100, 2.04, 48, 22, 0.30e12),
+    "T4": Card("T4", (7, 5), 40, 64, 1024, 64, 1.59, 4, 15, 0.32e12),
 }

@@ -1,55 +1,108 @@
-"""`python -m benchmarks.gpu.cross_compile CARD FILE...`: compile StableHLO for an absent card.
+"""Compiles programs and kernels for an absent card, with TensorFlow's own XLA and with `ptxas`.
 
-It runs in the environment of `requirements.txt`, with JAX's build of XLA and not TensorFlow's, and
-prints what it found for each file as JSON. With no card there is no autotuning, so matmuls go to
-cuBLAS.
+XLA gets the flags of a real run, but cannot time its choices, as it does on a card.
 """
 
 from __future__ import annotations
 
-import json
+import functools
 import os
+import re
 import resource
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from benchmarks.gpu.cards import CARDS
-from benchmarks.gpu.kernels import kernels
+from benchmarks.gpu import lowering
+from benchmarks.gpu.cards import Card
+from trainer.cache import cache_folder
+from trainer.kernels.gpu.ptx import Ptx
+from trainer.machine import packages, xla_flags
+from trainer.machine.quiet import tf
+from trainer.nn.compiled.program import Program
 
-_FLAGS = "--xla_gpu_enable_triton_gemm=false --xla_gpu_autotune_level=0"
-
-
-def compile_for(card: str, paths: list[Path]) -> dict[str, Any]:
-    os.environ.update(JAX_SKIP_CUDA_CONSTRAINTS_CHECK="1", JAX_PLATFORMS="cpu", XLA_FLAGS=_FLAGS)
-    from jax.experimental import topologies
-    from jax.extend import backend
-    from jax.extend.mlir import ir
-    from jax.interpreters import mlir
-    from jaxlib.xla_client import DeviceList
-
-    config = CARDS[card].target_config()
-    (device,) = topologies.get_topology_desc(
-        platform="cuda", target_config=config, topology="1x1x1"
-    ).devices
-    found = {}
-    for path in paths:
-        began = _processor_seconds()
-        with mlir.make_ir_context():
-            module, options = ir.Module.parse(path.read_text()), backend.get_compile_options(1, 1)
-            compiled = device.client.compile(module, DeviceList((device,)), options)
-        seconds, hlo = _processor_seconds() - began, compiled.hlo_modules()[0].to_string()
-        path.with_suffix(f".{card}.hlo").write_text(hlo)
-        temporary = compiled.get_compiled_memory_stats().temp_size_in_bytes
-        found[path.stem] = {"seconds": seconds, "temporary": temporary, "kernels": kernels(hlo)}
-    return found
+_SOURCE = Path(__file__).with_suffix(".cc")
+_FREE = {"parameter", "constant", "bitcast", "get-tuple-element", "tuple"}
+_INSTRUCTION = re.compile(r"\s*(?:ROOT )?%\S+ = (?:\(.*?\)|\S+) ([\w-]+)\(")
 
 
-def _processor_seconds() -> float:
-    """Over all threads, and `ptxas` too: the time that one core would take."""
+class Compiled(NamedTuple):
+    kernels: int
+    bytes: int  # of its arguments, results and temporaries
+
+
+class Assembled(NamedTuple):
+    registers: int
+    spilled_bytes: int
+
+
+class Compiler:
+    """`cuda` is a folder with `bin/ptxas` and `nvvm/libdevice`."""
+
+    def __init__(self, cuda: Path) -> None:
+        self._cuda = cuda
+        self._tool = _tool()
+        self._found: dict[tuple[str, Card], Compiled] = {}
+
+    def compile(self, program: Program, card: Card) -> Compiled:
+        if (program.name, card) not in self._found:
+            with tempfile.TemporaryDirectory() as folder:
+                module, target = Path(folder, "module"), Path(folder, "card")
+                module.write_bytes(lowering.hlo(program))
+                target.write_text(card.target_config())
+                flags = (
+                    f"{xla_flags.GPU_FLAGS} --xla_gpu_autotune_level=0 "
+                    f"--xla_gpu_target_config_filename={target} "
+                    f"--xla_gpu_cuda_data_dir={self._cuda}"
+                )
+                said = _run(self._tool, module, program.updates, XLA_FLAGS=flags).stdout
+            size, _, text = said.partition("\n")
+            self._found[program.name, card] = Compiled(count_kernels(text), int(size))
+        return self._found[program.name, card]
+
+    def assemble(self, ptx: Ptx) -> Assembled:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "kernel.ptx").write_text(ptx.text)
+            (target,) = re.findall(r"\.target (\w+)", ptx.text)
+            files = Path(folder, "kernel.ptx"), "-o", Path(folder, "kernel.cubin")
+            said = _run(self._cuda / "bin/ptxas", "-v", f"--gpu-name={target}", *files).stderr
+        registers, spilled = (re.findall(rf"(\d+) {x}", said) for x in ("registers", "bytes spill"))
+        assert spilled, said
+        return Assembled(int(registers[0]), sum(map(int, spilled)))
+
+
+def count_kernels(hlo: str) -> int:
+    """In optimised HLO text."""
+    entry = hlo.partition("\nENTRY ")[2].splitlines()[1:]
+    opcodes = [found[1] for line in entry if (found := _INSTRUCTION.match(line))]
+    if loops := {"while", "conditional", "call"}.intersection(opcodes):
+        raise ValueError(f"the program has a {loops.pop()}, so its kernels cannot be counted")
+    return sum(opcode not in _FREE for opcode in opcodes)
+
+
+def processor_seconds() -> float:
+    """Over all threads and child processes: the time that one core would have taken."""
     used = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     return sum(each.ru_utime + each.ru_stime for each in used)
 
 
-if __name__ == "__main__":
-    print(json.dumps(compile_for(sys.argv[1], list(map(Path, sys.argv[2:])))))
+@functools.cache
+def _tool() -> Path:
+    home = Path(tf.__file__).parent
+    tool = cache_folder("gpu-check") / f"cross_compile-{packages.tensorflow_release()}"
+    if not tool.exists() or tool.stat().st_mtime < _SOURCE.stat().st_mtime:
+        flags = [*tf.sysconfig.get_compile_flags(), *tf.sysconfig.get_link_flags()]
+        flags += [f"-I{home}/include/external/{x}" for x in ("highwayhash", "farmhash_archive/src")]
+        given = "-w", "-DNDEBUG", f"-Wl,-rpath,{home}", "-o", tool
+        _run(os.environ.get("CXX", "c++"), _SOURCE, *flags, *given)
+    return tool
+
+
+def _run(*command: object, **variables: str) -> subprocess.CompletedProcess[str]:
+    words, environment = list(map(str, command)), os.environ | variables
+    done = subprocess.run(words, env=environment, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(f"{words[0]} failed with status {done.returncode}:\n{done.stderr[-3000:]}")
+    return done

@@ -1,7 +1,7 @@
-"""Replays the trainer's compiled step on a GPU, with JAX and no TensorFlow.
+"""Replays the trainer's compiled programs on a GPU, with JAX and no TensorFlow.
 
 This is the `__main__` of the bundle that `make gpu-bundle` writes: `python gpu-replay.pyz`. It
-checks BERT-Tiny's losses against the CPU's, and times BERT-base beside transformers.
+checks the kernels and BERT-Tiny's losses, and times training, prediction and the CRF beside peers.
 """
 
 from __future__ import annotations
@@ -9,20 +9,23 @@ from __future__ import annotations
 import argparse
 import io
 import json
+import lzma
 import os
 import subprocess
 import sys
 import time
+import traceback
 import zipfile
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The peer needs memory too.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The peers need memory too.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 BUNDLE = sys.argv[0]
-PEERS = ("eager", "compiled")
+PEERS = ("eager", "compiled", "graphs", "expert")
+Figures = dict[str, Any]
 
 
 def read(name: str) -> bytes:
@@ -31,183 +34,183 @@ def read(name: str) -> bytes:
 
 
 class Replay:
-    """One recorded run. Values are kept by name, as its schedules refer to them."""
+    """One recorded run, with its programs compiled and its variables on the device."""
 
     def __init__(self, name: str) -> None:
         import jax
         from jax.extend import backend
 
         jax.config.update("jax_enable_x64", True)
-        self._jax, self.run = jax, json.loads(read(f"{name}/run.json"))
-        self._arrays = dict(np.load(io.BytesIO(read(f"{name}/arrays.npz"))))
+        self.name, self.run, self._put = name, json.loads(read(f"{name}/run.json")), jax.device_put
+        self.arrays = dict(np.load(io.BytesIO(read(f"{name}/arrays.npz"))))
         began, device = time.perf_counter(), jax.devices()[0]
         self._programs = {
             key: device.client.compile_and_load(text, [device], backend.get_compile_options(1, 1))
-            for key, text in self.run["programs"].items()
+            for key, text in json.loads(lzma.decompress(read(f"{name}/programs.json.xz"))).items()
         }
         self.compile_seconds = time.perf_counter() - began
-        self._values = {
-            k: self._put(np.array(v, np.int64)) for k, v in self.run["constants"].items()
-        }
-        for number, variable in enumerate(self.run["variables"]):
-            weights = self._arrays.get(f"weights_{number}")
-            weights = _random(variable, number) if weights is None else weights
-            self._values[f"weights_{number}"] = self._put(weights)
-            for moment in ("adam_m", "adam_v"):
-                self._values[f"{moment}_{number}"] = self._put(np.zeros_like(weights))
-        self._rows = self.run["variables"][self.run["word_table"]]["shape"][0]
-        self._word_gradient = jax.jit(jax.ops.segment_sum, static_argnums=2)
-        self._add = jax.jit(lambda a, b: jax.tree.map(jax.numpy.add, a, b), donate_argnums=0)
-        self._masks = jax.jit(self._drawn_masks)
+        self._values: dict[str, Any] = {}
+        random = np.random.default_rng(0)
+        for key, variable in self.run["variables"].items():
+            value = self.arrays.get(key, np.zeros(variable["shape"], np.float32))
+            if parts := variable.get("random"):
+                drawn = [mean + by * random.standard_normal(n, np.float32) for n, mean, by in parts]
+                value = np.concatenate(drawn).reshape(variable["shape"])
+            value = self._values[variable["copy"]] if "copy" in variable else self._put(value)
+            self._values[key] = value.astype(variable["dtype"])
 
-    def send(self, number: int) -> list[dict[str, Any]]:
-        """Start a step's arrays on their way to the device, as the trainer's input thread does."""
-        return [
-            {
-                key: self._put(self._arrays[f"{number}_{at}_{key}"])
-                for key in ("integers", "floats", "ids")
-            }
-            for at in range(len(self.run["steps"][number]["shapes"]))
-        ]
+    def send(self, call: dict[str, Any]) -> list[Any]:
+        return [self._put(self.arrays[name]) for name in call["arrays"]]
 
-    def step(self, number: int, sent: list[dict[str, Any]]) -> Any:
-        """Enqueue a step. Returns its summed loss, which is still on the device."""
-        step, values, total = self.run["steps"][number], self._values, None
-        values |= self._recorded_masks(number) or self._masks(number)
-        values["scale"] = self._put(np.float32(1 / step["terms"]))
-        values["schedule"] = self._put(np.array(step["schedule"], np.float32))
-        for shape, arrays in zip(step["shapes"], sent, strict=True):
-            results = self._call_all(self.run["passes"][shape], values | arrays)
-            found = {key: results[name] for key, name in self.run["outputs"].items()}
-            by_token = found.pop("word_gradients")
-            table = self._word_gradient(by_token, arrays["ids"], self._rows)
-            found[f"gradient_{self.run['word_table']}"] = table
-            total = found if total is None else self._add(total, found)
-        assert total is not None
-        updated = self._call_all(self.run["update"], values | total)
-        values |= {name: updated[name] for name in self.run["update"][-1]["results"]}
-        return total["loss"]
+    def start(self, call: dict[str, Any], sent: list[Any] | None = None) -> list[Any]:
+        """Its results, which may not be ready yet."""
+        names, updates = call["variables"], call["updates"]
+        given = [*map(self._values.__getitem__, names), *(sent or self.send(call))]
+        done = self._programs[call["program"]].execute_sharded(given)
+        found = [shards[0] for shards in done.disassemble_into_single_device_arrays()]
+        self._values.update(zip(names[:updates], found, strict=False))
+        return [found[updates + place] for place in call["results"]]
 
-    def losses(self) -> list[float]:
-        steps = enumerate(self.run["steps"])
-        return [float(self.step(n, self.send(n))) / step["terms"] for n, step in steps]
+    def train(self) -> list[float]:
+        """As the trainer does: send a window's batches, start its steps, then read their losses."""
+        losses: list[float] = []
+        for window in self.run["windows"]:
+            for name, value in window["opening"].items():
+                self._values[name] = self._put(np.array(value, np.float32))
+            for call, sent in [(call, self.send(call)) for call in window["calls"]]:
+                self.start(call, sent)
+            rows = np.asarray(self._values[self.run["results"]])[: len(window["terms"])]
+            if not np.isfinite(rows).all():
+                raise ArithmeticError(f"a step was skipped: the losses and norms are {rows[:, :2]}")
+            losses += (rows[:, 0] / window["terms"]).tolist()
+        return losses
 
-    def tokens_per_second(self, passes: int) -> float:
-        """Like the trainer, it waits for each step's loss and update before it starts the next."""
-        count, sent = len(self.run["steps"]), self.send(0)
-        began = 0.0
-        for done in range((1 + passes) * count):  # The first pass warms up.
-            began = time.perf_counter() if done == count else began
-            loss = self.step(done % count, sent)
-            sent = self.send((done + 1) % count)
-            self._values["weights_0"].block_until_ready()
-            if not np.isfinite(float(loss)):
-                sys.exit(f"the loss is {float(loss)} after {done} steps")
-        seconds = time.perf_counter() - began
-        return passes * sum(step["tokens"] for step in self.run["steps"]) / seconds
-
-    def _call_all(self, calls: list[dict[str, Any]], values: dict[str, Any]) -> dict[str, Any]:
-        for call in calls:
-            done = self._programs[call["program"]].execute_sharded(
-                [values[n] for n in call["arguments"]]
-            )
-            results = (shards[0] for shards in done.disassemble_into_single_device_arrays())
-            values.update(zip(call["results"], results, strict=True))
-        return values
-
-    def _recorded_masks(self, number: int) -> dict[str, Any]:
-        found = {}
-        for name, (shape, rate) in self.run["masks"].items():
-            if (bits := self._arrays.get(f"{number}_{name}")) is not None:
-                kept = np.unpackbits(bits, count=np.prod(shape)).reshape(shape)
-                found[name] = self._put(kept.astype(np.float32) / np.float32(1 - rate))
-        return found
-
-    def _drawn_masks(self, number: int) -> dict[str, Any]:
-        random = self._jax.random
-        return {
-            name: random.bernoulli(random.key(number), np.float32(1 - rate), shape).astype(
-                "float32"
-            )
-            / (1 - rate)
-            for name, (shape, rate) in self.run["masks"].items()
-        }
-
-    def _put(self, array: Any) -> Any:
-        return self._jax.device_put(array)
+    def predict(self) -> None:
+        """As the trainer does, with two micro-batches under way."""
+        waiting: list[Any] = []
+        for call in [*self.run["calls"], None]:
+            before, waiting = waiting, self.start(call) if call else []
+            if not all(np.isfinite(np.asarray(x)).all() for x in before):
+                raise ArithmeticError("an output is not finite")
 
 
-def _random(variable: dict[str, Any], seed: int) -> np.ndarray:
-    """A model that is too large to carry starts as a new one would. Its speed is the same."""
-    random = np.random.default_rng(seed)
-    starts: dict[str, Callable[[int], np.ndarray]] = {
-        "NORMAL": lambda size: 0.02 * random.standard_normal(size, np.float32),
-        "ONES": np.ones,
-    }
-    parts = [starts.get(start, np.zeros)(size) for size, start in variable["weights"]]
-    return np.concatenate(parts, dtype=np.float32).reshape(variable["shape"])
+def check_kernels(replay: Replay, options: argparse.Namespace) -> Figures:
+    (found,) = replay.start(replay.run["calls"][0])
+    errors, allowed = np.asarray(found), replay.run["tolerance"]
+    worst = replay.run["names"][errors.argmax()]
+    print(f"{replay.name}: the most is {errors.max():.1e} (limit {allowed}), for {worst}")
+    return {"error": float(errors.max()), "passed": bool(errors.max() <= allowed)}
 
 
-def check_losses(name: str) -> dict[str, Any]:
-    replay = Replay(name)
-    gap = float(np.abs(np.array(replay.losses()) - replay.run["cpu_losses"]).max())
-    steps, allowed = len(replay.run["steps"]), replay.run["tolerance"]
+def check_losses(replay: Replay, options: argparse.Namespace) -> Figures:
+    expected, allowed = replay.run["cpu_losses"], replay.run["tolerance"]
+    gap = float(np.abs(np.array(replay.train()) - expected).max())
     print(
-        f"{name}: {steps} losses are within {gap:.1e} of the CPU's (limit {allowed:.0e})",
-        flush=True,
+        f"{replay.name}: {len(expected)} losses are within {gap:.1e} of the CPU's (limit {allowed})"
     )
     return {"gap": gap, "passed": gap <= allowed}
 
 
-def time_beside_peer(name: str, options: argparse.Namespace) -> dict[str, Any]:
-    replay = Replay(name)
-    rates = {"trainer": [replay.tokens_per_second(options.passes) for _ in range(options.rounds)]}
-    length, seconds = replay.run["mean_length"], replay.compile_seconds
-    del replay
-    for kind in options.peers:
-        arguments = [BUNDLE, name, kind, options.passes, options.rounds]
-        command = [options.peer_python, "-m", "peer", *map(str, arguments)]
-        environment = os.environ | {"PYTHONPATH": os.path.abspath(BUNDLE)}
-        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-        if done.returncode:
-            print(f"{name}: the {kind} peer failed:\n{done.stderr[-1500:]}", flush=True)
-        else:
-            rates[kind] = json.loads(done.stdout.splitlines()[-1])
-    rows = {side: [rate / length for rate in found] for side, found in rates.items()}
-    for side, found in rows.items():
-        spread = f"{min(found):,.1f} to {max(found):,.1f}"
-        print(f"{name}: {side}: {np.median(found):,.1f} rows/s ({spread})")
-    best = max(
-        (np.median(found) for side, found in rows.items() if side != "trainer"), default=np.nan
-    )
-    ratio = float(np.median(rows["trainer"]) / best)
-    print(f"{name}: {ratio:.2f} times the better peer; compiling took {seconds:.0f} s", flush=True)
-    return {"rows_per_second": rows, "ratio": ratio, "passed": len(rows) > len(options.peers)}
+def time_model(replay: Replay, options: argparse.Namespace) -> Figures:
+    run, is_training = replay.run, replay.run["kind"] == "training"
+    tokens = sum(each["tokens"] for each in run["windows"]) if is_training else run["tokens"]
+    seconds = _timed(replay.train if is_training else replay.predict, options)
+    rates = {"trainer": [tokens / each for each in seconds]}
+    peers = [kind for kind in options.peers if is_training or kind != "expert"]
+    for kind in peers:
+        rates[kind] = _peer(replay.name, kind, options)
+    rows = {side: [rate / run["mean_length"] for rate in found] for side, found in rates.items()}
+    middle = {side: float(np.median(found)) for side, found in rows.items() if found}
+    for side, rate in middle.items():
+        spread = f"{min(rows[side]):,.1f} to {max(rows[side]):,.1f}"
+        print(f"{replay.name}: {side}: {rate:,.1f} rows/s ({spread})")
+    ours, expert = middle.pop("trainer"), middle.pop("expert", np.nan)
+    ratios = {"transformers": ours / max(middle.values(), default=np.nan), "expert": ours / expert}
+    ratios = {side: ratio for side, ratio in ratios.items() if not np.isnan(ratio)}
+    times = ", ".join(f"{ratio:.2f} times {side}" for side, ratio in ratios.items())
+    print(f"{replay.name}: {times}; compiling took {replay.compile_seconds:.0f} s")
+    return {"rows_per_second": rows, "ratios": ratios, "passed": all(rates.values())}
+
+
+def time_crf(replay: Replay, options: argparse.Namespace) -> Figures:
+    figures, theirs = {}, _peer(replay.name, "crf", options)
+    for (name, call), peer in zip(replay.run["calls"].items(), theirs or [np.nan] * 2, strict=True):
+        sent = replay.send(call)
+        found = [np.asarray(x, float) for x in replay.start(call, sent)]
+        expected = [replay.arrays[f"{name}_{number}"] for number in range(len(found))]
+        pairs = zip(found, expected, strict=True)
+        error = float(np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs]))
+
+        def work(call: Any = call, sent: Any = sent) -> None:
+            replay.start(call, sent)[0].block_until_ready()
+
+        ours = float(np.median(_timed(work, options)))
+        figures[name] = {"error": error, "seconds": ours, "peer_seconds": peer}
+        times = f"{ours * 1e3:.2f} ms, and {peer * 1e3:.1f} in pytorch-crf"
+        print(f"{replay.name}: {name}: {times}; {error:.0e} from the CPU's")
+    # A near tie may go either way, and TF32 rounds the gradient of the transitions.
+    passed = figures["loss"]["error"] <= 2e-3 and figures["decoding"]["error"] <= 0.05
+    return figures | {"passed": passed and bool(theirs)}
+
+
+def _timed(work: Callable[[], object], options: argparse.Namespace) -> list[float]:
+    """The seconds of one pass, in each round. The first pass warms up."""
+    work()
+    found = []
+    for _ in range(options.rounds):
+        began = time.perf_counter()
+        for _ in range(options.passes):
+            work()
+        found.append((time.perf_counter() - began) / options.passes)
+    return found
+
+
+def _peer(name: str, kind: str, options: argparse.Namespace) -> list[float]:
+    """Each runs alone, in a process of its own. Nothing, if it fails."""
+    arguments = [BUNDLE, name, kind, options.passes, options.rounds]
+    command = [options.peer_python, "-m", "peer", *map(str, arguments)]
+    environment = os.environ | {"PYTHONPATH": os.path.abspath(BUNDLE)}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    if done.returncode:
+        print(f"{name}: the {kind} peer failed:\n{done.stderr[-1500:]}")
+        return []
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+KINDS = {"kernels": check_kernels, "losses": check_losses, "crf": time_crf}
 
 
 def main() -> None:
+    recorded = json.loads(read("runs.json"))
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("runs", nargs="*", help="the recorded runs to replay (default: all)")
+    parser.add_argument("runs", nargs="*", help=f"those that begin so, of: {', '.join(recorded)}")
     parser.add_argument("--cpu", action="store_true", help="run with no GPU, to test the replay")
     parser.add_argument("--passes", type=int, default=5, help="over the batches, in each round")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument("--peer-python", default=sys.executable, help="one that has transformers")
     parser.add_argument("--json", metavar="FILE", help="also write the figures here, as they come")
     options = parser.parse_args()
+    if not (chosen := [name for name in recorded if name.startswith(tuple(options.runs or [""]))]):
+        parser.error(f"the runs are: {', '.join(recorded)}")
     if options.cpu:
         os.environ.update(JAX_PLATFORMS="cpu", CUDA_VISIBLE_DEVICES="")
+    os.environ["XLA_FLAGS"] = f"{read('xla_flags').decode()} {os.environ.get('XLA_FLAGS', '')}"
     import jax
 
     device = jax.devices()[0]
     if device.platform == "cpu" and not options.cpu:
         sys.exit("JAX finds no GPU. Add --cpu to test the replay on the CPU.")
-    print(f"{device.device_kind}, JAX {jax.__version__}", flush=True)
-    results, recorded = {}, json.loads(read("runs.json"))
-    for name in options.runs or recorded:
-        results[name] = (
-            check_losses(name) if recorded[name] == "losses" else time_beside_peer(name, options)
-        )
+    print(f"{device.device_kind}, JAX {jax.__version__}")
+    results = {}
+    for name in chosen:
+        try:
+            replay = Replay(name)
+            results[name] = KINDS.get(replay.run["kind"], time_model)(replay, options)
+        except Exception:  # Time on a card is short, so the other runs go on.
+            traceback.print_exc(limit=-3)
+            results[name] = {"passed": False}
+        sys.stdout.flush()
         if options.json:
             with open(options.json, "w") as file:
                 json.dump({"device": device.device_kind} | results, file, indent=2)

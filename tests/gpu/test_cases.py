@@ -6,6 +6,9 @@
 import functools
 import json
 import os
+import subprocess
+import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -17,6 +20,7 @@ from tests.retrieval.made_up import pairs
 from tests.tagging import made_up
 from trainer.machine import hardware
 from trainer.tasks import registry
+from trainer.training import state
 
 ASKED = os.environ.get("TRAINER_TEST_GPUS")  # "all", or as in CUDA_VISIBLE_DEVICES
 ON_GPU = ASKED is not None
@@ -30,6 +34,10 @@ HEADS = {
     "qa": ("span",),
     "retrieval": ("embedding",),
 }
+WITH_LOSS_SCALE = """from trainer.cli.main import main
+from trainer.training import state
+state.FIRST_LOSS_SCALE = {}
+main()"""
 HALVES = [(task, HEADS[task][0]) for task in (HEADS if ON_GPU else ["multilabel"])]
 
 
@@ -61,7 +69,7 @@ def train(small_inputs, tmp_path_factory, cards):
     data["retrieval"] = pairs(0, 36, negatives=1)
 
     @functools.cache
-    def run(task, head, *flags, on_cpu=False, ranks=None):
+    def run(task, head, *flags, on_cpu=False, ranks=None, loss_scale=state.FIRST_LOSS_SCALE):
         output = tmp_path_factory.mktemp("run")
         # All rows are in each batch, so one shape is compiled. Dropout is on.
         given = ["--task", task, "--head", head, "--model", small_inputs / "bert", *flags]
@@ -70,11 +78,17 @@ def train(small_inputs, tmp_path_factory, cards):
             given += [f"--{name}", path]
         given += ["--max-steps", 6, "--eval-every", 5, "--log-every", 1, "--learning-rate", 3e-3]
         given += ["--output", output, "--device", "gpu" if ON_GPU and not on_cpu else "cpu"]
-        if ranks or (ON_GPU and not on_cpu):
-            support.trainer(*given, ranks=ranks, env={"CUDA_VISIBLE_DEVICES": ",".join(cards)})
+        given += [] if "--precision" in flags else ["--precision", "fp32"]
+        variables = {"CUDA_VISIBLE_DEVICES": ",".join(cards)}
+        if ranks:
+            support.trainer(*given, ranks=ranks, env=variables)
+        elif ON_GPU and not on_cpu:
+            command = [sys.executable, "-c", WITH_LOSS_SCALE.format(loss_scale), *map(str, given)]
+            subprocess.run(command, env=os.environ | variables, check=True, timeout=600)
         else:
             try:
-                runs.here(*given)
+                with mock.patch("trainer.training.run.FIRST_LOSS_SCALE", loss_scale):
+                    runs.here(*given)
             finally:
                 tf_config.disable_op_determinism()
         return output
@@ -112,12 +126,14 @@ def test_each_head(train, task, head, step):
     np.testing.assert_allclose(ours, theirs, 20 * in_fp32(), 20 * in_fp32())
 
 
+def checkpoint(run, number=-1):
+    paths = sorted(run.glob("checkpoints/*"))[number].glob("*.safetensors")
+    return {k: v for path in paths for k, v in safetensors.numpy.load_file(path).items()}
+
+
 def outputs_on_dev(run):
     """What the best model so far gave in its evaluation, as the last checkpoint keeps it."""
-    arrays = {}
-    for path in sorted(run.glob("checkpoints/*"))[-1].glob("*.safetensors"):
-        arrays |= safetensors.numpy.load_file(path)
-    (outputs,) = (array for name, array in arrays.items() if name.startswith("best_dev"))
+    (outputs,) = (array for name, array in checkpoint(run).items() if name.startswith("best_dev"))
     if json.loads((run / "config.json").read_text())["settings"]["task"] == "qa":
         return outputs[:, -1]  # Of two spans that are nearly as good, rounding may pick either.
     return outputs[..., 1] if outputs.ndim == 3 else outputs  # Of tags, their probabilities.
@@ -127,17 +143,38 @@ def outputs_on_dev(run):
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 @pytest.mark.parametrize(("task", "head"), HALVES)
 def test_half_precision(train, task, head, precision, step):
-    run, reference = (
-        train(task, head, step, "--precision", precision),
-        train(task, head, on_cpu=True),
-    )
+    # fp16 skips steps while it looks for a loss scale, and would then lag behind the reference.
+    run = train(task, head, step, "--precision", precision, loss_scale=64)
+    reference = train(task, head, on_cpu=True)
     assert json.loads((run / "config.json").read_text())["settings"]["precision"] == precision
-    # fp16 may skip its first steps while it finds a loss scale, and then lags behind.
-    applied = 1 if runs.summary(run)["skipped_steps"] else 6
-    ours, theirs = (runs.losses(each)[:applied] for each in (run, reference))
-    np.testing.assert_allclose(ours, theirs, 3e-2, 3e-2)
-    assert runs.summary(run)["skipped_steps"] < 6
-    assert ours != theirs
+    assert runs.summary(run)["skipped_steps"] == 0
+    assert_alike(run, reference, 3e-2)
+    assert runs.losses(run) != runs.losses(reference)
+    assert_updated_alike(run, reference)
+
+
+@pytest.mark.parametrize("step", ["--xla", "--no-xla"])
+def test_a_step_that_fp16_skips_changes_nothing(train, step):
+    """The first loss scale overflows for a few steps. Those after them must all update."""
+    flags = "multilabel", "cls", step, "--precision", "fp16", "--checkpoint-every", 1
+    run = train(*flags, "--keep-checkpoints", 9, loss_scale=2**22)
+    skipped = [line["grad_norm"] is None for line in runs.steps(run)]
+    assert skipped[:2] == [True, True]
+    assert not skipped[-1]
+    stored = [checkpoint(run, number) for number in range(6)]
+    assert not any(x.any() for name, x in stored[0].items() if name.startswith("adam_"))
+    for was_skipped, before, after in zip(skipped[1:], stored, stored[1:], strict=False):
+        names = [name for name in before if not name.startswith("best")]
+        changed = np.mean([(before[name] != after[name]).any() for name in names])
+        assert changed == 0 if was_skipped else changed > 0.9
+
+
+def assert_updated_alike(run, reference):
+    """Losses hardly move in six steps, but the first moments hold every step's gradient."""
+    stored = checkpoint(run), checkpoint(reference)
+    names = [name for name in stored[1] if name.startswith("adam_m")]
+    ours, theirs = (np.concatenate([each[name].ravel() for name in names]) for each in stored)
+    assert np.linalg.norm(ours - theirs) < 0.15 * np.linalg.norm(theirs)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +14,8 @@ from trainer.kernels import build, choice, library
 from trainer.machine import hardware
 from trainer.machine.device import Device
 from trainer.machine.settings import MachineSettings
+
+CPU, A100 = Device("cpu", "", 1), Device("gpu", "A100", 1, capability=80)
 
 
 def computed(instruction_set, threads, folder):
@@ -52,7 +55,7 @@ def test_the_library_is_chosen_by_the_processor_at_hand(monkeypatch, features, n
 def test_the_first_line_names_the_kernels(monkeypatch):
     def said(**flags):
         machine = MachineSettings(**flags)
-        return choice.describe(machine, Device("cpu", "", 1, fused=choice.is_fused(machine, "cpu")))
+        return choice.describe(machine, replace(CPU, fused=choice.is_fused(machine, CPU)))
 
     assert said().startswith("fused kernels (")
     assert said(kernels="plain") == "plain kernels"
@@ -64,12 +67,27 @@ def test_the_first_line_names_the_kernels(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("flags", "kind"), [({}, "gpu"), ({"xla": True}, "cpu"), ({"precision": "fp16"}, "cpu")]
+    ("flags", "device"),
+    [
+        ({"precision": "fp16"}, replace(A100, capability=75)),
+        ({"precision": "bf16", "xla": False}, A100),
+        ({"xla": True}, CPU),
+        ({"precision": "fp16"}, CPU),
+    ],
 )
-def test_asking_for_them_where_they_cannot_run_is_refused(flags, kind):
-    assert not choice.is_fused(MachineSettings(**flags), kind)
+def test_asking_for_them_where_they_cannot_run_is_refused(flags, device):
+    assert not choice.is_fused(MachineSettings(**flags), device)
     with pytest.raises(UsageError, match="--kernels fused, but"):
-        choice.is_fused(MachineSettings(kernels="fused", **flags), kind)
+        choice.is_fused(MachineSettings(kernels="fused", **flags), device)
+
+
+def test_a_gpu_has_them_in_half_precision_if_triton_is_installed(monkeypatch):
+    assert choice.is_fused(MachineSettings(kernels="fused", precision="bf16"), A100)
+    with pytest.raises(UsageError, match="do not compute in fp32"):
+        choice.is_fused(MachineSettings(kernels="fused"), A100)
+    monkeypatch.setattr(choice, "find_spec", lambda name: None)
+    assert not choice.is_fused(MachineSettings(), A100)
+    assert "`pip install triton`" in choice.describe(MachineSettings(), A100)
 
 
 def test_if_one_rank_lacks_them_no_rank_uses_them():

@@ -1,14 +1,15 @@
 """The encoder in a session of its own, and the same model in transformers."""
 
-import dataclasses
-
 import numpy as np
 
+from trainer.distributed.session import DERIVED
 from trainer.machine.quiet import tf
 from trainer.nn import dropout
 from trainer.nn.batch import SAMPLE, MicroBatch, Shape
 from trainer.nn.compiled import buffers
+from trainer.nn.compiled.dropout import uniform
 from trainer.nn.compiled.model import CompiledModel
+from trainer.nn.compiled.plan import Plan
 from trainer.nn.parameters import Parameters
 from trainer.nn.passes import PlainModel
 from trainer.nn.tuning import Tuning
@@ -18,20 +19,18 @@ from trainer.text.tokens import Tokens
 class Built:
     """With `Tuning(xla=True)`, every micro-batch is padded to one shape with room to spare."""
 
-    SHAPE = Shape(tokens=160, sequences=16, selected=64, packs=4, width=64)
+    SHAPE = Shape(tokens=192, sequences=16, selected=64, packs=4, width=64)
 
-    def __init__(self, config, weights, head, tuning=None, training=False):
+    def __init__(self, config, weights, head, tuning=None, training=False, length=64):
         self.config, self.tuning = config, tuning or Tuning()
+        self.plans = {}
         with tf.Graph().as_default() as graph:
             self.parameters, self.packed = Parameters(), buffers.placeholders()
             self.seed = tf.compat.v1.placeholder(tf.int64, [2])
-            tables = dropout.draw_tables(config, self.seed, 64) if training else None
-            given = config, self.parameters, self.tuning
-            if self.tuning.xla:
-                sample = MicroBatch(random_tokens([2], 2), np.arange(1))
-                self.model = CompiledModel(*given, sample, self.packed, tables)
-            else:
-                self.model = PlainModel(*given, SAMPLE, tables)
+            drawn = [uniform] * self.tuning.xla
+            tables = dropout.draw_tables(config, self.seed, length, *drawn) if training else None
+            kind = CompiledModel if self.tuning.xla else PlainModel
+            self.model = kind(config, self.parameters, self.tuning, SAMPLE, tables)
             self.outputs = self.model.forward(head)
             if training:
                 self.backward = self.model.backward(
@@ -43,32 +42,41 @@ class Built:
         for each in self.parameters:
             start = each.variable.initializer
             self.session.run(start, {start.inputs[1]: each.join(weights)})
+        self.session.run(graph.get_collection(DERIVED))
 
     def run(self, tokens, slots=None, step=1, fetches=None):
-        batch = MicroBatch(tokens, np.arange(len(tokens)) if slots is None else slots)
+        slots = np.arange(len(tokens)) if slots is None else slots
+        batch = MicroBatch(tokens, slots, shape=self.SHAPE if self.tuning.xla else None)
         feed = self.model.feed(batch) | {self.seed: [0, step]}
-        if self.tuning.xla:
-            packed = self.model.buffers.pack(dataclasses.replace(batch, shape=self.SHAPE))
-            feed |= zip(self.packed, packed, strict=True)
-        if fetches is not None:
-            return self.session.run(fetches, feed)
-        outputs = self.session.run(self.outputs, feed)
-        return outputs[: len(tokens)] if self.tuning.xla else outputs
+        wanted = self.outputs if fetches is None else fetches
+        if not self.tuning.xla:
+            return self.session.run(wanted, feed)
+        flat = tuple(tf.nest.flatten(wanted))
+        if flat not in self.plans:
+            self.plans[flat] = Plan(self.packed, self.tuning.triton, flat)
+        plan, packed, layout, loose = self.plans[flat].pack(feed)
+        bound = plan.bound(layout)
+        feed = bound.feed(loose) | dict(zip(self.packed, packed, strict=True))
+        found = self.session.run(tf.nest.map_structure(bound.copies.get, wanted), feed)
+        return found[: len(tokens)] if fetches is None else found
 
     def gradients(self, tokens, slots=None):
-        """Of the sum of the outputs' sines, by weight name."""
-        _, gradients, words = self.backward
-        fetches = [list(gradients.values()), [] if words is None else words]
-        values, by_token = self.run(tokens, slots, fetches=fetches)
+        return self.with_gradients(tokens, slots)[1]
+
+    def with_gradients(self, tokens, slots=None):
+        """The sum of the outputs' sines, and its gradients by weight name."""
+        loss, gradients, words = self.backward
+        fetches = [loss, list(gradients.values()), [] if words is None else words]
+        loss, values, by_token = self.run(tokens, slots, fetches=fetches)
         pairs = zip(gradients, values, strict=True)
         found = {name: part for each, value in pairs for name, part in each.split(value).items()}
         if words is None:
-            return found
+            return loss, found
         table = self.config.word_embeddings
         found[table.name] = np.zeros(table.shape, np.float32)
         np.add.at(found[table.name], tokens.ids, by_token[: len(tokens.ids)])
         assert not by_token[len(tokens.ids) :].any(), "filler has no gradient"
-        return found
+        return loss, found
 
 
 def random_tokens(lengths, vocab_size, windows=None, seed=0):

@@ -13,6 +13,7 @@ from tests.models.harness import Built, random_tokens
 from trainer.machine.quiet import tf
 from trainer.nn import pooling, tiles
 from trainer.nn.batch import MicroBatch, Shape
+from trainer.nn.compiled.program import Program
 from trainer.nn.tuning import Tuning
 from trainer.serving.export import graph
 
@@ -48,10 +49,7 @@ def built_for(length, model, xla):
 @pytest.fixture(autouse=True)
 def _programs_run_op_by_op(monkeypatch):
     """A trace does not see what XLA allocates. It holds no array that the ops do not have."""
-    function = tf.function
-    monkeypatch.setattr(
-        tf, "function", lambda *given, **named: function(*given, **named | {"jit_compile": False})
-    )
+    monkeypatch.setattr(Program, "MARKS", ())
 
 
 @pytest.fixture(scope="module")

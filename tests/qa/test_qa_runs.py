@@ -218,7 +218,7 @@ def test_the_loss_and_its_gradients_are_those_of_transformers(folder, tmp_path):
     variables = Variables(job, graph, session)
     variables.load(variables.start(weights.load(job.pretrained.location, job.config)))
     words = np.arange(len(job.words.ids))
-    _, feed = graph.feeds(examples.micro_batch(rows), words, 1)
+    feed = graph.feed(examples.micro_batch(rows), words, 1)
     feed[graph.loss_weight] = 1 / examples.count
     loss, found = session.run("a test", [graph.loss, list(graph.gradients.values())], feed)
 

@@ -7,6 +7,7 @@ flags and other tensors of a few numbers, none of which may have to be fetched f
 import pytest
 from tensorflow.python.framework import kernels
 
+from benchmarks.gpu import step as steps
 from benchmarks.gpu.step import needed_for
 from tests import runs
 from tests.models import tiny
@@ -78,6 +79,8 @@ def problems(ops):
 
 def is_list_of_sizes(op, tensor):
     """The rows in each step of a scan: the host feeds them, or reads them off shapes."""
+    if op.type.startswith("CudnnRNN"):  # It keeps a note for its backward pass on the host too.
+        return tensor.dtype in (tf.int32, tf.int8)
     if op.type == "TensorListSplit":
         return tensor is op.inputs[2] and tensor.op.type == "Placeholder"
     return op.type == "TensorListConcat" and tensor is op.outputs[1]
@@ -130,11 +133,12 @@ def test_a_step_stays_on_the_gpu(small_inputs, tmp_path, task, head, precision):
     values |= {"loss": "focal"} if "loss" in TASKS[task].option_names else {}
     chosen = settings.build(TrainSettings, values | {k: str(v) for k, v in paths.items()})
     graph = TrainingGraph(prepare(chosen, rendezvous.join(), Device("gpu", "made up", 1)))
-    sums = graph.accumulator
+    update, sums = graph.update, graph.update.accumulator
 
-    step = needed_for([graph.optimiser.update, graph.summed_status, *graph.times])
+    step = needed_for([graph.optimiser.update, update.summed_status, *update.times])
     if found := sorted(set(problems(step | needed_for([sums.first, sums.later])))):
         pytest.fail("\n".join(found), pytrace=False)
+    assert "BlockLSTM" not in {op.type for op in step}, "it launches kernels for each word"
     assert "BiasAddGrad" not in {op.type for op in step}, "it tunes itself for each new shape"
     assert not any("SparseSoftmax" in op.type for op in step), "--deterministic refuses it"
     launches = [op.name for op in step if op.type not in GIVEN | FREE]
@@ -153,15 +157,25 @@ def test_each_architecture_stays_on_the_gpu(small_inputs, tmp_path, model_type, 
     values |= {"precision": precision, "dropout": 0.1, "xla": False}
     chosen = settings.build(TrainSettings, values)
     graph = TrainingGraph(prepare(chosen, rendezvous.join(), Device("gpu", "made up", 1)))
-    if found := sorted(set(problems(needed_for([graph.optimiser.update, graph.summed_status])))):
+    step = needed_for([graph.optimiser.update, graph.update.summed_status])
+    if found := sorted(set(problems(step))):
         pytest.fail("\n".join(found), pytrace=False)
 
 
-@pytest.mark.parametrize("xla", [False, True])
-def test_lamb_and_the_average_stay_on_the_gpu(small_inputs, xla):
+def test_lamb_and_the_average_stay_on_the_gpu(small_inputs):
     values = {"model": str(small_inputs / "bert"), "train": str(small_inputs / "train.jsonl")}
-    values |= {"optimizer": "lamb", "layer_decay": 0.9, "ema_decay": 0.9, "xla": xla}
+    values |= {"optimizer": "lamb", "layer_decay": 0.9, "ema_decay": 0.9, "xla": False}
     chosen = settings.build(TrainSettings, values)
     graph = TrainingGraph(prepare(chosen, rendezvous.join(), Device("gpu", "made up", 1)))
-    update = needed_for([graph.optimiser.update]) - needed_for(graph.reduced.values())
-    assert not list(problems(update | needed_for(graph.average.updates)))
+    assert not list(problems(needed_for([graph.optimiser.update, *graph.average.updates])))
+
+
+@pytest.mark.parametrize("gpus", [1, 4])
+def test_what_runs_between_the_programs_stays_on_the_gpu(small_inputs, gpus):
+    values = {"model": str(small_inputs / "bert"), "train": str(small_inputs / "train.jsonl")}
+    values |= {"optimizer": "lamb", "layer_decay": 0.9, "ema_decay": 0.9, "kernels": "plain"}
+    programs = steps.programs(steps.Step.of(steps.job_for_gpu(gpus=gpus, **values)).calls(1))
+    assert len(programs) == (1 if gpus == 1 else 4)
+    # Horovod has GPU kernels only where it is built with CUDA.
+    between = {op for op in needed_for(programs) if not op.type.startswith("Horovod")}
+    assert not list(problems(between - set(programs)))

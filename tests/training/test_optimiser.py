@@ -73,6 +73,7 @@ def test_a_whole_run_equals_pytorchs_and_its_model_opens_in_transformers(
     rows = [row | {"labels": row["labels"][:1]} for row in runs.ROWS[:24] if row["labels"]]
     data = ("--train", runs.write_rows(tmp_path / "train.jsonl", rows), "--dev-fraction", 0)
     flags = (*data, "--task", task, "--dropout", 0, "--batch-size", 10, "--log-every", 1)
+    flags += "--head", "cls"
     start, run = tmp_path / "start", tmp_path / "run"
     said = runs.here(*flags, "--model", small_inputs / "bert", "--max-steps", 1, "--output", start)
     assert "has no pooler, so a new one is created" in said

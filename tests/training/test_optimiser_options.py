@@ -51,7 +51,7 @@ def test_schedules_are_transformers_without_a_first_step_of_zero(schedule, warmu
 def test_lamb_with_a_matrix_of_zeros_a_gradient_of_zeros_and_a_skipped_step(kind, decay):
     stack = [Weight(name, (2, 3)) for name in ("zeros", "unused", "large")]
     settings = OptimiserSettings(
-        optimizer="lamb", weight_decay=decay, bias_correction=True, clip_norm=0
+        learning_rate=1.0, optimizer="lamb", weight_decay=decay, bias_correction=True, clip_norm=0
     )
     with tf.Graph().as_default() as graph:
         made = Parameters()
@@ -86,7 +86,7 @@ def flags(tmp_path_factory, small_inputs):
     """These start from a model with a head, which transformers can load too."""
     folder = tmp_path_factory.mktemp("options")
     data = "--train", runs.write_rows(folder / "train.jsonl", TRAIN), "--dev-fraction", 0
-    data += "--task", "classify", "--batch-size", 10, "--log-every", 1
+    data += "--task", "classify", "--head", "cls", "--batch-size", 10, "--log-every", 1
     runs.here(*data, "--model", small_inputs / "bert", "--max-steps", 1, "--output", folder / "run")
     return (
         *("--model", folder / "run" / "model", *data, "--max-steps", STEPS, "--warmup", 0),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import heapq
 import math
 from functools import lru_cache
@@ -26,6 +27,11 @@ class BatchPlan:
         self.rows_per_epoch = rows if self._pool is None else len(self._pool)
         self.steps_per_epoch = math.ceil(self.rows_per_epoch / batch_size)
         self._batch_size, self._seed = batch_size, seed
+
+    def with_seed(self, seed: int) -> BatchPlan:
+        other = copy.copy(self)
+        other._seed = seed
+        return other
 
     def epoch(self, step: int) -> int:
         """Steps count from 1, epochs from 0."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import time
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,9 @@ from trainer.machine.device import Device
 from trainer.machine.quiet import muted, tf
 
 _COMPILE_SECONDS = 3600  # A call that compiles is taken for stuck only after this long.
+# Collections of a graph
+COMPILED = "compiled"  # It is not empty if the graph is run as XLA programs.
+DERIVED = "derived_variables"  # the ops that compute variables from those that are loaded
 
 
 class Session:
@@ -22,13 +26,14 @@ class Session:
         if device.kind == "gpu":
             config.gpu_options.visible_device_list = device.visible
             config.gpu_options.allow_growth = True  # NCCL needs some memory too.
-        if device.kind == "cpu" or _calls_xla(graph):
+        if compiled := bool(graph.get_collection(COMPILED)):
+            os.environ["TF_SYNC_ON_FINISH"] = "0"  # A run that fetches nothing waits for nothing.
+        if device.kind == "cpu" or compiled:
             # The CPU graph gains nothing from rewriting, which delays the first step and fuses
-            # matmuls with their biases into a slower kernel. A compiled graph would get a copy of
-            # each program for each layer.
+            # matmuls with their biases into a slower kernel. XLA does its own.
             config.graph_options.rewrite_options.disable_meta_optimizer = True
             config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
-        self.graph, self.ranks, self._device = graph, ranks, device
+        self.graph, self.ranks, self.device = graph, ranks, device
         self.compile_seconds = 0.0
         self._compiling = False
         self._has_run: set[Any] = set()
@@ -57,7 +62,7 @@ class Session:
 
     def _loads_kernels(self, fetches: Any) -> bool:
         """Whether this is the first run of some ops, on a card that compiles their kernels."""
-        if not self._device.compiles_kernels:
+        if not self.device.compiles_kernels:
             return False
         names = {fetch.name for fetch in tf.nest.flatten(fetches)}
         is_first = not names <= self._has_run
@@ -78,14 +83,15 @@ class Session:
                     for each in variables
                 ]
             self.run("rank 0's weights", copies)
+        self.derive()
+
+    def derive(self) -> None:
+        """Call it when the weights have changed by other means than an update."""
+        if ops := self.graph.get_collection(DERIVED):
+            self.run("copies of the weights", ops)
 
     def close(self) -> None:
         self._session.close()
-
-
-def _calls_xla(graph: tf.Graph) -> bool:
-    calls = (op for op in graph.get_operations() if op.type.endswith("PartitionedCall"))
-    return any("_XlaMustCompile" in op.node_def.attr for op in calls)
 
 
 @contextmanager

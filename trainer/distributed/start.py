@@ -12,7 +12,7 @@ from trainer.distributed.rendezvous import join
 from trainer.doctor import tensorflow_build
 from trainer.errors import TrainerError, UsageError
 from trainer.kernels import choice as kernels
-from trainer.machine import hardware
+from trainer.machine import hardware, xla_flags
 from trainer.machine.device import Device
 from trainer.machine.settings import MachineSettings
 
@@ -35,6 +35,8 @@ def start(
         xla_problem = before_gpu_use()
     else:
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+    if machine.xla or (wanted and machine.xla is None):
+        xla_flags.apply(wanted)
 
     ranks = join(machine.stall_timeout)
     lenient = demo and machine.device == "auto"
@@ -51,7 +53,7 @@ def start(
 
         tf.config.experimental.enable_op_determinism()
         tf.config.experimental.enable_tensor_float_32_execution(False)
-    fused = ranks.together(lambda: kernels.is_fused(machine, device.kind))
+    fused = ranks.together(lambda: kernels.is_fused(machine, device))
     device = dataclasses.replace(device, fused=fused)
     device = _in_common(device, ranks.gather(device))
     _announce(ranks, device, machine)
@@ -64,7 +66,8 @@ def as_guest(use_gpu: bool) -> Device:
 
     visible, cores = gpus.pin_as_guest(use_gpu), hardware.usable_cores()
     if not use_gpu:
-        return dataclasses.replace(_cpu(cores), fused=kernels.is_fused(MachineSettings(), "cpu"))
+        cpu = _cpu(cores)
+        return dataclasses.replace(cpu, fused=kernels.is_fused(MachineSettings(), cpu))
     if not visible:
         raise TrainerError(
             "TensorFlow finds no GPU that it can use. Run `trainer doctor` for the cause, or pass "
@@ -143,9 +146,9 @@ def _pin_gpu(ranks: Ranks, threads: int, lenient: bool) -> Device | None:
         gpus.pin_as_guest(use=False)
         return None
     mine, visible = found[ranks.local_rank], gpus.pin(ranks.local_rank)
-    return Device(
-        "gpu", mine.name, threads, visible, mine.native, None, _is_too_new(mine.capability)
-    )
+    (major, minor), too_new = mine.capability, _is_too_new(mine.capability)
+    device = Device("gpu", mine.name, threads, visible, mine.native, capability=10 * major + minor)
+    return dataclasses.replace(device, compiles_kernels=too_new)
 
 
 def _is_too_new(capability: tuple[int, int]) -> bool:

@@ -15,6 +15,7 @@ from trainer.doctor import child
 from trainer.doctor.finding import Finding, dotted, failed, ok, warning
 from trainer.doctor.machine import Machine
 from trainer.doctor.probe import DRIVER
+from trainer.machine import xla_flags
 
 _FLAG = "--xla_gpu_cuda_data_dir"
 _GIVEN = re.compile(rf"""{_FLAG}=(?:"([^"]*)"|'([^']*)'|(\S*))""")
@@ -26,7 +27,7 @@ _OLDEST, _FAULTY = (11, 8), (12, 3, 103)  # XLA passes over these.
 
 def prepare(machine: Machine) -> Iterator[Finding]:
     """Check both files, and if both are found set XLA_FLAGS for this process and its children."""
-    flags = _flags()
+    flags = xla_flags.read("XLA_FLAGS")
     given = next((Path("".join(parts)) for parts in reversed(_GIVEN.findall(flags))), None)
     homes = _homes(machine, given)
     ptxas, finding = _choose_ptxas(machine, homes)
@@ -50,12 +51,6 @@ def prepare(machine: Machine) -> Iterator[Finding]:
         folder = str(_folder_with(ptxas.absolute(), libdevice.absolute()))
         value = f'"{folder}"' if re.search(r"\s", folder) else folder
         os.environ["XLA_FLAGS"] = f"{_GIVEN.sub('', flags).strip()} {_FLAG}={value}".strip()
-
-
-def _flags() -> str:
-    """XLA_FLAGS holds either flags or the name of a file of them."""
-    flags = os.environ.get("XLA_FLAGS", "")
-    return Path(flags).read_text() if os.path.isfile(flags) else flags
 
 
 def _homes(machine: Machine, given: Path | None) -> list[Path]:

@@ -41,7 +41,9 @@ def processor_name() -> str:
 
 @functools.cache
 def processor_features() -> frozenset[str]:
-    return frozenset(_read(Path("/proc/cpuinfo")).split())
+    lines = _read(Path("/proc/cpuinfo")).splitlines()
+    listed = (line.partition(":")[2] for line in lines if line.startswith(("flags", "Features")))
+    return frozenset(next(listed, "").split())
 
 
 def has_native_bf16() -> bool:

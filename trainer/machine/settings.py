@@ -17,15 +17,18 @@ class MachineSettings:
         choices=("auto", "cpu", "gpu"),
         may_change_on_resume=True,
     )
-    precision: str = setting(
-        "fp32",
+    precision: str | None = setting(
+        None,
         "the precision of the matmuls; weights stay in fp32. auto picks the fastest that the "
-        "hardware supports. int8 is only for inference on a CPU",
+        "hardware supports. int8 is only for inference on a CPU (default: auto for training on a "
+        "GPU, and otherwise fp32)",
         choices=("fp32", "bf16", "fp16", "int8", "auto"),
+        earlier_default="fp32",
     )
-    token_cap: int = setting(
-        8192,
-        "the most tokens in a micro-batch; lower it to save memory by gradient accumulation",
+    token_cap: int | None = setting(
+        None,
+        "the most tokens in a micro-batch; lower it to save memory by gradient accumulation "
+        "(default: 8192, or 16384 with the Triton kernels)",
         at_least=1,
         may_change_on_resume=True,
     )
@@ -42,8 +45,8 @@ class MachineSettings:
     )
     kernels: str = setting(
         "auto",
-        "on a CPU, use the trainer's fused kernels or TensorFlow's plain ops; auto uses the fused "
-        "ones if they are built",
+        "use the trainer's fused kernels (C++ on a CPU, Triton on a GPU) or plain ops; "
+        "auto uses the fused ones where they can run",
         choices=("auto", "fused", "plain"),
         may_change_on_resume=True,
     )

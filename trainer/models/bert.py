@@ -94,6 +94,13 @@ class Bert(Architecture):
     attention_probs_dropout_prob: float = 0.1
     layer_norm_eps: float = 1e-12
     initializer_range: float = 0.02
+    classifier_dropout: float | None = None
+
+    def dropouts(self) -> dict[str, Dropped]:
+        if self.classifier_dropout is None:
+            return {}
+        own = Dropped(self.classifier_dropout, self.hidden_size)
+        return {"classifier": own, "tagger": own}
 
     @property
     def max_length(self) -> int:
@@ -178,12 +185,15 @@ class Bert(Architecture):
         return self._after_attention(net, own, x, context, masks, fp32=False)
 
     def last_layer_at_cls(self, net: Blocks, x: tf.Tensor) -> tf.Tensor:
-        """These rows are few, so they are computed in fp32."""
         number = self.num_hidden_layers - 1
         own, first = self._layer(number), net.first_tokens(x)
-        query = net.dense(first, own.query, fp32=True)
-        key, value, value_bias = map(net.weight, (own.key.weight, *present(own.value)))
-        context = net.attention.from_cls(x, query, key, value, value_bias, number)
+        if net.attention.HAS_CLS_SHORT_CUT and not self.HAS_SCORE_BIAS:
+            query = net.dense(first, own.query, fp32=True)
+            key, value, value_bias = map(net.weight, (own.key.weight, *present(own.value)))
+            context = net.attention.from_cls(x, query, key, value, value_bias, number)
+        else:
+            qkv = net.dense(x, own.query, own.key, own.value)
+            context = net.first_tokens(self._attention(net, qkv, number))
         mask = net.masks.first_tokens
         masks = mask(2 * number + 1, "attended"), mask(2 * number + 2)
         return self._after_attention(net, own, first, context, masks, fp32=True)
@@ -225,14 +235,6 @@ class WithClassifierDense(Bert):
 
     OUTPUT_LAYERS = Bert.OUTPUT_LAYERS._replace(sequence_classifier="classifier.out_proj")
     CLASSIFIER_ACTIVATION: ClassVar[str] = "tanh"
-
-    classifier_dropout: float | None = None
-
-    def dropouts(self) -> dict[str, Dropped]:
-        if self.classifier_dropout is None:
-            return {}
-        own = Dropped(self.classifier_dropout, self.hidden_size)
-        return {"classifier": own, "tagger": own}
 
     def pool(self, net: Blocks, vectors: tf.Tensor) -> tf.Tensor:
         dense = linear("classifier.dense", self.hidden_size, self.hidden_size)

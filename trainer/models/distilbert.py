@@ -30,6 +30,7 @@ class DistilBert(Bert):
         "attention_probs_dropout_prob": "attention_dropout",
         "type_vocab_size": None,
         "layer_norm_eps": None,
+        "classifier_dropout": None,
     }
     SUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {"activation": ACTIVATIONS}
     PREFIX = "distilbert"

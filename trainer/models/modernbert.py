@@ -158,17 +158,28 @@ class ModernBert(Architecture):
         return net.dropout(x, net.masks.tokens(0))
 
     def layer(self, net: Blocks, number: int, x: tf.Tensor) -> tf.Tensor:
+        return self._layer_output(net, number, x, at_cls=False)
+
+    def last_layer_at_cls(self, net: Blocks, x: tf.Tensor) -> tf.Tensor:
+        return self._layer_output(net, self.num_hidden_layers - 1, x, at_cls=True)
+
+    def _layer_output(self, net: Blocks, number: int, x: tf.Tensor, at_cls: bool) -> tf.Tensor:
         def normed(x: tf.Tensor, norm: Affine | None) -> tf.Tensor:
             return net.norm(x, norm, self.norm_eps) if norm else x
 
-        own = self._layer(number)
+        own, masks = self._layer(number), net.masks.tokens
         context = self._attention(net, net.dense(normed(x, own.attention_norm), own.qkv), number)
-        attended = net.dense(context, own.attention_output)
-        x = net.add(x, attended, net.masks.tokens(2 * number + 1, "attended"))
-        inner = net.dense(normed(x, own.mlp_norm), own.intermediate)
-        inner = net.gated(inner, self.hidden_activation)
-        inner = net.dropout(inner, net.masks.tokens(2 * number + 2, "mlp"))
-        return normed(net.add(x, net.dense(inner, own.output)), own.final_norm)
+        if at_cls:
+            x, context, masks = (
+                net.first_tokens(x),
+                net.first_tokens(context),
+                net.masks.first_tokens,
+            )
+        dense = functools.partial(net.dense, fp32=at_cls)
+        x = net.add(x, dense(context, own.attention_output), masks(2 * number + 1, "attended"))
+        inner = net.gated(dense(normed(x, own.mlp_norm), own.intermediate), self.hidden_activation)
+        inner = net.dropout(inner, masks(2 * number + 2, "mlp"))
+        return normed(net.add(x, dense(inner, own.output)), own.final_norm)
 
     def _attention(self, net: Blocks, qkv: tf.Tensor, number: int) -> tf.Tensor:
         if self.layer_types[number] == _GLOBAL:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from trainer.models.roberta import Roberta
-from trainer.nn.architecture import Architecture, TransformersClasses
+from trainer.nn.architecture import TransformersClasses
 from trainer.nn.weight import Group, Weight
 
 if TYPE_CHECKING:
@@ -48,6 +48,7 @@ class MpNet(Roberta):
         attention_norm="attention.LayerNorm",
     )
     HAS_TOKEN_TYPES = False
+    HAS_SCORE_BIAS = True
 
     type_vocab_size: int = 1
 
@@ -64,11 +65,6 @@ class MpNet(Roberta):
     def weights(self) -> list[Weight]:
         return [*super().weights(), self._bias]
 
-    def shared_weights(self) -> list[Weight]:
-        return [self._bias]
-
     def _attention(self, net: Blocks, qkv: tf.Tensor, number: int) -> tf.Tensor:
         rows = np.array([bucket(distance) for distance in range(-_FARTHEST, _FARTHEST + 1)])
         return net.attention.biased(qkv, number, net.embedding(self._bias, rows))
-
-    last_layer_at_cls = Architecture.last_layer_at_cls  # BERT's short cut has no bias.

@@ -70,10 +70,6 @@ class Architecture(Config, ABC):
         """Those that stay with a model that has them, whether or not its head uses them."""
         return []
 
-    def shared_weights(self) -> list[Weight]:
-        """Those of `weights` that more than one layer reads."""
-        return []
-
     def weight_name(self, name_in_file: str) -> str | None:
         """Our name for a weight in a file; None for one that this config has no use for."""
         name = name_in_file
@@ -101,9 +97,12 @@ class Architecture(Config, ABC):
     def layer(self, net: Blocks, number: int, x: tf.Tensor) -> tf.Tensor:
         """The output of layer `number`, counted from 0."""
 
+    @abstractmethod
     def last_layer_at_cls(self, net: Blocks, x: tf.Tensor) -> tf.Tensor:
-        """The last layer's output at each sequence's first token. Override it to skip the rest."""
-        return net.first_tokens(self.layer(net, self.num_hidden_layers - 1, x))
+        """The last layer's output at each sequence's first token, with the others skipped.
+
+        These rows are few, so they are computed in fp32.
+        """
 
     # The model's own heads, up to their output layers
 

@@ -15,6 +15,7 @@ from trainer.machine.quiet import tf
 from trainer.nn import ops, rotary, tiles
 from trainer.nn.arrays import Array, by_length, padded_width
 from trainer.nn.batch import MicroBatch
+from trainer.nn.config import Config
 from trainer.nn.gradients import custom_gradient
 from trainer.nn.inputs import Inputs
 
@@ -118,12 +119,14 @@ class AttentionDropout(Protocol):
 
 
 class Attention:
+    HAS_CLS_SHORT_CUT = True  # `from_cls`, which pads to the longest sequence
+
     def __init__(
-        self, heads: int, head_size: int, buckets: int, inputs: Inputs, dropout: AttentionDropout
+        self, config: Config, buckets: int, inputs: Inputs, dropout: AttentionDropout
     ) -> None:
-        self._heads, self._head_size, self._buckets = heads, head_size, buckets
-        self._inputs, self._dropout = inputs, dropout
-        self._scale = head_size**-0.5
+        self._heads, self._head_size = config.num_attention_heads, config.head_size
+        self._buckets, self._inputs, self._dropout = buckets, inputs, dropout
+        self._scale = config.head_size**-0.5
         self._rotations: dict[float, rotary.Rotation] = {}
         self._tiled: dict[int, tuple[list[tiles.Bucket], list[tf.Tensor], tf.Tensor]] = {}
 
@@ -261,9 +264,6 @@ class Attention:
         biases = tf.reduce_sum(weights, 2, keepdims=True) * tf.reshape(value_bias, [heads, size])
         return tf.reshape(values + biases, [-1, hidden])
 
-    def _softmax(self, scores: tf.Tensor) -> tf.Tensor:
-        return tf.nn.softmax(scores)
-
     def _attend(
         self, qkv: Sequence[tf.Tensor], mask: tf.Tensor, keep: tf.Tensor | None, *biases: tf.Tensor
     ) -> tuple[tf.Tensor, Backward]:
@@ -273,7 +273,7 @@ class Attention:
         """
         q, k, v = qkv
         scores = tf.cast(tf.matmul(q, k, transpose_b=True), tf.float32)
-        weights = self._softmax(sum(biases, scores * self._scale + mask))
+        weights = tf.nn.softmax(sum(biases, scores * self._scale + mask))
         kept = weights if keep is None else weights * keep
         low_kept = tf.cast(kept, v.dtype)
 

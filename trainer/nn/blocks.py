@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +17,7 @@ from trainer.nn.parameters import WeightSource
 from trainer.nn.tuning import Tuning
 from trainer.nn.weight import Affine, Weight
 
-_DTYPES = {"fp32": tf.float32, "bf16": tf.bfloat16, "fp16": tf.float16}
+DTYPES = {"fp32": tf.float32, "bf16": tf.bfloat16, "fp16": tf.float16}
 
 
 class TokenIds(NamedTuple):
@@ -39,7 +38,6 @@ def sequence_starts(batch: MicroBatch) -> Array:
     return batch.per_sequence(batch.starts)
 
 
-@dataclass
 class Blocks:
     parameters: WeightSource
     inputs: Inputs
@@ -67,7 +65,7 @@ class Blocks:
     def dense(self, x: tf.Tensor, *layers: Affine, fp32: bool = False) -> tf.Tensor:
         """In the run's precision, unless `fp32`. Several layers are joined into one matmul."""
         weight, bias = self.stacked(*layers)
-        dtype = _DTYPES["fp32" if fp32 else self.tuning.precision]
+        dtype = DTYPES["fp32" if fp32 else self.tuning.precision]
         return ops.dense(x, weight, bias, dtype, self.tuning.cpu_kernels)
 
     def norm(
@@ -80,6 +78,7 @@ class Blocks:
     ) -> tf.Tensor:
         """`LayerNorm(dropout(x) + residual)`, in fp32."""
         gain, bias = self.stacked(layer)
+        residual = None if residual is None else tf.cast(residual, tf.float32)
         return ops.layer_norm(x, gain, bias, epsilon, mask, residual, self.tuning.cpu_kernels)
 
     def add(self, residual: tf.Tensor, x: tf.Tensor, mask: ops.Mask | None = None) -> tf.Tensor:

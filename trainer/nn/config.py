@@ -35,11 +35,13 @@ class Config:
     KEYS: ClassVar[Mapping[str, str | None]] = {}
     # The values of each key that are computed here as in transformers.
     SUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {}
+    HAS_SCORE_BIAS: ClassVar[bool] = False  # in its attention, which no kernel computes
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
     vocab_size: int
     hidden_size: int
+    intermediate_size: int
     num_hidden_layers: int
     num_attention_heads: int
     max_position_embeddings: int

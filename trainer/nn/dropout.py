@@ -8,7 +8,7 @@ a thousand masks where ordinary dropout draws one for each token at each site.
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -55,11 +55,18 @@ def _own_kinds(config: Config) -> dict[str, Dropped]:
     return {kind: dropped for kind, dropped in config.dropouts().items() if dropped != usual}
 
 
-def draw_tables(config: Config, seed: tf.Tensor, max_length: int) -> Tables:
-    """Never compile this: XLA draws other numbers from the same seed."""
+def _uniform(seed: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:
+    return tf.raw_ops.StatelessRandomUniform(shape=shape, seed=seed)
 
+
+def draw_tables(
+    config: Config,
+    seed: tf.Tensor,
+    max_length: int,
+    uniform: Callable[[tf.Tensor, Sequence[int]], tf.Tensor] = _uniform,
+) -> Tables:
     def table(seed: tf.Tensor, rate: float, width: int) -> tf.Tensor:
-        kept = tf.raw_ops.StatelessRandomUniform(shape=[MASKS, width], seed=seed) >= rate
+        kept = uniform(seed, [MASKS, width]) >= rate
         return tf.pad(tf.where(kept, 1 / np.float32(1 - rate), 0.0), [[0, 1], [0, 0]])
 
     drawn = {name: dropped for name, dropped in kinds(config, max_length).items() if dropped.rate}
@@ -174,23 +181,26 @@ class Dropout(NoDropout):
         return tf.slice(self._tables.attention, [0, 0], [-1, width])
 
 
-def hidden_keys(batch: MicroBatch, unit: str) -> Array:
-    """A scrambled key for each of the "tokens", or for the first of the "sequences" or "rows"."""
-    keys = mix(batch.get(_token_numbers)).view(np.int64)
+def numbers(batch: MicroBatch, unit: str) -> Array:
+    """A number for each of the "tokens", or for the first of the "sequences" or "rows"."""
+    found = batch.get(_token_numbers).view(np.int64)
     if unit == "tokens":
-        return batch.per_token(keys)
-    return batch.per_sequence(keys[batch.starts if unit == "sequences" else batch.row_starts])
+        return batch.per_token(found)
+    return batch.per_sequence(found[batch.starts if unit == "sequences" else batch.row_starts])
 
 
-def head_keys(batch: MicroBatch, heads: int) -> Array:
+def head_numbers(heads: int) -> np.ndarray:
+    """[heads, 1] what each head adds to a token's number."""
+    return np.arange(1, heads + 1, dtype=np.uint64)[:, None] << 24
+
+
+def _hidden_keys(batch: MicroBatch, unit: str) -> Array:
+    return mix(numbers(batch, unit).view(np.uint64)).view(np.int64)
+
+
+def _head_keys(batch: MicroBatch, heads: int) -> Array:
     """[heads, tokens] a scrambled key for each query."""
-    numbers = np.arange(1, heads + 1, dtype=np.uint64)[:, None] << 24
-    return mix(batch.get(_token_numbers) + numbers).view(np.int64)
-
-
-def token_head_keys(batch: MicroBatch, heads: int) -> Array:
-    """[tokens, heads]"""
-    return batch.per_token(batch.get(head_keys, heads).T)
+    return mix(batch.get(_token_numbers) + head_numbers(heads)).view(np.int64)
 
 
 @functools.cache
@@ -211,12 +221,12 @@ def _token_numbers(batch: MicroBatch) -> np.ndarray:
 
 
 def _hidden_picks(batch: MicroBatch, site: int, unit: str) -> Array:
-    return _picked(batch.get(hidden_keys, unit), site)
+    return _picked(batch.get(_hidden_keys, unit), site)
 
 
 def _head_picks(batch: MicroBatch, layer: int, heads: int) -> Array:
     """[heads, tokens]"""
-    return _picked(batch.get(head_keys, heads), layer)
+    return _picked(batch.get(_head_keys, heads), layer)
 
 
 def _attention_picks(batch: MicroBatch, layer: int, heads: int, buckets: int) -> list[Array]:
@@ -229,7 +239,7 @@ def _attention_picks(batch: MicroBatch, layer: int, heads: int, buckets: int) ->
 
 
 def _token_picks(batch: MicroBatch, layer: int, heads: int) -> Array:
-    return _picked(batch.get(token_head_keys, heads), layer)
+    return _head_picks(batch, layer, heads).T
 
 
 def _positions(batch: MicroBatch) -> Array:
@@ -237,7 +247,7 @@ def _positions(batch: MicroBatch) -> Array:
 
 
 def _cls_picks(batch: MicroBatch, layer: int, heads: int) -> Array:
-    return _picked(batch.get(head_keys, heads)[:, batch.starts].T, layer)
+    return _picked(batch.get(_head_keys, heads)[:, batch.starts].T, layer)
 
 
 def _real_queries(batch: MicroBatch, buckets: int) -> list[Array]:

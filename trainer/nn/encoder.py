@@ -13,10 +13,7 @@ from trainer.nn.tuning import Tuning
 
 
 class Encoder(Blocks):
-    """A head asks for `tokens()` or for the cheaper `cls_tokens()`, and adds its own blocks.
-
-    Given an `output`, it builds no layers: they are computed elsewhere, in compiled programs.
-    """
+    """A head asks for `tokens()` or for the cheaper `cls_tokens()`, and adds its own blocks."""
 
     def __init__(
         self,
@@ -25,15 +22,14 @@ class Encoder(Blocks):
         inputs: Inputs,
         tuning: Tuning,
         masks: NoDropout | None = None,
-        output: tf.Tensor | None = None,
-        attention_kind: type[Attention] = Attention,
     ) -> None:
-        masks = masks or NoDropout(tuning.buckets)
-        heads = config.num_attention_heads
-        attention = attention_kind(heads, config.head_size, tuning.buckets, inputs, masks)
-        super().__init__(parameters, inputs, tuning, attention, masks, config.type_vocab_size)
-        self.config = config
-        self._states = {} if output is None else {config.num_hidden_layers: output}
+        self.config, self.parameters, self.inputs, self.tuning = config, parameters, inputs, tuning
+        self.masks, self.type_vocab_size = (
+            masks or NoDropout(tuning.buckets),
+            config.type_vocab_size,
+        )
+        self.attention = self._attention()
+        self._states: dict[int, tf.Tensor] = {}
         self._words: tf.Tensor | None = None
 
     def words(self) -> tf.Tensor:
@@ -55,6 +51,9 @@ class Encoder(Blocks):
         x = self._after(layers - 1)
         with tf.name_scope(f"layer_{layers - 1}"):
             return self.config.last_layer_at_cls(self, x)
+
+    def _attention(self) -> Attention:
+        return Attention(self.config, self.tuning.buckets, self.inputs, self.masks)
 
     def _after(self, layers: int) -> tf.Tensor:
         if layers not in self._states:

@@ -76,6 +76,9 @@ class FusedEncoder(Encoder):
     def activation(self, x: tf.Tensor, name: str) -> tf.Tensor:
         return gelu(*_unbiased(x)) if name == "gelu" else ops.activation(x, name)
 
+    def _attention(self) -> Attention:
+        return FusedAttention(self.config, self.tuning.buckets, self.inputs, self.masks)
+
 
 def bf16_dense(x: tf.Tensor, weight: tf.Tensor, is_constant: bool) -> tf.Tensor:
     """`x @ weight.T` in bf16. A constant weight is cast and laid out once, at its first use."""

@@ -11,28 +11,23 @@ from typing import Any
 from trainer.machine.quiet import tf
 
 _GRADIENT = "TrainerGradient"
-KEPT = "kept_for_backward"  # a collection of the graph
 
 
-def custom_gradient(function: Callable[..., Any]) -> Callable[..., tf.Tensor]:
-    """Decorates a function of tensors that returns one result and its backward function."""
+def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorates a function of tensors that returns a result, or a list, and a backward function."""
 
-    def call(*arguments: tf.Tensor) -> tf.Tensor:
+    def call(*arguments: tf.Tensor) -> Any:
         result, backward = function(*arguments)
-        with result.graph.gradient_override_map({"IdentityN": _GRADIENT}):
-            marked = tf.identity_n([result, *arguments])[0]
-        marked.op.backward = backward
-        return marked
+        results = tf.nest.flatten(result)
+        with results[0].graph.gradient_override_map({"IdentityN": _GRADIENT}):
+            marked = tf.identity_n([*results, *arguments])[: len(results)]
+        marked[0].op.backward = backward, len(results)
+        return tf.nest.pack_sequence_as(result, marked)
 
     return call
 
 
-def keep(*tensors: tf.Tensor) -> None:
-    """Tell a compiled backward pass to read these from memory, and not to recompute them."""
-    for tensor in tensors:
-        tensor.graph.add_to_collection(KEPT, tensor)
-
-
 @tf.RegisterGradient(_GRADIENT)
-def _gradient(op: tf.Operation, dy: tf.Tensor, *unused: tf.Tensor) -> list[tf.Tensor | None]:
-    return [None, *tf.nest.flatten(op.backward(tf.convert_to_tensor(dy)))]
+def _gradient(op: tf.Operation, *given: tf.Tensor) -> list[tf.Tensor | None]:
+    backward, count = op.backward
+    return [None] * count + tf.nest.flatten(backward(*map(tf.convert_to_tensor, given[:count])))

@@ -1,7 +1,8 @@
-"""LSTMs over unpadded tokens or words, on TensorFlow's fused kernel."""
+"""LSTMs over unpadded tokens or words, on cuDNN or on TensorFlow's fused kernel."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from trainer.nn.arrays import Array, Backend
 from trainer.nn.batch import MicroBatch
 from trainer.nn.encoder import Encoder
 from trainer.nn.gradients import custom_gradient
+from trainer.nn.outside import outside, with_rows_of
 from trainer.nn.weight import Weight, bias
 
 
@@ -50,11 +52,14 @@ def neighbours(encoder: Encoder, name: str, x: tf.Tensor, units: int) -> list[tf
     """For each token, the forward state of the one before it and the backward state of the one
     after it; zeros at the ends.
     """
-    states = []
-    for direction, scan in zip(("forward", "backward"), encoder.inputs(_token_scans), strict=True):
-        after = _lstm(encoder, f"{name}.{direction}", x, units, scan)
-        states.append(ops.lookup(tf.reshape(_delayed(after), [-1, units]), scan.cells))
-    return states
+    scans = encoder.inputs(_token_scans)
+
+    def states(x: tf.Tensor, cells: Sequence[_Cell]) -> list[tf.Tensor]:
+        pairs = zip(cells, scans, strict=True)
+        return [_at_cells(_delayed(_lstm(encoder, x, *pair)), pair[1]) for pair in pairs]
+
+    cells = [_cell(encoder, f"{name}.{way}", x.shape[1], units) for way in ("forward", "backward")]
+    return _on_real_rows(encoder, states, x, cells, scans[0])
 
 
 def stack(encoder: Encoder, name: str, x: tf.Tensor, units: int, depth: int) -> list[tf.Tensor]:
@@ -65,20 +70,110 @@ def stack(encoder: Encoder, name: str, x: tf.Tensor, units: int, depth: int) -> 
     """
     if not depth:
         return []
-    x, states = tf.pad(x, [[0, 1], [0, 0]]), dict[int, tf.Tensor]()  # for the filler word
-    for layer in range(depth):
-        way = layer % 2
-        read = tf.concat([x, states[1 - way]], 1) if layer else x
-        scan = encoder.inputs(_word_scans)[way]
-        after = tf.reshape(_lstm(encoder, f"{name}.{layer}", read, units, scan), [-1, units])
-        own = tf.ensure_shape(ops.lookup(after, scan.cells), [None, units])
-        states[way] = states[way] + own if way in states else own
-    return [state[:-1] for state in states.values()]
+    scans = encoder.inputs(_word_scans)
+
+    def states(x: tf.Tensor, cells: Sequence[_Cell]) -> list[tf.Tensor]:
+        found: dict[int, tf.Tensor] = {}
+        for layer, cell in enumerate(cells):
+            way = layer % 2
+            read = tf.concat([x, found[1 - way]], 1) if layer else x
+            own = _at_cells(_lstm(encoder, read, cell, scans[way]), scans[way])
+            found[way] = found[way] + own if way in found else own
+        return list(found.values())
+
+    widths = [x.shape[1], *[x.shape[1] + units] * (depth - 1)]
+    cells = [_cell(encoder, f"{name}.{n}", width, units) for n, width in enumerate(widths)]
+    x = tf.pad(x, [[0, 1], [0, 0]])  # for the filler word
+    return [state[:-1] for state in _on_real_rows(encoder, states, x, cells, scans[0])]
 
 
-def _lstm(encoder: Encoder, name: str, x: tf.Tensor, units: int, scan: Scan) -> tf.Tensor:
-    """[steps, sequences, units]. The gates are input, cell, forget and output, in that order."""
-    width = x.shape[1]
+class _Cell(NamedTuple):
+    """The gates are input, cell, forget and output, in that order."""
+
+    weight: tf.Tensor  # [width + units, 4 * units]
+    bias: tf.Tensor
+
+
+def _cell(encoder: Encoder, name: str, width: int, units: int) -> _Cell:
+    weight = encoder.weight(Weight(f"{name}.weight", (width + units, 4 * units)))
+    at_first_forget_little = np.repeat(np.array([0, 0, 1, 0], "f4"), units)
+    return _Cell(weight, encoder.weight(bias(f"{name}.bias", 4 * units)) + at_first_forget_little)
+
+
+def _at_cells(states: tf.Tensor, scan: Scan) -> tf.Tensor:
+    units = states.shape[2]
+    return tf.ensure_shape(ops.lookup(tf.reshape(states, [-1, units]), scan.cells), [None, units])
+
+
+def _on_real_rows(
+    encoder: Encoder,
+    states: Callable[[tf.Tensor, Sequence[_Cell]], list[tf.Tensor]],
+    x: tf.Tensor,
+    cells: Sequence[_Cell],
+    scan: Scan,
+) -> list[tf.Tensor]:
+    """XLA has no LSTM, so in a compiled step they run between two programs, without the filler."""
+    if not encoder.tuning.xla:
+        return states(x, cells)
+
+    @custom_gradient
+    def block(*given: tf.Tensor) -> Any:
+        with outside():
+            padded, *weights = own = list(map(tf.identity, given))
+            real = tf.size(scan.cells)
+            found = states(padded[:real], tf.nest.pack_sequence_as(cells, weights))
+            found = [tf.pad(y, [[0, tf.shape(padded)[0] - real], [0, 0]]) for y in found]
+
+        def backward(*dys: tf.Tensor) -> list[tf.Tensor]:
+            with outside():
+                dx, *d_weights = tf.gradients(found, own, list(dys))
+                dx.set_shape(x.shape)
+            pairs = zip(d_weights, weights, strict=True)
+            return [with_rows_of(x, dx), *(tf.reshape(d, weight.shape) for d, weight in pairs)]
+
+        for y in found:
+            y.set_shape([None, cells[0].bias.shape[0] // 4])
+        return [with_rows_of(x, y) for y in found], backward
+
+    return block(x, *tf.nest.flatten(cells))
+
+
+def _lstm(encoder: Encoder, x: tf.Tensor, cell: _Cell, scan: Scan) -> tf.Tensor:
+    """[steps, sequences, units]"""
+    if encoder.tuning.cudnn:
+        states = _by_cudnn(x, cell, scan)
+    else:
+        states = _by_blocks(x, cell, scan, encoder.tuning.cpu_kernels)
+    states.set_shape([None, None, cell.bias.shape[0] // 4])
+    return states
+
+
+def _by_cudnn(x: tf.Tensor, cell: _Cell, scan: Scan) -> tf.Tensor:
+    """cuDNN takes one vector: each gate's matrix for the input, then each one's for the state, and
+    then two biases for each. Its gates are input, forget, cell and output.
+    """
+
+    def gates(x: tf.Tensor) -> list[tf.Tensor]:
+        entry, content, forget, output = tf.split(tf.transpose(x), 4)
+        return [tf.reshape(gate, [-1]) for gate in (entry, forget, content, output)]
+
+    width, units = x.shape[1], cell.bias.shape[0] // 4
+    for_input, for_state = tf.split(cell.weight, [width, units])
+    parts = [*gates(for_input), *gates(for_state), *gates(cell.bias), tf.zeros([4 * units])]
+    steps, sequences = tf.unstack(tf.shape(scan.rows))
+    start = tf.zeros([1, sequences, units])
+    return tf.raw_ops.CudnnRNNV3(
+        input=ops.lookup(x, scan.rows),
+        input_h=start,
+        input_c=start,
+        params=tf.concat(parts, 0),
+        sequence_lengths=tf.fill([sequences], steps),
+        rnn_mode="lstm",
+    ).output
+
+
+def _by_blocks(x: tf.Tensor, cell: _Cell, scan: Scan, on_cpu: bool) -> tf.Tensor:
+    width, units = x.shape[1], cell.bias.shape[0] // 4
 
     @custom_gradient
     def states(x: tf.Tensor, weight: tf.Tensor, bias: tf.Tensor) -> Any:
@@ -105,16 +200,12 @@ def _lstm(encoder: Encoder, name: str, x: tf.Tensor, units: int, scan: Scan) -> 
             return (
                 tf.matmul(d_gates, weight[:width], transpose_b=True),
                 tf.matmul(tf.concat([x, before], 1), d_gates, transpose_a=True),
-                ops.column_sums(d_gates, encoder.tuning.cpu_kernels),
+                ops.column_sums(d_gates, on_cpu),
             )
 
         return done.h, backward
 
-    weight = encoder.weight(Weight(f"{name}.weight", (width + units, 4 * units)))
-    at_first_forget_little = np.repeat(np.array([0, 0, 1, 0], "f4"), units)
-    return states(
-        x, weight, encoder.weight(bias(f"{name}.bias", 4 * units)) + at_first_forget_little
-    )
+    return states(x, *cell)
 
 
 def _gate_gradients(

@@ -10,7 +10,7 @@ import math
 from typing import Any, NamedTuple
 
 from trainer.machine.quiet import tf
-from trainer.nn.gradients import custom_gradient, keep
+from trainer.nn.gradients import custom_gradient
 
 
 class Mask(NamedTuple):
@@ -21,13 +21,18 @@ class Mask(NamedTuple):
 
 
 def dense(
-    x: tf.Tensor, weight: tf.Tensor, bias: tf.Tensor | None, dtype: tf.DType, on_cpu: bool
+    x: tf.Tensor,
+    weight: tf.Tensor,
+    bias: tf.Tensor | None,
+    dtype: tf.DType,
+    on_cpu: bool,
+    copy: tf.Tensor | None = None,
 ) -> tf.Tensor:
-    """`x @ weight.T + bias`, computed and returned in `dtype`."""
+    """`x @ weight.T + bias`, computed and returned in `dtype`. `copy` is `weight` in that type."""
 
     @custom_gradient
     def matmul(x: tf.Tensor, weight: tf.Tensor, *biases: tf.Tensor) -> Any:
-        low_x, low_weight = tf.cast(x, dtype), tf.cast(weight, dtype)
+        low_x, low_weight = tf.cast(x, dtype), tf.cast(weight if copy is None else copy, dtype)
 
         def backward(dy: tf.Tensor) -> Any:
             d_weight = tf.cast(tf.matmul(dy, low_x, transpose_a=True), tf.float32)
@@ -84,7 +89,6 @@ def layer_norm(
         centred = total - _row_means(total)
         scale = tf.math.rsqrt(_row_means(tf.square(centred)) + epsilon)
         normal = centred * scale
-        keep(normal, scale, gain)
 
         def backward(dy: tf.Tensor) -> Any:
             pull = dy * gain

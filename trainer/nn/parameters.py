@@ -9,6 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
+from trainer.distributed.session import DERIVED
 from trainer.machine.quiet import tf
 from trainer.nn.weight import Weight
 
@@ -49,6 +50,8 @@ class Parameters:
 
     def __init__(self) -> None:
         self._holders: dict[str, Parameter] = {}
+        self._pooled: dict[Weight, tf.Tensor] = {}
+        self.copies: dict[Parameter, tf.Variable] = {}  # in bf16 or fp16; see `low`
 
     def __iter__(self) -> Iterator[Parameter]:
         return iter(dict.fromkeys(self._holders.values()))
@@ -74,7 +77,31 @@ class Parameters:
         self._holders |= {weight.name: parameter for weight in weights}
         return parameter
 
+    def pool(self, vectors: Sequence[Weight]) -> None:
+        """Put them all in one variable."""
+        sizes = [weight.size for weight in vectors]
+        parts = tf.split(self.create(vectors, [sum(sizes)]).value, sizes)
+        self._pooled.update(zip(vectors, parts, strict=True))
+
+    def low(self, value: tf.Tensor, dtype: tf.DType) -> tf.Tensor | None:
+        """For a whole variable's `value`, a copy that is kept in `dtype`, so that no step casts it.
+
+        The session makes the copy when it loads weights, and an update has to write it too.
+        """
+        held = next((each for each in self if each.value is value), None)
+        if held is None or dtype == tf.float32:
+            return None
+        if held not in self.copies:
+            with tf.name_scope(""):
+                self.copies[held] = tf.compat.v1.Variable(
+                    tf.cast(value, dtype), name="low", use_resource=True, collections=[]
+                )
+            value.graph.add_to_collection(DERIVED, self.copies[held].initializer)
+        return self.copies[held].read_value()
+
     def _alone(self, weight: Weight) -> tf.Tensor:
+        if weight in self._pooled:
+            return self._pooled[weight]
         held = self.holding(weight) if weight in self else self.create([weight], weight.shape)
         first = held.offset(weight)
         return tf.reshape(tf.reshape(held.value, [-1])[first : first + weight.size], weight.shape)

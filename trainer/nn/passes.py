@@ -10,7 +10,7 @@ from trainer.nn.architecture import Architecture
 from trainer.nn.batch import MicroBatch
 from trainer.nn.dropout import Dropout, Tables
 from trainer.nn.encoder import Encoder
-from trainer.nn.fused import FusedAttention, FusedEncoder
+from trainer.nn.fused import FusedEncoder
 from trainer.nn.inputs import Feed, Inputs
 from trainer.nn.parameters import Parameter, Parameters
 from trainer.nn.tuning import Tuning
@@ -39,11 +39,7 @@ class PlainModel:
         tables: Tables | None = None,
     ) -> None:
         self._parameters, self._inputs = parameters, Inputs(sample)
-        masks = None if tables is None else Dropout(config, tables, self._inputs, tuning.buckets)
-        given = config, parameters, self._inputs, tuning, masks
-        self._encoder = (
-            FusedEncoder(*given, attention_kind=FusedAttention) if tuning.fused else Encoder(*given)
-        )
+        self._encoder = self._encoder_for(config, tuning, tables)
 
     def feed(self, batch: MicroBatch) -> Feed:
         return self._inputs.feed(batch)
@@ -63,3 +59,8 @@ class PlainModel:
         pairs = zip(trained, found, strict=False)
         gradients = {each: tf.convert_to_tensor(g) for each, g in pairs if g is not None}
         return Backward(loss, gradients, found[-1] if is_trained(table) else None)
+
+    def _encoder_for(self, config: Architecture, tuning: Tuning, tables: Tables | None) -> Encoder:
+        masks = None if tables is None else Dropout(config, tables, self._inputs, tuning.buckets)
+        kind = FusedEncoder if tuning.fused else Encoder
+        return kind(config, self._parameters, self._inputs, tuning, masks)

@@ -27,11 +27,15 @@ def positions(batch: MicroBatch) -> Array:
     return batch.per_token(batch.xp.cast(batch.positions, np.float32))[:, None]
 
 
-def rotation(positions: tf.Tensor, theta: float, heads: int, head_size: int) -> Rotation:
-    """Frequencies and angles are rounded to fp32, as they are in transformers."""
+def angles(positions: tf.Tensor, theta: float, head_size: int) -> tf.Tensor:
+    """[tokens, head_size / 2]. They and the frequencies are rounded to fp32, as in transformers."""
     exponents = np.arange(0, head_size, 2, dtype=np.float32) / head_size
-    angles = positions * (1 / (theta ** exponents.astype(float)).astype(np.float32))
-    cos, sin = tf.cos(angles), tf.sin(angles)
+    return positions * (1 / (theta ** exponents.astype(float)).astype(np.float32))
+
+
+def rotation(positions: tf.Tensor, theta: float, heads: int, head_size: int) -> Rotation:
+    turn = angles(positions, theta, head_size)
+    cos, sin = tf.cos(turn), tf.sin(turn)
 
     def for_qkv(halves: list[tf.Tensor], for_values: float) -> tf.Tensor:
         turned = tf.tile(tf.concat(halves, 1), [1, 2 * heads])

@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -15,11 +17,13 @@ from trainer.data.corpus import Split
 from trainer.distributed.ranks import Ranks
 from trainer.distributed.session import Session
 from trainer.machine.quiet import tf
+from trainer.nn import kernel_check
 from trainer.nn.architecture import Architecture
 from trainer.nn.batch import SAMPLE, MicroBatch, Shape
 from trainer.nn.compiled.buffers import placeholders
 from trainer.nn.compiled.model import CompiledModel
-from trainer.nn.compiled.shapes import InferenceShape
+from trainer.nn.compiled.plan import Call, Plan
+from trainer.nn.compiled.shapes import InferenceShape, Padding
 from trainer.nn.inputs import Feed
 from trainer.nn.parameters import Parameters
 from trainer.nn.passes import Head, PlainModel
@@ -30,6 +34,7 @@ from trainer.tasks.row_blocks import assembled
 from trainer.text.tokens import Tokens, by_row
 
 ROWS_AT_ONCE = 2048  # for each rank: enough to sort by length, and little to hold
+_WHAT = "a forward pass"
 Take = Callable[[Split, np.ndarray], Tokens]
 Keep = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from some outputs and their row numbers
 
@@ -50,27 +55,33 @@ class Forward:
         renumber: np.ndarray | None = None,
     ) -> None:
         self._tuning, self._renumber = tuning, renumber
-        self._shape = InferenceShape(tuning.token_cap, tuning.row_cap)
-        self._compiled: set[Shape] = set()
-        self._model: CompiledModel | PlainModel
+        self._config, self._plan = config, None
+        self._shape = InferenceShape(tuning.token_cap, tuning.row_cap, Padding.of(config, tuning))
+        self._is_checked = False
         with tf.name_scope("forward"):
+            kind = CompiledModel if tuning.xla else PlainModel
+            self._model = kind(config, parameters, tuning, SAMPLE)
+            self.outputs = self._model.forward(head)
             if tuning.xla:
                 self._packed = placeholders()
-                self._model = CompiledModel(config, parameters, tuning, SAMPLE, self._packed)
-            else:
-                self._model = PlainModel(config, parameters, tuning, SAMPLE)
-            self.outputs = self._model.forward(head)
+                self._plan = Plan(self._packed, tuning.triton, [self.outputs])
 
     def run_local(self, session: Session, tokens: Tokens, keep: Keep = keep_all) -> np.ndarray:
         """What `keep` makes of the outputs for `tokens`, in their order, by this rank alone.
 
         Where they come with words, a row's output is an array with an entry for each word.
         """
-        parts = (
-            (rows, keep(self._run(session, tokens.take(rows), shape), rows))
-            for rows, shape in self._cut(tokens)
-        )
-        return assembled(parts, len(tokens))
+
+        def run(part: tuple[np.ndarray, Shape | None]) -> tuple[np.ndarray, np.ndarray]:
+            rows, shape = part
+            return rows, keep(self._run(session, tokens.take(rows), shape), rows)
+
+        first, *others = self._cut(tokens)
+        done = [run(first)]  # alone, as it may have to compile
+        if not (others and self._plan):
+            return assembled(itertools.chain(done, map(run, others)), len(tokens))
+        with ThreadPoolExecutor(2) as pool:  # One prepares arrays while the other's program runs.
+            return assembled(itertools.chain(done, pool.map(run, others)), len(tokens))
 
     def run_sharded(
         self,
@@ -114,17 +125,28 @@ class Forward:
 
     def compile(self, session: Session, splits: Sequence[Split], take: Take) -> None:
         """Compile now, for one shape, so that evaluating these splits never has to."""
-        if batch := plan(self._shape, session.ranks, splits, take):
+        if batch := self.usual_batch(session.ranks, splits, take):
             self._run(session, batch.tokens, batch.shape)
+
+    def usual_batch(self, ranks: Ranks, splits: Sequence[Split], take: Take) -> MicroBatch | None:
+        """Grow the shape until it serves all of `splits`, and return one of their micro-batches."""
+        shape, batch, before = self._shape, None, None
+        while before != shape.shape:
+            before = shape.shape
+            for split in splits:
+                for rows in _chunks(split, ranks):
+                    tokens = take(split, _shard(rows, ranks))
+                    batch = MicroBatch(tokens.take(shape.cut(tokens)[0][0]), shape=shape.shape)
+        return batch
 
     def feed(self, tokens: Tokens, shape: Shape | None) -> Feed:
         if self._renumber is not None:
             tokens = dataclasses.replace(tokens, ids=self._renumber[tokens.ids])
-        batch = MicroBatch(tokens, shape=shape)
-        feed = self._model.feed(batch)
-        if isinstance(self._model, CompiledModel):
-            feed.update(zip(self._packed, self._model.buffers.pack(batch), strict=True))
-        return feed
+        return self._model.feed(MicroBatch(tokens, shape=shape))
+
+    def call(self, tokens: Tokens, shape: Shape | None) -> Call:
+        assert self._plan is not None
+        return self._plan.pack(self.feed(tokens, shape))
 
     def _cut(self, tokens: Tokens) -> list[tuple[np.ndarray, Shape | None]]:
         if self._tuning.xla:
@@ -133,27 +155,18 @@ class Forward:
         return [(rows, None) for rows in batches.micro_batches(tokens.row_lengths, *caps)]
 
     def _run(self, session: Session, tokens: Tokens, shape: Shape | None) -> np.ndarray:
-        is_new = shape is not None and shape not in self._compiled
-        with session.compiling() if is_new else contextlib.nullcontext():
-            feed = self.feed(tokens, shape)
-            found = session.run("a forward pass", self.outputs, feed, len(tokens.ids))
-        if shape is not None:
-            self._compiled.add(shape)
+        if not self._is_checked:
+            self._is_checked = True
+            kernel_check.require(session, self._config, self._tuning, self._plan)
+        if self._plan is None:
+            found = session.run(_WHAT, self.outputs, self.feed(tokens, shape), len(tokens.ids))
+        else:
+            plan, packed, layout, loose = self.call(tokens, shape)
+            with contextlib.nullcontext() if plan.is_bound(layout) else session.compiling():
+                bound = plan.bound(layout)
+                feed = bound.feed(loose) | dict(zip(self._packed, packed, strict=True))
+                found = session.run(_WHAT, bound.copies[self.outputs], feed, len(tokens.ids))
         return by_row(found, tokens.words.counts) if tokens.words else found[: len(tokens)]
-
-
-def plan(
-    shape: InferenceShape, ranks: Ranks, splits: Sequence[Split], take: Take
-) -> MicroBatch | None:
-    """Grow `shape` until it serves all of `splits`, and return one of their micro-batches."""
-    batch, before = None, None
-    while before != shape.shape:
-        before = shape.shape
-        for split in splits:
-            for rows in _chunks(split, ranks):
-                tokens = take(split, _shard(rows, ranks))
-                batch = MicroBatch(tokens.take(shape.cut(tokens)[0][0]), shape=shape.shape)
-    return batch
 
 
 def chunk_size(ranks: Ranks) -> int:

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from trainer.distributed.session import Session
 from trainer.machine.quiet import tf
 from trainer.nn.parameters import Parameter, variable
-from trainer.training.state import State
 
 
 class Average:
@@ -35,17 +34,20 @@ class Average:
                 self._swaps.append(parameter.variable.assign(before, read_value=False))
                 self._swaps.append(average.assign(parameter.value, read_value=False))
 
-    def add(self, session: Session, state: State) -> None:
-        """Take in the weights of the step just made."""
+    def share(self, step: int) -> float:
+        """Of that step's weights in the average after it."""
+        return (1 - self._decay) / (1 - self._decay**step)
+
+    def add(self, session: Session, step: int) -> None:
+        """Take in the weights of the step just made. A compiled step does that itself."""
         if self._decay:
-            share = (1 - self._decay) / (1 - self._decay**state.step)
-            session.run("the average of the weights", self.updates, {self._share: share})
-            state.averaged(share)
+            session.run("the average of the weights", self.updates, {self._share: self.share(step)})
 
     def swap(self, session: Session) -> None:
         """Exchange the model's weights with their average."""
         if self._decay:
             session.run("the averaged weights", self._swaps)
+            session.derive()
 
     @contextmanager
     def in_model(self, session: Session) -> Iterator[None]:

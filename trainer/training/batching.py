@@ -6,11 +6,12 @@ import numpy as np
 
 from trainer.data import batches
 from trainer.nn.batch import MicroBatch, Shape, selected_count
-from trainer.nn.compiled.shapes import TrainingShapes
+from trainer.nn.compiled.shapes import Padding, TrainingShapes
 from trainer.tasks.base import Examples
 from trainer.training.job import Job
 
 _SAMPLED_STEPS, _SAMPLED_ROWS = 256, 200_000  # at most, to plan the compiled shapes from
+_ROOM = 0.6  # The largest of 256 is about 2.8 deviations above the mean, and this makes it 4.5.
 
 
 class Batching:
@@ -40,6 +41,10 @@ class Batching:
         lengths, cap = examples.tokens.row_lengths[slots], self._job.tuning.token_cap
         return [examples.micro_batch(slots[rows]) for rows in batches.micro_batches(lengths, cap)]
 
+    def is_whole(self, parts: list[MicroBatch]) -> bool:
+        """Whether a compiled step of these micro-batches needs no accumulation."""
+        return self.shapes is not None and len(parts) == 1 and parts[0].shape in self.shapes.whole
+
     def word_rows(self, examples: Examples) -> np.ndarray:
         """The rows of the word table that get a gradient."""
         words = self._job.words
@@ -51,14 +56,20 @@ class Batching:
         return self._job.examples(np.array([self._job.corpus.train.row_lengths.argmin()]), 0)
 
     def _plan_shapes(self) -> TrainingShapes:
-        """From the first steps, also on a resume, so that a step always has the same shape."""
+        """From the first steps, also on a resume, so that a step always has the same shape.
+
+        A long run samples the rows of seed 0, so that runs with other seeds share its programs.
+        """
         job, smallest = self._job, self.shortest_row().tokens.take(np.arange(1))
-        affordable = 1 + _SAMPLED_ROWS // job.settings.optimiser.batch_size
-        sampled = map(self.examples, range(1, 1 + min(job.steps, _SAMPLED_STEPS, affordable)))
+        count = min(_SAMPLED_STEPS, 1 + _SAMPLED_ROWS // job.settings.optimiser.batch_size)
+        plan, room = (job.plan, 0.0) if job.steps <= count else (job.plan.with_seed(0), _ROOM)
+        steps = range(1, 1 + min(job.steps, count))
+        sampled = (job.examples(plan.rows(step), plan.epoch(step)) for step in steps)
         shards = (examples.tokens.take(self.shard(examples)) for examples in sampled)
         tokens = max(int(split.row_lengths.max()) for split in job.training_splits.values())
         windows = max(split.most_windows for split in job.training_splits.values())
         tokens = min(tokens, windows * job.task.card.max_length)  # A row may be several examples.
         selected = 0 if selected_count(smallest) is None else tokens
         largest = Shape(tokens, windows, selected, windows, min(tokens, job.task.card.max_length))
-        return TrainingShapes(shards, smallest, largest, job.tuning.token_cap)
+        padding = Padding.of(job.config, job.tuning)
+        return TrainingShapes(shards, smallest, largest, job.tuning.token_cap, padding, room)

@@ -1,83 +1,74 @@
-"""The feeds of each step, prepared while the step before it runs."""
+"""The feeds of each step, prepared while the steps before it run."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from trainer.distributed.session import Session
-from trainer.nn.batch import MicroBatch
+from trainer.nn.compiled.plan import Call
 from trainer.nn.inputs import Feed
 from trainer.tasks.base import Examples
 from trainer.training.batching import Batching
 from trainer.training.graph import TrainingGraph
+from trainer.training.update import CompiledUpdate
 
 T = TypeVar("T")
 
 
 class MicroStep(NamedTuple):
-    feed: Feed
+    feed: Feed  # for the plain graph
+    call: Call | None  # for a compiled step
     tokens: int
-    weight: float  # 0 for a row that is computed only so that this rank has gradients to send
     slots: np.ndarray
 
 
 @dataclass(frozen=True)
 class Batch:
     step: int
-    rows: int  # These three are of the global batch.
+    rows: int  # These four are of the global batch.
     tokens: int
-    examples: Examples
+    terms: int
+    examples: Examples | None  # only for a loss over all of them
+    is_idle: bool  # It has no rows, and computes one only so that it has gradients to send.
     micro_steps: list[MicroStep]
 
     @property
-    def terms(self) -> int:
-        return self.examples.count
+    def loss_weight(self) -> float:
+        return (not self.is_idle) / max(self.terms, 1)
 
 
-def batch(batching: Batching, graph: TrainingGraph, session: Session, step: int) -> Batch:
-    """Call it once for each step, in order: a compiled step's arrays queue on the device."""
-    examples = batching.examples(step)
+def batch(batching: Batching, graph: TrainingGraph, step: int) -> Batch:
+    examples, update = batching.examples(step), graph.update
     slots, word_rows = batching.shard(examples), batching.word_rows(examples)
-    weight = float(len(slots) > 0)
-    staged, micro_steps = [], []
-    for each in batching.micro_batches(examples, slots if weight else np.arange(1)):
-        arrays, feed = graph.feeds(each, word_rows, step)
-        staged.append(arrays)
-        micro_steps.append(MicroStep(feed, len(each.tokens.ids), weight, each.slots))
-    # With a gradient cache, all but the first run forward once before their turn.
-    for arrays in [*staged[1:], *staged] if graph.cache else staged:
-        _stage(graph, session, arrays)
-    rows = len(batching.rows(step))
-    return Batch(step, rows, len(examples.tokens.ids), examples, micro_steps)
+    sizes = len(batching.rows(step)), len(examples.tokens.ids), examples.count
+    found = Batch(step, *sizes, examples if graph.cache else None, not len(slots), [])
+    parts = batching.micro_batches(examples, np.arange(1) if found.is_idle else slots)
+    for number, part in enumerate(parts):
+        feed, call = graph.feed(part, word_rows, step), None
+        if isinstance(update, CompiledUpdate):
+            plan = update.last if part is parts[-1] else update.earlier
+            feed |= {graph.loss_weight: found.loss_weight, update.is_first: number == 0}
+            feed, call = {}, (update.whole if batching.is_whole(parts) else plan).pack(feed)
+        found.micro_steps.append(MicroStep(feed, call, len(part.tokens.ids), part.slots))
+    return found
 
 
-def send(
-    graph: TrainingGraph, session: Session, batch: MicroBatch, word_rows: np.ndarray, step: int
-) -> Feed:
-    """Start a micro-batch's arrays on their way to the device, and return what is left to feed."""
-    staged, feed = graph.feeds(batch, word_rows, step)
-    _stage(graph, session, staged)
-    return feed
-
-
-def _stage(graph: TrainingGraph, session: Session, arrays: Feed) -> None:
-    if arrays:
-        session.run("the next batch to reach the device", graph.stage, arrays)
-
-
-def ahead(prepare: Callable[[int], T], steps: Iterable[int]) -> Iterator[T]:
-    """`map(prepare, steps)`, with the next result always under way."""
-    with ThreadPoolExecutor(1, "input") as pool:
-        waiting = None
+def ahead(
+    prepare: Callable[[int], T], steps: Iterable[int], count: int
+) -> Generator[T, None, None]:
+    """`map(prepare, steps)`, with the next `count` results always under way."""
+    pool, waiting = ThreadPoolExecutor(1, "input"), deque[Future[T]]()
+    try:
         for step in steps:
-            following = pool.submit(prepare, step)
-            if waiting:
-                yield waiting.result()
-            waiting = following
-        if waiting:
-            yield waiting.result()
+            waiting.append(pool.submit(prepare, step))
+            if len(waiting) > count:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -24,6 +24,7 @@ from trainer.machine.quiet import tf
 from trainer.nn.encoder import Encoder
 from trainer.nn.gradients import custom_gradient
 from trainer.nn.inputs import Feed
+from trainer.nn.outside import outside, with_rows_of
 from trainer.tasks.base import BatchLossTask, Examples
 
 
@@ -51,7 +52,7 @@ class GradientCache:
 
         @custom_gradient
         def through_batch_loss(outputs: tf.Tensor) -> Any:
-            return outputs, lambda scale: scale * self._gradient()
+            return outputs, lambda scale: scale * with_rows_of(outputs, self._gradient())
 
         self.outputs = self._task.infer(encoder)
         return through_batch_loss(self.outputs)
@@ -81,11 +82,14 @@ class GradientCache:
 
     def _gradient(self) -> tf.Tensor:
         """Built during the backward pass, so that TensorFlow does not differentiate it in turn."""
-        mine = tf.concat([self.outputs, self._kept], 0)
-        placed = tf.math.unsorted_segment_sum(mine, self._places, self._rows)
-        every = self._ranks.summed(placed, "outputs")
-        every.set_shape([None, self.outputs.shape[1]])
-        loss, self.gradients = self._task.batch_loss(every, self._targets)
-        self.loss = loss * float(self._ranks.rank == 0)
-        self._own = tf.gather(self.gradients, self._slots)
-        return self._own
+        with outside():
+            real, width = tf.size(self._slots), self.outputs.shape[1]
+            mine = tf.concat([self.outputs[:real], self._kept], 0)
+            placed = tf.math.unsorted_segment_sum(mine, self._places, self._rows)
+            every = self._ranks.summed(placed, "outputs")
+            every.set_shape([None, width])
+            loss, self.gradients = self._task.batch_loss(every, self._targets)
+            self.loss = tf.reshape(loss * float(self._ranks.rank == 0), [])
+            self._own = tf.gather(self.gradients, self._slots)
+            filler = tf.shape(self.outputs)[0] - tf.shape(self._own)[0]
+            return tf.ensure_shape(tf.pad(self._own, [[0, filler], [0, 0]]), [None, width])

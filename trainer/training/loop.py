@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,13 +13,14 @@ from trainer.errors import TrainerError
 from trainer.progress import Show, progress
 from trainer.training import feeds, heartbeat, profile
 from trainer.training.batching import Batching
+from trainer.training.compiled_stepper import CompiledStepper
 from trainer.training.evaluation import Evaluator
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job
 from trainer.training.meter import Meter
 from trainer.training.recorder import Recorder
 from trainer.training.state import State
-from trainer.training.stepper import Outcome, Stepper
+from trainer.training.stepper import Outcome, PlainStepper, Requests
 
 
 @dataclass
@@ -33,30 +35,30 @@ class Loop:
 
     def run(self, signalled: threading.Event) -> None:
         job, state, recorder, meter = self.job, self.state, self.recorder, self.meter
-        run, stepper = job.settings.run, Stepper(job, self.graph, self.session)
+        kind = CompiledStepper if job.tuning.xla else PlainStepper
+        stepper = kind(job, self.graph, self.session)
         evaluator = Evaluator(job, self.graph, self.session, recorder, state, meter)
         evaluator.start()
         steps = range(state.step + 1, job.steps + 1)
-        batches = feeds.ahead(partial(feeds.batch, self.batching, self.graph, self.session), steps)
+        prepare = partial(feeds.batch, self.batching, self.graph)
+        batches = feeds.ahead(prepare, steps, stepper.MOST_AT_ONCE)
 
-        with progress("step", job.steps, state.step) as show:
-            for batch in meter.arriving(batches):
-                if state.out_of_patience(run.patience):
-                    break
-                # These are this rank's requests. The outcome has what all ranks are to do.
-                stop = signalled.is_set() or recorder.has_failed()
-                save = recorder.checkpoint_is_due(batch.step)
-                with profile.tracing(job, steps, batch.step, recorder) as trace:
-                    outcome = stepper.step(batch, state, stop, save, trace)
-                self.graph.average.add(self.session, state)
-                meter.stepped(batch, outcome.waited)
-                self._report(outcome, show)
+        with progress("step", job.steps, state.step) as show, closing(batches):
+            while state.step < job.steps and not state.out_of_patience(job.settings.run.patience):
+                window = meter.arrived(batches, self._steps_until_pause(stepper.at_once))
+                wanted = partial(self._wanted, signalled, window[-1].step)
+                with profile.tracing(job, steps, window[0].step, recorder) as trace:
+                    outcomes, agreed = stepper.run(window, state, wanted, trace)
+                seconds = meter.lap() / len(window)
+                for batch, outcome in zip(window, outcomes, strict=True):
+                    meter.stepped(batch, seconds, outcome.waited)
+                    self._report(batch.step, outcome, show)
 
                 if job.evaluates_at(state.step) and state.step < job.steps:
                     evaluator.evaluate(show)
-                if outcome.save or outcome.stop:
+                if agreed.save or agreed.stop:
                     self._checkpoint()
-                if outcome.stop:
+                if agreed.stop:
                     job.ranks.together(self._stop)
 
             self._await_saves()  # Or the last checkpoint would replace one that is still queued.
@@ -66,8 +68,19 @@ class Loop:
             if job.evaluates_at(state.step) and not evaluated:
                 evaluator.evaluate(show)
 
-    def _report(self, outcome: Outcome, show: Show) -> None:
-        step = self.state.step
+    def _steps_until_pause(self, most: int) -> int:
+        """Up to the next step whose weights are needed."""
+        job, first = self.job, self.state.step + 1
+        every = job.settings.run.checkpoint_every or job.steps
+        due = (n for n in range(first, first + most) if job.evaluates_at(n) or n % every == 0)
+        return min(next(due, first + most - 1), job.steps) - first + 1
+
+    def _wanted(self, signalled: threading.Event, step: int) -> Requests:
+        """By this rank."""
+        stop = signalled.is_set() or self.recorder.has_failed()
+        return Requests(stop, self.recorder.checkpoint_is_due(step))
+
+    def _report(self, step: int, outcome: Outcome, show: Show) -> None:
         self.state.examples_per_second = self.meter.examples_per_second
         logged = step % self.job.settings.run.log_every == 0 or step == self.job.steps
         mean_loss = self.state.add_loss(outcome.loss, ends_line=logged)
@@ -80,7 +93,7 @@ class Loop:
                 "grad_norm": outcome.grad_norm,
             }
             if self.job.tuning.precision == "fp16":
-                line["loss_scale"] = self.state.loss_scale
+                line["loss_scale"] = outcome.loss_scale
             self.recorder.log(line | self.meter.since_last_asked())
         self.recorder.stepped()
         heartbeat.stepped(step, self.job.steps, outcome.loss, self.meter.seconds_left(step))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -39,16 +40,13 @@ class Meter:
         self._recent: deque[Work] = deque(maxlen=50)
         self._steady = self._unlogged = Work()
 
-    def arriving(self, batches: Iterator[Batch]) -> Iterator[Batch]:
-        while True:
-            began = time.perf_counter()
-            batch = next(batches, None)
-            waited = time.perf_counter() - began
-            self.seconds["input"] += waited
-            self.seconds["compute"] -= waited
-            if batch is None:
-                return
-            yield batch
+    def arrived(self, batches: Iterator[Batch], count: int) -> list[Batch]:
+        began = time.perf_counter()
+        found = list(itertools.islice(batches, count))
+        waited = time.perf_counter() - began
+        self.seconds["input"] += waited
+        self.seconds["compute"] -= waited
+        return found
 
     @contextmanager
     def paused(self, activity: str) -> Iterator[None]:
@@ -59,9 +57,13 @@ class Meter:
         self._last += seconds
         self._evaluations += activity == "evaluation"
 
-    def stepped(self, batch: Batch, waited: float) -> None:
-        now = time.perf_counter()
-        work, self._last = Work(batch.rows, batch.tokens, now - self._last), now
+    def lap(self) -> float:
+        """The seconds that the steps since the last call took together."""
+        before, self._last = self._last, time.perf_counter()
+        return self._last - before
+
+    def stepped(self, batch: Batch, seconds: float, waited: float) -> None:
+        work = Work(batch.rows, batch.tokens, seconds)
         self.seconds["compute"] += work.seconds - waited
         self.seconds["waiting"] += waited
         self._steps += 1

@@ -28,7 +28,9 @@ def step(kind: str) -> dict[str, object]:
     from trainer.machine.quiet import tf
     from trainer.nn import dropout, heads
     from trainer.nn.compiled.buffers import placeholders
+    from trainer.nn.compiled.dropout import uniform
     from trainer.nn.compiled.model import CompiledModel
+    from trainer.nn.compiled.plan import Plan
     from trainer.nn.parameters import Parameters
     from trainer.training.optimiser import CompiledAdamW
 
@@ -37,14 +39,15 @@ def step(kind: str) -> dict[str, object]:
     sample = MicroBatch(tokens, np.arange(2))
     with tf.Graph().as_default() as graph:
         parameters, packed = Parameters(), placeholders()
-        tables = dropout.draw_tables(config, tf.constant([1, 1]), 32)
-        model = CompiledModel(config, parameters, Tuning(xla=True), sample, packed, tables)
+        tables = dropout.draw_tables(config, tf.constant([1, 1]), 32, uniform)
+        model = CompiledModel(config, parameters, Tuning(xla=True), sample, tables)
         loss, gradients, _ = model.backward(
             lambda encoder: tf.nn.softplus(heads.HEADS["cls"](encoder, 2)),
             tf.constant(1.0),
             lambda parameter: True,
         )
         optimiser = CompiledAdamW(OptimiserSettings(learning_rate=1e-3), gradients)
+        plan = Plan(packed, 0, [loss, optimiser.norm], optimiser.values)
 
     session = Session(graph, chosen, ranks)
     initial = {w.name: w.initial(0, config.initializer_range) for w in parameters.weights()}
@@ -53,9 +56,11 @@ def step(kind: str) -> dict[str, object]:
     )
     session.run("start-up", [v.initializer for m in optimiser.moments.values() for v in m.values()])
     batch = MicroBatch(tokens, np.arange(2), shape=Shape(40, 8, 0, 2, 32))
-    feed = dict(zip(packed, model.buffers.pack(batch), strict=True)) | optimiser.feed(1e-3, 1, 1.0)
-    before, norm, _ = session.run("a trial step", [loss, optimiser.norm, optimiser.update], feed)
-    after = session.run("a trial step", loss, feed)
+    call = plan.pack(model.feed(batch) | optimiser.feed(1e-3, 1, 1.0))
+    copies, feed = plan.bound(call.layout).copies, dict(zip(packed, call.packed, strict=True))
+    (before, norm), (after, _) = (
+        session.run("a trial step", [copies[loss], copies[optimiser.norm]], feed) for _ in range(2)
+    )
     if not (np.isfinite(norm) and after < before):
         raise TrainerError(f"a step did not lower the loss ({before} to {after}, norm {norm})")
     return {"device": chosen.kind, "loss": float(before), "seconds": time.perf_counter() - began}

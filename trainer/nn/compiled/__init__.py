@@ -1,1 +1,1 @@
-"""The model as XLA programs over a few fixed shapes: embeddings, one layer, and the head."""
+"""The graph as XLA programs over a few fixed shapes, with the Triton kernels inside them."""

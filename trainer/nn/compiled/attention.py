@@ -1,20 +1,17 @@
-"""Attention and dropout in fixed shapes: sequences packed in rows, with a block-diagonal mask."""
+"""Attention from XLA's own ops: sequences are packed in rows, under a block-diagonal mask."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from trainer.machine.quiet import tf
-from trainer.nn import dropout, gradients
-from trainer.nn.architecture import Architecture
+from trainer.nn import gradients
 from trainer.nn.arrays import Array
 from trainer.nn.attention import MASKED, Attention, score_bias
 from trainer.nn.batch import MicroBatch
 from trainer.nn.compiled.shapes import pack
-from trainer.nn.inputs import Inputs
 
 
 class Packs(NamedTuple):
@@ -53,11 +50,12 @@ class PackedAttention(Attention):
     They and the filler tokens read each other, so the filler's gradient stays zero without a mask.
     """
 
+    HAS_CLS_SHORT_CUT = False
+
     def _global(self, qkv: tf.Tensor, layer: int, by_distance: tf.Tensor | None) -> tf.Tensor:
         heads, size, layout = self._heads, self._head_size, self._inputs(packs)
         count, width = tf.unstack(tf.shape(layout.tokens))
         together = tf.equal(layout.sequences[:, None, :, None], layout.sequences[:, None, None, :])
-        gradients.keep(together)
         mask = tf.where(together, 0.0, MASKED)
         (keep,) = self._dropout.attention(layer)
 
@@ -82,57 +80,3 @@ class PackedAttention(Attention):
 
         biases = [] if by_distance is None else [score_bias(by_distance, tf.range(width))]
         return attend(qkv, *biases)
-
-    def _softmax(self, scores: tf.Tensor) -> tf.Tensor:
-        """Spelled out, so that the backward pass can recompute it from the two reductions."""
-        highest = tf.reduce_max(scores, axis=-1, keepdims=True)
-        powers = tf.exp(scores - highest)
-        scale = 1 / tf.reduce_sum(powers, axis=-1, keepdims=True)
-        gradients.keep(highest, scale)
-        return powers * scale
-
-
-class PackedDropout(dropout.Dropout):
-    """The same masks as `Dropout`, picked on the device, so that one set of keys serves all sites.
-
-    `constant` makes a site's multiplier an argument of the program, so all layers can share it.
-    """
-
-    def __init__(
-        self,
-        config: Architecture,
-        tables: dropout.Tables,
-        inputs: Inputs,
-        constant: Callable[[np.int64], tf.Tensor],
-    ) -> None:
-        super().__init__(config, tables, inputs, buckets=1)
-        self._constant = constant
-
-    def attention(self, layer: int) -> Sequence[tf.Tensor | None]:
-        if (table := self._tables.attention) is None:
-            return [None]
-        rows = self._hashed(self._inputs(_query_keys, self._heads), layer)
-        positions = self._inputs(packs).positions
-        columns = tf.range(tf.shape(positions)[1])
-        # Each query's mask starts under the first key of its own sequence. What falls under other
-        # sequences is multiplied by zero, and XLA clamps an index that is out of range.
-        firsts = rows * table.shape[1] + (positions - columns)[:, None, :]
-        gradients.keep(firsts)
-        return [tf.gather(tf.reshape(table, [-1]), firsts[:, :, :, None] + columns)]
-
-    def _picks(self, site: int, unit: str) -> tf.Tensor:
-        return self._hashed(self._inputs(dropout.hidden_keys, unit), site)
-
-    def _query_picks(self, layer: int) -> tf.Tensor:
-        keys = self._inputs(dropout.token_head_keys, self._heads)
-        return tf.cast(self._hashed(keys, layer), tf.int64)
-
-    def _hashed(self, keys: tf.Tensor, site: int) -> tf.Tensor:
-        product = keys * self._constant(dropout.multiplier(site))
-        top = tf.bitwise.right_shift(product, 64 - dropout.MASK_BITS)
-        return tf.bitwise.bitwise_and(tf.cast(top, tf.int32), dropout.MASKS - 1)
-
-
-def _query_keys(batch: MicroBatch, heads: int) -> Array:
-    """[packs, heads, width]"""
-    return batch.get(dropout.token_head_keys, heads)[batch.get(packs).tokens].swapaxes(1, 2)

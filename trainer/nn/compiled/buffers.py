@@ -1,88 +1,87 @@
-"""A micro-batch's index arrays and targets in two flat buffers, which programs slice.
+"""All that a program is fed, in two flat buffers, which it slices.
 
 So the host sends two arrays, however many the model uses, and the slices cost no kernels.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
-from typing import NamedTuple, TypeVar
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from trainer.machine.quiet import tf
 from trainer.nn.arrays import Array
-from trainer.nn.batch import MicroBatch
-from trainer.nn.inputs import Inputs, Request
+from trainer.nn.inputs import Feed
 
-T = TypeVar("T")
-_MOST_AXES = 4
+_DTYPES = tf.int64, tf.float32  # TensorFlow would keep int32 on the host.
 
 
 class Packed(NamedTuple):
-    integers: Array  # int64
-    floats: Array  # float32
-    # int32 [arrays, 6]: each array's offset, size and shape. XLA needs it at compile time, so it
-    # stays on the host, and each value of it is compiled once.
-    layout: Array
+    integers: Array
+    floats: Array
+
+
+class Place(NamedTuple):
+    """Where one array lies."""
+
+    buffer: int
+    first: int
+    shape: tuple[int, ...]
+
+    def read(self, buffer: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+        flat = tf.slice(buffer, [self.first], [math.prod(self.shape)])
+        return tf.cast(tf.reshape(flat, self.shape), dtype)
+
+
+class Layout(NamedTuple):
+    """Each one is compiled once."""
+
+    places: tuple[Place, ...]
+    sizes: tuple[int, ...]  # of the buffers
 
 
 def placeholders() -> Packed:
-    return Packed(
-        tf.compat.v1.placeholder(tf.int64, [None], "integers"),
-        tf.compat.v1.placeholder(tf.float32, [None], "floats"),
-        tf.compat.v1.placeholder(tf.int32, [None, 2 + _MOST_AXES], "layout"),
-    )
+    return Packed(*(tf.compat.v1.placeholder(dtype, [None], "packed") for dtype in _DTYPES))
 
 
-class Buffers:
-    """Which arrays the programs of one graph use, and in what order they are packed."""
-
-    def __init__(self, sample: MicroBatch) -> None:
-        self.sample = sample
-        self._firsts: dict[Request, int] = {}
-        self._count = 0
-
-    def first_array(self, request: Request, arrays: int) -> int:
-        """The row of the layout at which the arrays of `request` begin."""
-        if request not in self._firsts:
-            self._firsts[request] = self._count
-            self._count += arrays
-        return self._firsts[request]
-
-    def copy(self) -> Buffers:
-        copy = Buffers(self.sample)
-        copy._firsts, copy._count = dict(self._firsts), self._count
-        return copy
-
-    def pack(self, batch: MicroBatch) -> Packed:
-        arrays = tf.nest.flatten([batch.get(compute, *given) for compute, given in self._firsts])
-        layout = np.zeros((len(arrays), 2 + _MOST_AXES), np.int32)
-        parts, ends = ([np.zeros(1, np.int64)], [np.zeros(1, np.float32)]), [1, 1]
-        for row, array in zip(layout, arrays, strict=True):
-            buffer = int(array.dtype.kind == "f")
-            row[: 2 + array.ndim] = ends[buffer], array.size, *array.shape
-            parts[buffer].append(array.ravel())
-            ends[buffer] += array.size
-        return Packed(np.concatenate(parts[0]), np.concatenate(parts[1], dtype=np.float32), layout)
+def pack(tensors: Sequence[tf.Tensor], feed: Feed) -> tuple[Packed, Layout]:
+    """What `feed` has for `tensors`. Neither buffer is ever empty."""
+    parts, ends, places = [[np.zeros(1, x.as_numpy_dtype)] for x in _DTYPES], [1, 1], []
+    for tensor in tensors:
+        buffer, array = int(tensor.dtype.is_floating), np.asarray(feed[tensor])
+        places.append(Place(buffer, ends[buffer], array.shape))
+        parts[buffer].append(array.ravel())
+        ends[buffer] += array.size
+    joined = (np.concatenate(each, dtype=each[0].dtype, casting="unsafe") for each in parts)
+    return Packed(*joined), Layout(tuple(places), tuple(ends))
 
 
-class PackedInputs(Inputs):
-    """Inside a program, each array is a slice of the buffers."""
+class Queue:
+    """The buffers of many micro-batches, which go to the device in one copy.
 
-    def __init__(self, buffers: Buffers, packed: Packed) -> None:
-        super().__init__(buffers.sample)
-        self._buffers, self._packed = buffers, packed
+    TensorFlow makes a copy to a GPU wait for all work that is under way. With no copy between two
+    steps, the host can start the second while the first is running.
+    """
 
-    def _tensors(self, compute: Callable[..., T], arguments: tuple[Hashable, ...]) -> T:
-        sample = self.sample.get(compute, *arguments)
-        arrays = tf.nest.flatten(sample)
-        first = self._buffers.first_array((compute, arguments), len(arrays))
-        sliced = [self._slice(first + number, array) for number, array in enumerate(arrays)]
-        return tf.nest.pack_sequence_as(sample, sliced)
+    def __init__(self) -> None:
+        self._all = placeholders()
+        self._spans = tf.compat.v1.placeholder(tf.int32, [2, 2], "spans")  # read on the host
+        self.fill: list[tf.Operation] = []
+        current = []
+        for given, span in zip(self._all, tf.unstack(self._spans), strict=True):
+            name = given.op.name
+            held = tf.raw_ops.VarHandleOp(dtype=given.dtype, shape=[None], shared_name=name)
+            self.fill.append(tf.raw_ops.AssignVariableOp(resource=held, value=given))
+            whole = tf.raw_ops.ReadVariableOp(resource=held, dtype=given.dtype)
+            # A slice may be a view, and XLA records its CUDA graph again for a new address.
+            current.append(tf.raw_ops.DeepCopy(x=tf.slice(whole, *tf.split(span, 2))))
+        self.packed = Packed(*current)
 
-    def _slice(self, number: int, sample: np.ndarray) -> tf.Tensor:
-        buffer = self._packed.floats if sample.dtype.kind == "f" else self._packed.integers
-        row = tf.gather(self._packed.layout, number)
-        offset, size, shape, _ = tf.split(row, [1, 1, sample.ndim, _MOST_AXES - sample.ndim])
-        return tf.cast(tf.reshape(tf.slice(buffer, offset, size), shape), sample.dtype)
+    def feeds(self, batches: Sequence[Packed]) -> tuple[Feed, list[Feed]]:
+        """What to feed `fill`, and then for each of `batches` the feed that makes it `packed`."""
+        sizes = np.array([list(map(len, packed)) for packed in batches])
+        spans = np.stack([sizes.cumsum(axis=0) - sizes, sizes], axis=2)
+        joined = map(np.concatenate, zip(*batches, strict=True))
+        return dict(zip(self._all, joined, strict=True)), [{self._spans: x} for x in spans]

@@ -1,6 +1,8 @@
 """Whether to compile, and why. No TensorFlow.
 
-The constants are estimates from op counts and memory traffic. They were not timed on a GPU.
+The constants are BERT-base's, for each of its twelve layers. Compile times are `make gpu-check`'s.
+On an H200, a step of 32 rows took 50 ms op by op (in transformers, as the plain graph has not been
+timed there) and 16 ms as XLA programs. Larger steps took at least 50 ms op by op too.
 """
 
 from __future__ import annotations
@@ -11,10 +13,10 @@ from typing import NamedTuple
 from trainer.machine.device import Device
 from trainer.machine.settings import MachineSettings
 from trainer.nn.architecture import Architecture
+from trainer.nn.tuning import TOKEN_CAP
 
-_TRAINING_COMPILE_SECONDS, _INFERENCE_COMPILE_SECONDS = 30.0, 5.0
-_DISPATCH_SECONDS = 1.5e-3  # saved in a layer's two passes: about 200 ops less for the host
-_TRAFFIC_SECONDS = 1e-9  # saved there for each activation, where the GPU is what takes the time
+_TRAINING_COMPILE_SECONDS, _INFERENCE_COMPILE_SECONDS = 8.0, 0.8
+_SAVED_SECONDS = 2.8e-3  # in the two passes over a micro-batch
 _TOKENS_IN_A_ROW = 50  # a guess, as the rows to predict are not tokenised yet
 
 
@@ -30,21 +32,19 @@ def for_training(
     machine: MachineSettings, device: Device, config: Architecture, steps: int, tokens: float
 ) -> Choice:
     """`tokens` is a rank's mean in a step."""
-    saved = steps * _saved(machine, config, tokens)
-    return _choose(machine, device, saved >= _TRAINING_COMPILE_SECONDS)
+    return _choose(machine, device, steps * _saved(machine, tokens) >= _TRAINING_COMPILE_SECONDS)
 
 
 def for_inference(
     machine: MachineSettings, device: Device, config: Architecture, rows: float
 ) -> Choice:
     """`rows` is a rank's total. A forward pass saves about a third as much as both passes."""
-    saved = _saved(machine, config, rows * _TOKENS_IN_A_ROW) / 3
+    saved = _saved(machine, rows * _TOKENS_IN_A_ROW) / 3
     return _choose(machine, device, saved >= _INFERENCE_COMPILE_SECONDS)
 
 
-def _saved(machine: MachineSettings, config: Architecture, tokens: float) -> float:
-    dispatch = math.ceil(tokens / machine.token_cap) * _DISPATCH_SECONDS
-    return config.num_hidden_layers * max(dispatch, tokens * config.hidden_size * _TRAFFIC_SECONDS)
+def _saved(machine: MachineSettings, tokens: float) -> float:
+    return math.ceil(tokens / (machine.token_cap or TOKEN_CAP)) * _SAVED_SECONDS
 
 
 def _choose(machine: MachineSettings, device: Device, repays: bool) -> Choice:
@@ -52,6 +52,8 @@ def _choose(machine: MachineSettings, device: Device, repays: bool) -> Choice:
         return Choice(machine.xla, "--xla" if machine.xla else "--no-xla")
     if device.kind == "cpu":
         return Choice(False, "the default on a CPU")
+    if machine.kernels == "fused":
+        return Choice(True, "--kernels fused")
     if device.xla_problem:
         return Choice(False, f"XLA cannot be relied on here: {device.xla_problem}")
     if not repays:

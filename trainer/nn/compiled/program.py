@@ -2,66 +2,72 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+
+from tensorflow.python.framework.graph_to_function_def import graph_to_function_def
 
 from trainer.machine.quiet import tf
 
-_CALLS = "compiled_calls"  # a collection of the graph
-
-
-class Call(NamedTuple):
-    program: Program
-    op: tf.Operation
-
 
 class Program:
-    """All calls share one compilation for each set of shapes.
+    """`body` is a pure function of the arguments that `specs` describes.
 
-    `body` is a pure function of the arguments that `specs` describes. Where a call passes a
-    variable, the program reads it in place. The first `updates` arguments are variables to which
-    the first results are written, also in place.
+    The first `variables` arguments are variables, which it reads in place. Its first results are
+    written to the first `updates` of those, also in place.
     """
+
+    MARKS: tuple[str, ...] = ("_XlaMustCompile",)  # Without it, the ops would run one by one.
 
     def __init__(
         self,
-        name: str,
         body: Callable[..., Sequence[tf.Tensor]],
-        specs: Mapping[str, tf.TensorSpec],
-        updates: int = 0,
+        specs: Sequence[tf.TensorSpec],
+        variables: int,
+        updates: int,
     ) -> None:
-        self.name, self.body, self.specs, self.updates = name, body, dict(specs), updates
-        self._function: Callable[..., Sequence[tf.Tensor]] | None = None
+        self.body, self.specs, self.variables, self.updates = body, specs, variables, updates
+        self._graph = tf.Graph()
+        with self._graph.as_default():
+            given = [
+                tf.compat.v1.placeholder(tf.resource, [])
+                if number < variables
+                else tf.compat.v1.placeholder(spec.dtype, spec.shape)
+                for number, spec in enumerate(specs)
+            ]
+            results = body(*map(_value, given, specs))
+            writes = [
+                tf.raw_ops.AssignVariableOp(resource=handle, value=value).name
+                for handle, value in zip(given[:updates], results, strict=False)
+            ]
+            outputs = list(map(tf.identity, results[updates:]))
+        self.results = [tf.TensorSpec(x.shape, x.dtype) for x in outputs]
+        self._function = graph_to_function_def(
+            self._graph, self._graph.get_operations(), given, outputs
+        )
+        self._function.signature.control_output.extend(writes)
+        self._function.control_ret.update({name: name for name in writes})
+        # Equal programs share one compilation, also through the cache on disk.
+        content = self._function.SerializeToString(deterministic=True) + repr(specs).encode()
+        self.name = f"program_{hashlib.sha256(content).hexdigest()[:16]}"
+        self._function.signature.name = self.name
 
-    def __call__(self, arguments: Mapping[str, tf.Tensor | tf.Variable]) -> Call:
-        given = [getattr(arguments[name], "handle", arguments[name]) for name in self.specs]
-        if self._function is None:
-            self._function = self._traced(given)
+    def call(self, arguments: Sequence[tf.Tensor]) -> tf.Operation:
+        """Add a call to the current graph."""
+        value, library = tf.compat.v1.AttrValue, {"function": [self._function]}
+        tf.graph_util.import_graph_def(tf.compat.v1.GraphDef(library=library))
+        attributes: Mapping[str, object] = {
+            "Tin": value(list={"type": [x.dtype.as_datatype_enum for x in arguments]}),
+            "Tout": value(list={"type": [x.dtype.as_datatype_enum for x in self.results]}),
+            "f": value(func={"name": self.name}),
+            **{name: value(b=True) for name in self.MARKS},
+        }
         graph = tf.compat.v1.get_default_graph()
-        *_, marker = self._function(*given)
-        call = Call(self, marker.op)
-        graph.add_to_collection(_CALLS, call)
-        return call
-
-    def _traced(self, given: Sequence[tf.Tensor]) -> Callable[..., Sequence[tf.Tensor]]:
-        specs = list(self.specs.values())
-
-        def function(*arguments: tf.Tensor) -> Sequence[tf.Tensor]:
-            results = self.body(*map(_value, arguments, specs))
-            for handle, value in zip(arguments[: self.updates], results, strict=False):
-                tf.raw_ops.AssignVariableOp(resource=handle, value=value)
-            return list(results[self.updates :]) or [tf.constant(0.0)]
-
-        function.__name__ = self.name
-        signature = [
-            tf.TensorSpec([], tf.resource) if tensor.dtype == tf.resource else spec
-            for tensor, spec in zip(given, specs, strict=True)
-        ]
-        return tf.function(function, signature, autograph=False, jit_compile=True)
-
-
-def calls(graph: tf.Graph) -> list[Call]:
-    return graph.get_collection(_CALLS)
+        op = graph.create_op("StatefulPartitionedCall", arguments, attrs=attributes, name="program")
+        for output, spec in zip(op.outputs, self.results, strict=True):
+            output.set_shape(spec.shape)
+        op.program = self
+        return op
 
 
 def _value(argument: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:

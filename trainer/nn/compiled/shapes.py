@@ -1,23 +1,27 @@
 """The few shapes that a run's micro-batches are padded to, since XLA compiles for each. NumPy only.
 
-Dense layers see the tokens end to end, with a little filler after the last. For attention, whole
-sequences are packed side by side into rows of one width.
+Dense layers see the tokens end to end, with a little filler after the last. The Triton kernels'
+attention does too. For XLA's own, whole sequences are packed side by side into rows of one width.
 """
 
 from __future__ import annotations
 
 import bisect
 import itertools
+import math
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from trainer.data import batches
+from trainer.nn.architecture import Architecture
 from trainer.nn.arrays import cheapest_cuts, padded_width
 from trainer.nn.batch import Shape, selected_count
+from trainer.nn.tuning import Tuning
 from trainer.text.tokens import Tokens
 
-MOST_TRAINING_SHAPES = 6
+_MOST_SHAPES, _MOST_PART_SHAPES = 7, 2  # The parts may need one more, for a long row.
 _ENOUGH_FILLER = 0.08  # Below this share of the real tokens, another shape is not worth compiling.
 
 Cut = list[tuple[np.ndarray, Shape]]  # each micro-batch's rows, and its shape
@@ -38,25 +42,41 @@ def pack(lengths: np.ndarray, width: int) -> tuple[np.ndarray, int]:
     return firsts, count
 
 
-def needed(tokens: Tokens, width: int) -> Shape:
-    """The smallest shape that holds `tokens`, at no less than this width."""
-    lengths = tokens.lengths.astype(np.int64)
-    width = max(width, int(lengths.max(initial=0)))
-    selected = selected_count(tokens) or 0
-    return Shape(len(tokens.ids), len(lengths), selected, pack(lengths, width)[1], width)
+class Padding(NamedTuple):
+    """What a shape has to meet."""
+
+    unit: int = 8  # The tokens are a multiple of this.
+    packed: bool = True  # If not, a shape has no packs and no width.
+
+    @classmethod
+    def of(cls, config: Architecture, tuning: Tuning) -> Padding:
+        return cls(64 if tuning.covers_layers(config) else 8, not tuning.covers_attention(config))
+
+    def needed(self, tokens: Tokens, width: int) -> Shape:
+        """The smallest shape that holds `tokens`, at no less than this width."""
+        lengths = tokens.lengths.astype(np.int64)
+        sizes = len(tokens.ids), len(lengths), selected_count(tokens) or 0
+        if not self.packed:
+            return Shape(*sizes, 0, 0)
+        width = max(width, int(lengths.max(initial=0)))
+        return Shape(*sizes, pack(lengths, width)[1], width)
+
+    def holding(self, shapes: Iterable[Shape]) -> Shape:
+        """Attention needs a cell for every token, filler included."""
+        tokens, sequences, selected, packs, width = _largest(shapes)
+        sizes = _rounded(tokens, self.unit), _rounded(sequences, 8), _rounded(selected, 8)
+        if not self.packed:
+            return Shape(*sizes, 0, 0)
+        width = padded_width(width)
+        return Shape(*sizes, max(packs, -(-sizes[0] // width)), width)
 
 
 def holds(shape: Shape, other: Shape) -> bool:
     return all(mine >= theirs for mine, theirs in zip(shape, other, strict=True))
 
 
-def _holding(shapes: Iterable[Shape]) -> Shape:
+def _largest(shapes: Iterable[Shape]) -> Shape:
     return Shape(*map(max, zip(*shapes, strict=True)))
-
-
-def _with_room(shape: Shape) -> Shape:
-    """Attention needs a cell for every token, filler included."""
-    return shape._replace(packs=max(shape.packs, -(-shape.tokens // shape.width)))
 
 
 def _rounded(size: int, unit: int) -> int:
@@ -66,50 +86,78 @@ def _rounded(size: int, unit: int) -> int:
 class TrainingShapes:
     """Planned before the first step, from a sample of the shards that this rank will get.
 
-    Every shape holds `smallest`, and the last holds `largest_row`, a bound on any one row. So a
-    micro-batch that fits no shape can be halved until it does, and nothing is compiled later.
+    A shard that fits one of the `whole` shapes is one micro-batch. Any other is cut into `parts`,
+    the last of which holds `largest_row`, a bound on any one row. All shapes hold `smallest`.
+    If the sample is not the whole run, the largest shapes get some `room` to spare.
     """
 
     def __init__(
-        self, shards: Iterable[Tokens], smallest: Tokens, largest_row: Shape, token_cap: int
+        self,
+        shards: Iterable[Tokens],
+        smallest: Tokens,
+        largest_row: Shape,
+        token_cap: int,
+        padding: Padding,
+        room: float = 0.0,
     ) -> None:
-        self._token_cap, self._width = token_cap, padded_width(largest_row.width)
-        seen = [
-            needed(shard.take(rows), self._width)
-            for shard in shards
-            for rows in batches.even_micro_batches(shard.row_lengths, token_cap)
-        ]
-        least = needed(smallest, self._width)
-        self.shapes = [self._padded([least, *group]) for group in _groups(sorted(seen) or [least])]
-        if largest_row.tokens > 1.25 * self.shapes[-1].tokens:
-            self.shapes.append(self.shapes[-1])
-        self.shapes[-1] = self._padded([self.shapes[-1], largest_row])
+        self._token_cap, self._padding = token_cap, padding
+        self._width = padded_width(largest_row.width)
+        seen = [[self._needed(shard, rows) for rows in self._even(shard)] for shard in shards]
+        least = padding.needed(smallest, self._width)
+
+        def planned(sample: list[Shape], most: int) -> list[Shape]:
+            sample = sorted(sample)
+            if sample and room:
+                sample.append(_grown(_largest(sample), room, sample[len(sample) // 2]))
+            groups = _groups(sample, most, padding.unit) if sample else []
+            return [padding.holding([least, *group]) for group in groups]
+
+        self.parts = planned([x for cut in seen if len(cut) > 1 for x in cut], _MOST_PART_SHAPES)
+        self.accumulates = bool(self.parts)  # in the sample. If not, `parts` may never be needed.
+        most = _MOST_SHAPES - 1 - len(self.parts)
+        self.whole = planned([cut[0] for cut in seen if len(cut) == 1], most)
+        self.parts = self.parts or self.whole[-1:] or [least]
+        if largest_row.tokens > 1.25 * self.parts[-1].tokens and self.accumulates:
+            self.parts.append(self.parts[-1])
+        self.parts[-1] = padding.holding([self.parts[-1], largest_row])
 
     def cut(self, shard: Tokens) -> Cut:
-        lengths, found = shard.row_lengths, []
-        waiting = batches.even_micro_batches(lengths, self._token_cap)
+        found, waiting = [], self._even(shard)
+        if len(waiting) == 1 and (shape := self._fitting(self.whole, shard, waiting[0])):
+            return [(waiting[0], shape)]
         while waiting:
             rows = waiting.pop()
-            wanted = needed(shard.take(rows), self._width)
-            if shape := next((shape for shape in self.shapes if holds(shape, wanted)), None):
+            if shape := self._fitting(self.parts, shard, rows):
                 found.append((rows, shape))
             else:
                 assert len(rows) > 1
-                waiting += [rows[half] for half in batches.shards(lengths[rows], 2)]
+                waiting += [rows[half] for half in batches.shards(shard.row_lengths[rows], 2)]
         return found
 
-    def _padded(self, shapes: Sequence[Shape]) -> Shape:
-        tokens, sequences, selected, packs, _ = _holding(shapes)
-        tokens, sequences, selected = (_rounded(size, 8) for size in (tokens, sequences, selected))
-        return _with_room(Shape(tokens, sequences, selected, packs, self._width))
+    def _even(self, shard: Tokens) -> list[np.ndarray]:
+        return batches.even_micro_batches(shard.row_lengths, self._token_cap)
+
+    def _needed(self, shard: Tokens, rows: np.ndarray) -> Shape:
+        return self._padding.needed(shard.take(rows), self._width)
+
+    def _fitting(self, shapes: Sequence[Shape], shard: Tokens, rows: np.ndarray) -> Shape | None:
+        wanted = self._needed(shard, rows)
+        return next((shape for shape in shapes if holds(shape, wanted)), None)
 
 
-def _groups(ascending: list[Shape]) -> list[list[Shape]]:
+def _grown(largest: Shape, room: float, usual: Shape) -> Shape:
+    """Further from the `usual` shape than `largest` is, by that share."""
+    pairs = zip(largest, usual, strict=True)
+    return Shape(*(size + math.ceil(room * (size - middle)) for size, middle in pairs))
+
+
+def _groups(ascending: list[Shape], most: int, unit: int) -> list[list[Shape]]:
     """The fewest groups of similar size that keep the filler low."""
-    sizes = padded_width(np.array([shape.tokens for shape in ascending]))
-    for count in range(1, MOST_TRAINING_SHAPES + 1):
+    sizes = np.array([_rounded(shape.tokens, unit) for shape in ascending])
+    enough = (1 + _ENOUGH_FILLER) * sizes.sum()
+    for count in range(1, most + 1):
         edges = sorted({0, *cheapest_cuts(sizes, sizes, count), len(sizes)})
-        if np.diff(edges) @ sizes[np.array(edges[1:]) - 1] <= (1 + _ENOUGH_FILLER) * sizes.sum():
+        if np.diff(edges) @ sizes[np.array(edges[1:]) - 1] <= enough:
             break
     return [ascending[first:end] for first, end in itertools.pairwise(edges)]
 
@@ -117,8 +165,8 @@ def _groups(ascending: list[Shape]) -> list[list[Shape]]:
 class InferenceShape:
     """One shape for rows that are not known in advance. It grows, with room to spare, to fit."""
 
-    def __init__(self, token_cap: int, row_cap: int | None) -> None:
-        self._token_cap, self._row_cap = token_cap, row_cap
+    def __init__(self, token_cap: int, row_cap: int | None, padding: Padding) -> None:
+        self._token_cap, self._row_cap, self._padding = token_cap, row_cap, padding
         self.shape = Shape(0, 0, 0, 0, 0)
 
     def cut(self, tokens: Tokens) -> Cut:
@@ -127,15 +175,15 @@ class InferenceShape:
             cap = min(cap, known.tokens)
         parts = batches.even_micro_batches(tokens.row_lengths, cap, self._row_cap)
         width = max(known.width, _rounded(int(tokens.lengths.max(initial=0)), 64))
-        wanted = _holding(needed(tokens.take(rows), width) for rows in parts)
+        wanted = _largest(self._padding.needed(tokens.take(rows), width) for rows in parts)
         if not holds(known, wanted):
             roomy = Shape(
-                min(_rounded(wanted.tokens, 256), _rounded(max(cap, wanted.tokens), 8)),
-                _rounded(wanted.sequences * 3 // 2, 8),
-                _rounded(wanted.selected * 9 // 8, 8),
+                min(_rounded(wanted.tokens, 256), max(cap, wanted.tokens)),
+                wanted.sequences * 3 // 2,
+                wanted.selected * 9 // 8,
                 wanted.packs * 9 // 8 + 1,
                 width,
             )
             repacked = known._replace(packs=known.packs * known.width // width)
-            self.shape = _with_room(_holding([repacked, roomy]))
+            self.shape = self._padding.holding([repacked, roomy])
         return [(rows, self.shape) for rows in parts]

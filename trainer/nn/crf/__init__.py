@@ -1,1 +1,1 @@
-"""Linear-chain conditional random fields, for several heads at once, from ordinary ops."""
+"""Linear-chain conditional random fields, for several heads at once."""

@@ -20,6 +20,10 @@ class Allowed(NamedTuple):
     transitions: np.ndarray  # [from, to]
     ends: np.ndarray  # [tags]
 
+    @classmethod
+    def everything(cls, tags: int) -> Allowed:
+        return cls(np.ones(tags, bool), np.ones((tags, tags), bool), np.ones(tags, bool))
+
 
 class Chains(NamedTuple):
     sentence_count: Array  # int32, so that a shape made from it stays on the host

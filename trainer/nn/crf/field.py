@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from trainer.machine.quiet import tf
+from trainer.nn.crf import fused
 from trainer.nn.crf.chains import Allowed, Chains
 from trainer.nn.crf.sums import Sums
 from trainer.nn.crf.viterbi import best_path
@@ -25,6 +26,7 @@ class Crf:
     `ends` [heads, tags]. Finite values past a head's own count of tags change nothing.
 
     Transitions are clipped to `LIMIT` either way. Every op, the gradient's too, goes to `device`.
+    Given the sentences to scan `within`, the scans are Triton kernels.
     """
 
     def __init__(
@@ -36,25 +38,41 @@ class Crf:
         tag_counts: Sequence[int],
         chains: Chains,
         device: str | None = None,
+        within: fused.Sentences | None = None,
     ) -> None:
         self._given = (emissions, transitions, starts, ends)
-        self._chains, self._device = chains, device
+        self._chains, self._device, self._within = chains, device, within
         self._heads, self._tags = emissions.shape[1:]
         self._unused = self._barred([np.ones(count, bool) for count in tag_counts])
 
     def loss(self, tags: tf.Tensor) -> tf.Tensor:
         """[sentences, heads] minus the log-likelihood of [words, heads] tags, among all paths."""
+        chains = self._chains
+
+        @custom_gradient
+        def by_sentence(terms: tf.Tensor) -> Any:
+            def backward(dy: tf.Tensor) -> tf.Tensor:
+                with self._scope():
+                    return tf.gather(dy, chains.sentences)
+
+            return _add_up(terms, chains.sentences, chains.sentence_count), backward
+
+        terms = self.terms(tags)
+        with self._scope():
+            return by_sentence(terms)
+
+    def terms(self, tags: tf.Tensor) -> tf.Tensor:
+        """[words, heads] they add up to `loss`. For a gradient, weigh a sentence's alike."""
         chains, heads, size = self._chains, self._heads, self._tags
 
         @custom_gradient
-        def loss(emissions: tf.Tensor, transitions: tf.Tensor, *edges: tf.Tensor) -> Any:
+        def terms(emissions: tf.Tensor, transitions: tf.Tensor, *edges: tf.Tensor) -> Any:
             scores, bounded = self._scores(emissions, *edges), _bounded(transitions)
-            sums = Sums(scores, bounded, chains)
+            sums = self._sums(scores, bounded)
             gold, moves = self._path(scores, bounded, tags)
 
-            def backward(dy: tf.Tensor) -> Any:
+            def backward(weights: tf.Tensor) -> Any:
                 with self._scope():
-                    weights = tf.gather(dy, chains.sentences)
                     d_scores = (sums.marginals() - tf.one_hot(tags, size)) * weights[:, :, None]
                     _, first, last, both = tf.unstack(_add_up(d_scores, chains.edges, 4))
                     weights *= chains.follows
@@ -63,11 +81,10 @@ class Crf:
                     d_moves *= tf.cast(tf.abs(transitions) <= LIMIT, tf.float32)
                     return tf.cast(d_scores, emissions.dtype), d_moves, first + both, last + both
 
-            by_word = sums.log_scales() - gold
-            return _add_up(by_word, chains.sentences, chains.sentence_count), backward
+            return tf.ensure_shape(sums.log_scales() - gold, [None, heads]), backward
 
         with self._scope():
-            return loss(*self._given)
+            return terms(*self._given)
 
     def word_losses(self, tags: tf.Tensor) -> tf.Tensor:
         """[words, heads] terms that add up to each sentence's `loss`. They are not for training."""
@@ -81,7 +98,10 @@ class Crf:
         no_start, no_move, no_end = map(self._barred, zip(*allowed, strict=True))
         with self._scope():
             scores = self._scores(emissions, starts + no_start, ends + no_end)
-            return best_path(scores, _bounded(transitions) + no_move, self._chains)
+            moves = _bounded(transitions) + no_move
+            if self._within:
+                return fused.best_path(scores, moves, self._within)
+            return best_path(scores, moves, self._chains)
 
     def marginals(self) -> tf.Tensor:
         """[words, heads, tags] the chance of each tag, among all paths. It has no gradient."""
@@ -90,12 +110,17 @@ class Crf:
             return tf.stop_gradient(sums.marginals())
 
     @cached_property
-    def _inference(self) -> tuple[tf.Tensor, tf.Tensor, Sums]:
+    def _inference(self) -> tuple[tf.Tensor, tf.Tensor, Sums | fused.KernelSums]:
         """The scores, the transitions and one scan, which `marginals` and `word_losses` share."""
         emissions, transitions, starts, ends = self._given
         with self._scope():
             scores, bounded = self._scores(emissions, starts, ends), _bounded(transitions)
-            return scores, bounded, Sums(scores, bounded, self._chains)
+            return scores, bounded, self._sums(scores, bounded)
+
+    def _sums(self, scores: tf.Tensor, bounded: tf.Tensor) -> Sums | fused.KernelSums:
+        if self._within:
+            return fused.KernelSums(scores, bounded, self._within)
+        return Sums(scores, bounded, self._chains)
 
     def _path(
         self, scores: tf.Tensor, bounded: tf.Tensor, tags: tf.Tensor
@@ -110,6 +135,7 @@ class Crf:
         """Emissions with starts and ends added in, less each word's best: all paths move alike."""
         by_edge = tf.stack([tf.zeros_like(starts), starts, ends, starts + ends]) + self._unused
         scores = tf.cast(emissions, tf.float32) + tf.gather(by_edge, self._chains.edges)
+        scores.set_shape(emissions.shape)
         return scores - tf.reduce_max(scores, axis=2, keepdims=True)
 
     def _barred(self, allowed: Sequence[np.ndarray]) -> np.ndarray:

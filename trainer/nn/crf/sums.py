@@ -5,6 +5,7 @@ from __future__ import annotations
 from trainer.machine.quiet import tf
 from trainer.nn.crf.chains import Chains
 from trainer.nn.crf.scan import scan
+from trainer.nn.outside import outside, with_rows_of
 
 
 class Sums:
@@ -13,7 +14,9 @@ class Sums:
     def __init__(self, scores: tf.Tensor, transitions: tf.Tensor, chains: Chains) -> None:
         self._chains = chains
         self._weights, self._moves = tf.exp(scores), tf.exp(transitions)
-        before, self._after = self._messages()
+        with outside():
+            messages = [tf.ensure_shape(each, scores.shape) for each in self._messages()]
+        before, self._after = (with_rows_of(scores, each) for each in messages)
         self._forward = before * self._weights
         self._scales = _total(self._forward)
         self._joint = self._forward * self._after

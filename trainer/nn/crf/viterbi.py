@@ -7,12 +7,16 @@ import numpy as np
 from trainer.machine.quiet import tf
 from trainer.nn.crf.chains import Chains
 from trainer.nn.crf.scan import scan
+from trainer.nn.outside import outside, with_rows_of
 
 
 def best_path(scores: tf.Tensor, transitions: tf.Tensor, chains: Chains) -> tf.Tensor:
     """[words, heads] tags, from [words, heads, tags] scores. Minus infinity forbids."""
-    best = _best_scores(tf.gather(scores, chains.scans[:, 0]), transitions, chains)
-    return tf.gather(_trace_back(best, transitions, chains), chains.cells)
+    with outside():
+        best = _best_scores(tf.gather(scores, chains.scans[:, 0]), transitions, chains)
+        path = tf.gather(_trace_back(best, transitions, chains), chains.cells)
+        path.set_shape([None, scores.shape[1]])
+    return with_rows_of(scores, path)
 
 
 def _best_scores(scores: tf.Tensor, transitions: tf.Tensor, chains: Chains) -> tf.Tensor:

@@ -10,8 +10,7 @@ from trainer.machine.quiet import tf
 from trainer.nn import lstm, ops
 from trainer.nn.arrays import Array
 from trainer.nn.batch import MicroBatch
-from trainer.nn.crf.chains import Chains, chains
-from trainer.nn.crf.field import Crf
+from trainer.nn.crf.head import over_words
 from trainer.nn.encoder import Encoder
 from trainer.nn.heads import LSTM_UNITS, output_layer
 from trainer.nn.weight import Weight, bias
@@ -36,10 +35,6 @@ def _words(batch: MicroBatch) -> _Words:
     xp, words = batch.xp, batch.words
     tokens = xp.take(batch.row_starts, xp.owners(words.counts)) + words.places
     return _Words(batch.per_selected(tokens), batch.per_selected(xp.cast(words.features, np.int64)))
-
-
-def _chains(batch: MicroBatch) -> Chains:
-    return chains(batch.words.counts, batch.xp)
 
 
 def true_tags(encoder: Encoder, tagging: Tagging) -> tf.Tensor:
@@ -103,12 +98,10 @@ class Chain:
             for name, shape in shapes.items()
         )
         counts = [len(column.values) for column in self._columns]
-        self._crf = Crf(
-            emissions, transitions, starts, ends, counts, encoder.inputs(_chains), device
-        )
+        self._crf = over_words(encoder, [emissions, transitions, starts, ends], counts, device)
 
     def loss(self, tags: tf.Tensor) -> tf.Tensor:
-        return self._crf.loss(tags)
+        return self._crf.terms(tags)
 
     def word_losses(self, tags: tf.Tensor) -> tf.Tensor:
         return self._crf.word_losses(tags)
