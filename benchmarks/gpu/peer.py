@@ -93,7 +93,7 @@ def with_pytorch_crf(run: dict[str, Any]) -> list[Pass]:
 
 
 def seconds(work: Pass, passes: int, rounds: int) -> list[float]:
-    """Of one pass, in each round. Three passes warm up, which CUDA graphs need."""
+    """Of one pass, in each round."""
 
     def timed(passes: int) -> float:
         began = time.perf_counter()
@@ -102,8 +102,15 @@ def seconds(work: Pass, passes: int, rounds: int) -> list[float]:
             sys.exit("its result is not finite")
         return (time.perf_counter() - began) / passes
 
-    timed(3)
     return [timed(passes) for _ in range(rounds)]
+
+
+def warm_up(*works: Pass) -> None:
+    """Three passes, which CUDA graphs need. Then it waits for its turn to be timed."""
+    for work in works:
+        seconds(work, 3, 1)
+    print("ready", flush=True)
+    input()
 
 
 def figures(bundle: str, name: str, kind: str, passes: int, rounds: int) -> list[float]:
@@ -113,7 +120,8 @@ def figures(bundle: str, name: str, kind: str, passes: int, rounds: int) -> list
         arrays = np.load(io.BytesIO(files.read(f"{name}/arrays.npz")))
     torch.set_float32_matmul_precision("high")
     if kind == "crf":
-        return [float(np.median(seconds(work, 1, rounds))) for work in with_pytorch_crf(run)]
+        warm_up(*(works := with_pytorch_crf(run)))
+        return [float(np.median(seconds(work, 1, rounds))) for work in works]
     if kind == "expert":
         import expert
 
@@ -121,6 +129,7 @@ def figures(bundle: str, name: str, kind: str, passes: int, rounds: int) -> list
         passes *= run["peer_batches"]
     else:
         work, tokens = with_transformers(run, arrays, kind)
+    warm_up(work)
     return [tokens / each for each in seconds(work, passes, rounds)]
 
 

@@ -13,11 +13,15 @@ import lzma
 import os
 import subprocess
 import sys
+import tempfile
 import time
 import traceback
 import zipfile
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from subprocess import PIPE
+from typing import IO, Any
 
 import numpy as np
 
@@ -44,10 +48,13 @@ class Replay:
         self.name, self.run, self._put = name, json.loads(read(f"{name}/run.json")), jax.device_put
         self.arrays = dict(np.load(io.BytesIO(read(f"{name}/arrays.npz"))))
         began, device = time.perf_counter(), jax.devices()[0]
-        self._programs = {
-            key: device.client.compile_and_load(text, [device], backend.get_compile_options(1, 1))
-            for key, text in json.loads(lzma.decompress(read(f"{name}/programs.json.xz"))).items()
-        }
+
+        def compiled(text: str) -> Any:
+            return device.client.compile_and_load(text, [device], backend.get_compile_options(1, 1))
+
+        texts = json.loads(lzma.decompress(read(f"{name}/programs.json.xz")))
+        with ThreadPoolExecutor() as pool:
+            self._programs = dict(zip(texts, pool.map(compiled, texts.values()), strict=True))
         self.compile_seconds = time.perf_counter() - began
         self._values: dict[str, Any] = {}
         random = np.random.default_rng(0)
@@ -114,11 +121,11 @@ def check_losses(replay: Replay, options: argparse.Namespace) -> Figures:
 def time_model(replay: Replay, options: argparse.Namespace) -> Figures:
     run, is_training = replay.run, replay.run["kind"] == "training"
     tokens = sum(each["tokens"] for each in run["windows"]) if is_training else run["tokens"]
+    kinds = [kind for kind in options.peers if is_training or kind != "expert"]
+    peers = _warmed_up(replay.name, kinds, options)
     seconds = _timed(replay.train if is_training else replay.predict, options)
     rates = {"trainer": [tokens / each for each in seconds]}
-    peers = [kind for kind in options.peers if is_training or kind != "expert"]
-    for kind in peers:
-        rates[kind] = _peer(replay.name, kind, options)
+    rates |= {kind: timed() for kind, timed in peers.items()}
     rows = {side: [rate / run["mean_length"] for rate in found] for side, found in rates.items()}
     middle = {side: float(np.median(found)) for side, found in rows.items() if found}
     for side, rate in middle.items():
@@ -133,7 +140,7 @@ def time_model(replay: Replay, options: argparse.Namespace) -> Figures:
 
 
 def time_crf(replay: Replay, options: argparse.Namespace) -> Figures:
-    figures, theirs = {}, _peer(replay.name, "crf", options)
+    figures, theirs = {}, _warmed_up(replay.name, ["crf"], options)["crf"]()
     for (name, call), peer in zip(replay.run["calls"].items(), theirs or [np.nan] * 2, strict=True):
         sent = replay.send(call)
         found = [np.asarray(x, float) for x in replay.start(call, sent)]
@@ -165,16 +172,41 @@ def _timed(work: Callable[[], object], options: argparse.Namespace) -> list[floa
     return found
 
 
-def _peer(name: str, kind: str, options: argparse.Namespace) -> list[float]:
-    """Each runs alone, in a process of its own. Nothing, if it fails."""
-    arguments = [BUNDLE, name, kind, options.passes, options.rounds]
-    command = [options.peer_python, "-m", "peer", *map(str, arguments)]
-    environment = os.environ | {"PYTHONPATH": os.path.abspath(BUNDLE)}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    if done.returncode:
-        print(f"{name}: the {kind} peer failed:\n{done.stderr[-1500:]}")
-        return []
-    return json.loads(done.stdout.splitlines()[-1])
+def _warmed_up(
+    name: str, kinds: Sequence[str], options: argparse.Namespace
+) -> dict[str, Callable[[], list[float]]]:
+    """The peers compile side by side, in processes of their own, and then wait to be timed.
+
+    One that fails gives no figures.
+    """
+
+    def timed(kind: str, peer: subprocess.Popen[str], log: IO[str]) -> list[float]:
+        said, _ = peer.communicate("go\n")
+        if peer.returncode:
+            log.seek(0)
+            print(f"{name}: the {kind} peer failed:\n{log.read()[-1500:]}")
+            return []
+        return json.loads(said.splitlines()[-1])
+
+    started, environment = {}, os.environ | {"PYTHONPATH": os.path.abspath(BUNDLE)}
+    for kind in kinds:
+        arguments, log = [BUNDLE, name, kind, options.passes, options.rounds], _scratch()
+        command = [options.peer_python, "-m", "peer", *map(str, arguments)]
+        started[kind] = (
+            subprocess.Popen(
+                command, env=environment, text=True, stdin=PIPE, stdout=PIPE, stderr=log
+            ),
+            log,
+        )
+    for peer, _ in started.values():
+        assert peer.stdout is not None
+        while peer.stdout.readline() not in ("ready\n", ""):
+            pass
+    return {kind: partial(timed, kind, *each) for kind, each in started.items()}
+
+
+def _scratch() -> IO[str]:
+    return tempfile.TemporaryFile("w+")
 
 
 KINDS = {"kernels": check_kernels, "losses": check_losses, "crf": time_crf}
