@@ -18,6 +18,7 @@ import numpy as np
 
 from trainer import demo
 from trainer.cli import train
+from trainer.report.scores import metrics
 
 # The training file, the file to score on, and the example job.
 CASES = {
@@ -31,17 +32,17 @@ CASES = {
 FEW_ROWS, TEST_ROWS = 10, 2000
 
 
-def few_rows(source: Path, folder: Path) -> tuple[Path, Path]:
+def few_rows(source: Path, folder: Path, seed: int) -> tuple[Path, Path]:
     """Ten rows of each class to train on, and some of the others to score on."""
     with source.open(encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file))
     by_class = defaultdict(list)
-    for number in np.random.default_rng(0).permutation(len(rows)):
+    for number in np.random.default_rng(seed).permutation(len(rows)):
         by_class[rows[number]["category"]].append(rows[number])
     rest = [row for own in by_class.values() for row in own[FEW_ROWS:]]
     parts = {
-        folder / "few-train.jsonl": [row for own in by_class.values() for row in own[:FEW_ROWS]],
-        folder / "few-test.jsonl": rest[:: len(rest) // TEST_ROWS],
+        folder / f"few-{seed}.jsonl": [row for own in by_class.values() for row in own[:FEW_ROWS]],
+        folder / f"rest-{seed}.jsonl": rest[:: len(rest) // TEST_ROWS],
     }
     folder.mkdir(parents=True, exist_ok=True)
     for path, part in parts.items():
@@ -50,11 +51,11 @@ def few_rows(source: Path, folder: Path) -> tuple[Path, Path]:
     return first, second
 
 
-def flags_of(case: str, given: argparse.Namespace) -> list[str]:
+def flags_of(case: str, given: argparse.Namespace, seed: int) -> list[str]:
     name, scored, job = CASES[case]
     rows, test = given.data / name, scored and given.data / scored
     if case.endswith("-few"):
-        rows, test = few_rows(rows, given.output)
+        rows, test = few_rows(rows, given.output, seed)
     if not given.job:
         return [f"--model={given.model}", f"--train={rows}", *[f"--test={test}"] * bool(test)]
     labels = rows.with_name("labels.txt")
@@ -76,13 +77,14 @@ def main() -> None:
         for seed in range(given.seeds):
             name = "job" if given.job else given.model.rpartition("/")[2]
             run = given.output / f"{case}-{name}-{seed}"
-            train.run([*flags_of(case, given), f"--seed={seed}", f"--output={run}", *others])
+            train.run([*flags_of(case, given, seed), f"--seed={seed}", f"--output={run}", *others])
             summary = json.loads((run / "summary.json").read_text())
+            metric = summary["best_metric"] or next(iter(metrics(summary["test"])))
             for split in (split for split in ("dev", "test") if summary[split]):
-                scores[split].append(summary[split][summary["best_metric"]])
+                scores[split].append(summary[split][metric])
         for split, found in scores.items():
             each = ", ".join(f"{score:.4f}" for score in found)
-            print(f"{case} {split} {summary['best_metric']}: {statistics.mean(found):.4f} ({each})")
+            print(f"{case} {split} {metric}: {statistics.mean(found):.4f} ({each})")
 
 
 if __name__ == "__main__":
