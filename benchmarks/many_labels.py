@@ -40,6 +40,7 @@ def write_rows(folder: Path, labels: int) -> None:
 def measure(folder: Path, labels: int) -> None:
     write_rows(folder, labels)
     flags = [f"--{name}={folder / name}.jsonl" for name in ("train", "dev")]
+    flags += ["--task=multilabel"]
     flags += [f"--output={folder / 'run'}", f"--max-steps={STEPS}", f"--eval-every={STEPS // 2}"]
     command = [sys.executable, "-m", "trainer", "--model=google/bert_uncased_L-2_H-128_A-2", *flags]
     with (folder / "log").open("w") as log:

@@ -46,7 +46,7 @@ def train(given: argparse.Namespace, folder: Path) -> None:
         *("--max-length", _LENGTH, "--window-overlap", _OVERLAP, "--batch-size", _BATCH),
         *("--max-steps", steps, "--learning-rate", _RATE, "--seed", given.seed),
         *("--bias-correction", "--adam-epsilon", 1e-8, "--max-answer-length", _LONGEST_ANSWER),
-        *("--output", folder / "run"),
+        *("--head-learning-rate", _RATE, "--output", folder / "run"),
     )
     ours = _answers(given, folder / "run", _write(folder / "held-out.jsonl", held_out))
 

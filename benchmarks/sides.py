@@ -45,6 +45,8 @@ class Bench:
         (run / "metrics.jsonl").unlink(missing_ok=True)
         settings = {
             "train": work.path,
+            "task": "multilabel",
+            "head": "cls",
             "dev-fraction": 0,
             "model": work.model,
             "batch-size": work.batch_size,

@@ -46,24 +46,28 @@ def bert(small_inputs, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("width", "layers", "steps_per_epoch", "rate", "epochs"),
+    ("width", "layers", "steps_per_epoch", "rate", "epochs", "every"),
     [
-        (768, 12, 1000, 5e-5, 3),
-        (384, 6, 100, 1e-4, 5),
-        (128, 2, 5, 3e-4, 20),
-        (1024, 24, 1000, 1.9e-5, 3),
+        (768, 12, 1000, 5e-5, 3, 1000),
+        (384, 6, 100, 1e-4, 5, 100),
+        (128, 2, 5, 3e-4, 20, 100),
+        (1024, 24, 1000, 1.9e-5, 3, 1000),
     ],
 )
 def test_the_rates_follow_the_model_and_the_epochs_the_rows(
-    width, layers, steps_per_epoch, rate, epochs
+    width, layers, steps_per_epoch, rate, epochs, every
 ):
     settings = train.resolve(["--task", "classify", "--train", "rows"])
     model = Bert(100, width, layers, 2, 4 * width)
-    assert recipe.choose(settings, model, steps_per_epoch, keeps_head=False, is_trained=False) == {
+    dev_rows = 32 * steps_per_epoch // 9
+    assert recipe.choose(
+        settings, model, steps_per_epoch, dev_rows, keeps_head=False, is_trained=False
+    ) == {
         "learning_rate": rate,
         "head_learning_rate": 3e-3,
         "bias_correction": True,
         "epochs": epochs,
+        "eval_every": every,
     }
 
 

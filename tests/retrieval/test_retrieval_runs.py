@@ -111,7 +111,7 @@ def test_the_dev_loss_sets_each_answer_against_all_wrong_passages(run, exported)
         )
         (answer,) = own[passages == row["passage"]]
         losses.append(np.logaddexp.reduce([answer, *own[~right]]) - answer)
-    assert runs.summary(run)["dev"]["loss"] == pytest.approx(np.mean(losses), rel=1e-4)
+    assert runs.summary(run)["dev"]["all_rows"]["loss"] == pytest.approx(np.mean(losses), rel=1e-4)
 
 
 def test_evaluate_with_and_without_a_corpus(run, exported, folder, capsys):
@@ -121,7 +121,8 @@ def test_evaluate_with_and_without_a_corpus(run, exported, folder, capsys):
         said = runs.here(
             "evaluate", "--model", model, "--data", folder / "dev.jsonl", "--json", *given
         )
-        assert_has(json.loads(capsys.readouterr().out), peer_scores(exported, DEV, corpus))
+        found = json.loads(capsys.readouterr().out)  # Only the run knows which rows it has seen.
+        assert_has(found["all_rows"] if model == run else found, peer_scores(exported, DEV, corpus))
     assert "of which 11 answer a query and are not in --corpus" in said
 
 

@@ -53,12 +53,14 @@ def test_evaluate_finds_the_models_columns_and_equals_the_run(taggers, tag_input
 def test_the_dev_loss_is_the_training_loss_of_the_dev_rows(
     taggers, tag_flags, tag_inputs, tmp_path, capsys, head
 ):
-    dev, expected = tag_inputs / "dev.jsonl", runs.summary(taggers[head])["dev"]["loss"]
+    dev, expected = tag_inputs / "dev.jsonl", runs.summary(taggers[head])["dev"]["all_rows"]["loss"]
     flags = "--model", taggers[head], "--train", dev, "--batch-size", len(DEV), "--dropout", 0
     runs.here(*tag_flags[head], *flags, "--max-steps", 1, "--output", tmp_path)
     assert runs.losses(tmp_path) == pytest.approx([expected], rel=1e-3)
     runs.here("evaluate", "--model", taggers[head], "--data", dev, "--json", "--precision", "int8")
-    assert json.loads(capsys.readouterr().out)["loss"] == pytest.approx(expected, rel=0.2)
+    assert json.loads(capsys.readouterr().out)["all_rows"]["loss"] == pytest.approx(
+        expected, rel=0.2
+    )
 
 
 def test_the_report_highlights_the_words_of_a_missed_span(taggers, tag_flags, tmp_path):
@@ -173,7 +175,7 @@ def test_crf_device_places_the_crf_alone(tag_flags, device):
     [
         (("--task", "tag", "--lstm-depth", 4), "--lstm-depth is for --head bilstm-crf"),
         (("--task", "tag", "--head", "cls"), "Choose from: crf, softmax, bilstm-crf"),
-        (("--crf-device", "cpu"), "--crf-device is for --task tag"),
+        (("--task", "classify", "--crf-device", "cpu"), "--crf-device is for --task tag"),
     ],
 )
 def test_flags_that_do_not_go_together(flags, message):

@@ -70,6 +70,7 @@ class Audit:
     unknown_for_case: float  # the share of train rows with an [UNK] that lower case would mend
     numeric_labels: bool  # the labels look like measurements, not classes
     max_length: int
+    fitted_length: bool  # If so, rows are truncated only at the model's limit.
     lengths: dict[str, Lengths]
     skipped: dict[str, dict[str, Any]]  # `count`, and the first `rows`
     unit: str  # what `positives` counts
@@ -125,8 +126,8 @@ class Audit:
             near = f", {leak.folded:,} ignoring width, case and spaces" * (leak.folded > leak.exact)
             yield (
                 f"{leak.exact:,} of {self.examples[name]:,} {name} rows are also in train{near} "
-                f"({leak.folded / self.examples[name]:.1%}). A score on all of {name} is "
-                f"an overestimate. For one, {example['where']} is {example['train']}."
+                f"({leak.folded / self.examples[name]:.1%}). Its score leaves them out, "
+                f"unless there are no others. For one, {example['where']} is {example['train']}."
             )
 
     def _of_labels(self) -> Iterator[str]:
@@ -184,9 +185,10 @@ class Audit:
         ]
         if cut:
             longest = max(lengths.longest for lengths in self.lengths.values())
+            fix = "The model takes no more, so" if self.fitted_length else "Raise it, or"
             yield (
                 f"rows beyond --max-length {self.max_length} are truncated: {', '.join(cut)}. "
-                f"The longest has {longest:,} tokens. Raise it, or {self.details.long_text_advice}."
+                f"The longest has {longest:,} tokens. {fix} {self.details.long_text_advice}."
             )
         for name, lengths in self.lengths.items():
             if lengths.empty:
@@ -229,6 +231,7 @@ def audit(corpus: Corpus) -> Audit:
         unknown_for_case=_unknown_for_case(corpus.train, corpus.vocabulary),
         numeric_labels=_are_measurements(corpus.labels),
         max_length=corpus.max_length,
+        fitted_length=bool(corpus.schema.trained_on and corpus.schema.trained_on.fitted_length),
         lengths={name: _lengths(split, corpus.vocabulary) for name, split in splits.items()},
         skipped={
             name: {

@@ -141,7 +141,12 @@ def prepare(
     plan = BatchPlan(count, optimiser.batch_size, optimiser.seed, repeats)
     is_trained = keeps_head and _needs_nothing_new(settings, card, start.card)
     defaults = recipe.choose(
-        settings, config, plan.steps_per_epoch, keeps_head=keeps_head, is_trained=is_trained
+        settings,
+        config,
+        plan.steps_per_epoch,
+        len(corpus.dev or ()),
+        keeps_head=keeps_head,
+        is_trained=is_trained,
     )
     resolved = changed(
         settings,
@@ -151,7 +156,6 @@ def prepare(
         layers=config.num_hidden_layers,
         lowercase=vocabulary.lowercase,
         dropout=config.dropout,
-        eval_every=settings.run.eval_every or plan.steps_per_epoch,
         best_metric=metric,
     )
     epochs, values = resolved.optimiser.epochs or 0, flatten(resolved)

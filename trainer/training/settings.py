@@ -178,7 +178,10 @@ class RunSettings:
         10, "steps between lines of metrics.jsonl", at_least=1, may_change_on_resume=True
     )
     eval_every: int | None = setting(
-        None, "steps between evaluations on dev (default: an epoch)", at_least=1
+        None,
+        "steps between evaluations on dev (default: an epoch; only at the end, if dev is too "
+        "small to choose among the default epochs)",
+        at_least=1,
     )
     best_metric: str | None = setting(
         None,
