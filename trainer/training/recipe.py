@@ -1,4 +1,4 @@
-"""The rates and the length of a run, where the command leaves them open. docs/training.md has the results."""
+"""The rates and the length of a run, where the command leaves them open."""
 
 from __future__ import annotations
 
