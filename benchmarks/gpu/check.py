@@ -131,11 +131,11 @@ def check_steps(compiler: Compiler) -> Iterator[Figure]:
 
 def check_kernels(compiler: Compiler) -> Iterator[Figure]:
     """Each kernel that the models of `comparisons.py` use, in training and in prediction."""
-    plans = (each.call().plan for each in comparisons.every(training=(True, False)).values())
-    kernels = list(dict.fromkeys(kernel for plan in plans for kernel in plan.kernels.values()))
     lines = []
     for name in ("A100", "L4", "H100"):
         card, found = CARDS[name], []
+        plans = (x.call().plan for x in comparisons.every((True, False), card.version).values())
+        kernels = (kernel for plan in plans for kernel in plan.kernels.values())
         for kernel, compiled in ptx.compiled(kernels, card.version).items():
             found.append((*compiler.assemble(compiled), compiled.shared_bytes))
             of = f"{name}, {kernel.name} with {dict(kernel.constants)}"

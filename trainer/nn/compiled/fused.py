@@ -3,7 +3,7 @@
 As in `nn/fused.py`, a block notes what its result is made of, and the next one takes those parts.
 What nothing else reads is never computed. Any block that is not here is left to XLA.
 
-The block sizes are those that were fastest for BERT-base on an H200, scaled for other widths.
+The block sizes are the fastest of a search on an H100, at widths of 384 and 768.
 """
 
 from __future__ import annotations
@@ -93,7 +93,9 @@ class KernelEncoder(ProgramEncoder):
     def _attention(self) -> Attention:
         if not self.tuning.covers_attention(self.config):
             return super()._attention()
-        return RaggedAttention(self.config, self.inputs, self.masks, self._vectors)
+        return RaggedAttention(
+            self.config, self.inputs, self.masks, self._vectors, self.tuning.triton
+        )
 
     def _norm(self, added: _Added, layer: Affine, epsilon: float, with_sum: bool) -> Any:
         vectors, width = self._vectors, added.x.shape[1]
@@ -130,8 +132,8 @@ class KernelEncoder(ProgramEncoder):
 
             def backward(dy: tf.Tensor, d_total: tf.Tensor | None = None) -> Any:
                 dy, dy_skip = _terms(dy)
-                # With fewer warps, a residual in fp32 would spill registers.
-                warps = max(2, lanes // (512 if residual.dtype == x.dtype else 256))
+                # Two rows at once would spill registers if the residual is in fp32.
+                rows = 2 if residual.dtype == x.dtype else 1
                 given = {"DY": dy, "DY_SKIP": dy_skip, "D_SUM": d_total}
                 dx, d_residual, sums = launch(
                     "norm.backward",
@@ -142,7 +144,7 @@ class KernelEncoder(ProgramEncoder):
                         "D_RESIDUAL": like("DY", residual.dtype),
                         "D_VECTORS": Result(tf.float32, [Rows("DY", 8), 3 * width], optional=True),
                     },
-                    Block({"BM": 2, "ROWS": 8}, warps, stages=1),
+                    Block({"BM": rows, "ROWS": 8}, max(1, lanes // (256 * rows)), stages=1),
                     **constants,
                 )
                 vectors.note("norm", sums, own)

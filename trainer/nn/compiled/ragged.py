@@ -21,6 +21,7 @@ from trainer.nn.inputs import Inputs
 from trainer.nn.launch import Block, Result, Rows, launch, power_of_two
 
 _TOKENS = Rows("QKV")
+_SIZES = {"BM": 64, "BN": 32}  # queries and keys at once
 
 
 class _Sequences(NamedTuple):
@@ -43,11 +44,16 @@ def _sequences(batch: MicroBatch) -> _Sequences:
 class RaggedAttention(Attention):
     HAS_CLS_SHORT_CUT = False
 
-    def __init__(self, config: Config, inputs: Inputs, masks: NoDropout, vectors: Vectors) -> None:
+    def __init__(
+        self, config: Config, inputs: Inputs, masks: NoDropout, vectors: Vectors, capability: int
+    ) -> None:
         super().__init__(config, 1, inputs, masks)
         self._vectors = vectors
         size = self._head_size
         self._sizes = {"HEADS": self._heads, "D": size, "BD": power_of_two(size)}
+        self._backward = Block(_SIZES)
+        if size > 64:  # Four warps are twice as fast, but only an H100 has the registers for them.
+            self._backward = Block(_SIZES, stages=3) if capability == 90 else Block(_SIZES, warps=8)
 
     def __call__(self, qkv: tf.Tensor, layer: int) -> tf.Tensor:
         return self._attend_within(qkv, layer, None)
@@ -79,8 +85,7 @@ class RaggedAttention(Attention):
             given |= {"SITE": number, "PICKS": site.picks, "BITS": bits}
             constants = {"WIDTH": site.table.shape[1], "RATE": site.rate}
         options = {**self._sizes, **constants, "REACH": reach}
-        grid, sizes = (heads, Rows("QKV", 64)), {"BM": 64, "BN": 32}
-        warps = 4 if self._head_size <= 64 else 8
+        grid = heads, Rows("QKV", 64)
 
         @custom_gradient
         def attend(_: tf.Tensor) -> Any:
@@ -88,7 +93,7 @@ class RaggedAttention(Attention):
                 "OUT": Result(dtype, [_TOKENS, hidden]),
                 "LSE": Result(tf.float32, [heads, _TOKENS], optional=True),
             }
-            block = Block(sizes, warps, stages=3)
+            block = Block(_SIZES, stages=3)
             context, lse = launch("attention.forward", grid, given, results, block, **options)
 
             def backward(dy: tf.Tensor) -> tf.Tensor:
@@ -108,7 +113,7 @@ class RaggedAttention(Attention):
                         "D_QKV": Result(dtype, [_TOKENS, 3 * hidden]),
                         "D_BIAS": Result(tf.float32, [Rows("QKV", 64), 3 * hidden], optional=True),
                     },
-                    Block(sizes, warps),
+                    self._backward,
                     **options,
                 )
                 self._vectors.note("attention", sums, [bias])
