@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tokenizers
 
-from trainer.serving.onnx import runtime
+from trainer.inference.onnx import runtime
 
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 Logits = Callable[[dict[str, np.ndarray]], np.ndarray]

@@ -21,11 +21,14 @@ def ours(order: dict[str, Any], precision: str) -> Callable[[], Any]:
     flags += [f"--precision={precision}", "--device=cpu", "--output=unused", *order["flags"]]
     settings = predict.resolve(flags)
     ranks, device = start(settings.machine)
-    from trainer.serving import saved, streaming
-    from trainer.serving.predictor import HEAD, Predictor
+    from trainer.inference import saved
+    from trainer.inference.predictor import HEAD, Predictor
+    from trainer.serving import streaming
 
     model = saved.read_trained(settings.model)
-    predictor = Predictor.for_command(settings, model, [HEAD], ranks, device, rows=0)
+    predictor = Predictor(
+        model, [HEAD], ranks, device, settings.machine, settings.batch_size, rows=0
+    )
     tokenizer, schema = model.tokenizer(), model.card.schema()
 
     def scores() -> Any:

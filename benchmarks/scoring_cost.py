@@ -13,9 +13,9 @@ import numpy as np
 from trainer.data import corpus as corpora
 from trainer.data.audit import audit
 from trainer.data.settings import DataSettings, ReadSettings
+from trainer.inference import scoring
+from trainer.inference.seen_texts import SeenTexts
 from trainer.report import page
-from trainer.serving import scoring
-from trainer.serving.seen_texts import SeenTexts
 from trainer.tasks.base import create
 from trainer.tasks.card import Card
 from trainer.tasks.schemas import LabelSet

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from trainer.data.rows import Row
-    from trainer.serving.predictor import Predictor
+    from trainer.inference.predictor import Predictor
     from trainer.text.tokenizer import Tokenizer
 
 __all__ = ["Model", "TrainerError", "load"]
@@ -79,8 +79,9 @@ class Model:
         or else its default one. Any other model gives the mean.
         `max_length` is the tokens kept of each text: by default the model's own limit.
         """
+        from trainer.inference import vectors
         from trainer.nn.pooling import POOLINGS
-        from trainer.serving import given, vectors
+        from trainer.serving import given
 
         if pooling is not None:
             _check_choice("pooling", pooling, tuple(POOLINGS))

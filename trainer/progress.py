@@ -39,6 +39,25 @@ def progress(unit: str, total: int, done: int = 0) -> Iterator[Show]:
         yield show
 
 
+@contextmanager
+def row_progress(
+    total: int, compile_seconds: Callable[[], float]
+) -> Iterator[Callable[[int], None]]:
+    """Time spent compiling is shown, and stays out of the rate and the time left."""
+    began, said = time.perf_counter(), 0.0
+
+    def advance(done: int) -> None:
+        nonlocal said
+        if compile_seconds() > said:
+            console.say(f"Compiled in {console.duration(compile_seconds() - said)}.")
+            said = compile_seconds()
+        rate = done / (time.perf_counter() - began - said)
+        show(done, f"{rate:,.1f} rows/s  {console.duration((total - done) / rate)} left", True)
+
+    with progress("row", total) as show:
+        yield advance
+
+
 def _lines(unit: str, total: int) -> Show:
     last = -_LATEST
 

@@ -23,7 +23,8 @@ from trainer.nn.compiled.plan import Call
 from trainer.training import feeds
 from trainer.training.batching import Batching
 from trainer.training.graph import TrainingGraph
-from trainer.training.job import Job, evaluated, prepare
+from trainer.training.job import Job, evaluated
+from trainer.training.preparation import prepare
 from trainer.training.settings import TrainSettings
 
 # As the peers train.

@@ -14,9 +14,9 @@ from tests import runs
 from tests.models.hub_server import NAME, Hub
 from trainer import storage
 from trainer.errors import TrainerError, UsageError
+from trainer.inference import saved
 from trainer.models import hub
 from trainer.models.pretrained import describe
-from trainer.serving import saved
 
 
 @pytest.fixture

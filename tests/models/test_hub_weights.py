@@ -7,8 +7,8 @@ import safetensors.numpy
 
 from tests.models import test_hub
 from tests.models.hub_server import NAME
+from trainer.inference import saved
 from trainer.models import hub
-from trainer.serving import saved
 
 server, bert = test_hub.server, test_hub.bert
 

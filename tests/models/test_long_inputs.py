@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 
 from tests.models import tiny
 from tests.models.harness import Built, random_tokens
+from trainer.export import graph
 from trainer.machine.quiet import tf
 from trainer.nn import pooling, tiles
 from trainer.nn.batch import MicroBatch, Shape
 from trainer.nn.compiled.program import Program
 from trainer.nn.tuning import Tuning
-from trainer.serving.export import graph
 
 LENGTH = 8192
 TOKENS = random_tokens([LENGTH], 50)

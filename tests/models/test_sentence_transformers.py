@@ -15,9 +15,9 @@ from tests import runs
 from tests.models import tiny
 from tests.text import made_up
 from trainer.errors import UsageError
+from trainer.inference.onnx import runtime
 from trainer.models import embedding
 from trainer.models.pretrained import describe
-from trainer.serving.onnx import runtime
 from trainer.tasks.signature import padded
 
 TEXTS = [*made_up.SENTENCES, "fox", "THE Fox " * 40]

@@ -10,7 +10,7 @@ from tests.models.hub_server import NAME
 from tests.models.test_hub import server  # noqa: F401
 from tests.published.models import TEXTS, close, edit, predict
 from tests.serving.models import export, scores
-from trainer.serving import saved
+from trainer.inference import saved
 
 ROWS = [{"note": text, "title": "a column that training left unread"} for text in TEXTS]
 

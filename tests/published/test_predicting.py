@@ -15,7 +15,7 @@ from tests import runs
 from tests.models.tiny import TYPES
 from tests.published.models import PAIRS, TAGS, TEXTS, WORDS, Model, close, edit, predict
 from tests.serving.models import export, scores
-from trainer.serving import saved
+from trainer.inference import saved
 
 MOODS = ("POSITIVE", "NEUTRAL", "NEGATIVE")
 ROWS = [{"text": text} for text in TEXTS]

@@ -19,11 +19,11 @@ from tests.serving.models import export
 from trainer.cli import train
 from trainer.distributed import rendezvous
 from trainer.distributed.session import Session
+from trainer.inference.onnx import runtime
 from trainer.machine.device import Device
 from trainer.models import weights
-from trainer.serving.onnx import runtime
 from trainer.training.graph import TrainingGraph
-from trainer.training.job import prepare
+from trainer.training.preparation import prepare
 from trainer.training.variables import Variables
 
 TRAIN, DEV = made_up.rows(33, 0), made_up.rows(16, 1)

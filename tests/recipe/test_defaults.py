@@ -16,7 +16,7 @@ from trainer.machine.device import Device
 from trainer.models.bert import Bert
 from trainer.tasks.head_match import with_earlier_labels
 from trainer.training import recipe
-from trainer.training.job import prepare
+from trainer.training.preparation import prepare
 
 WORDS = [word for word in runs.pieces_of(runs.ROWS)[10:] if word.isalpha()]
 ROWS = [{"text": row["text"], "label": "abc"[at % 3]} for at, row in enumerate(runs.ROWS[:30])]

@@ -15,7 +15,7 @@ from sentence_transformers.sentence_transformer.evaluation import InformationRet
 import trainer
 from tests import runs, support
 from tests.retrieval import made_up
-from trainer.serving import forward
+from trainer.inference import forward
 from trainer.tasks import row_blocks
 from trainer.tasks.retrieval import SEARCH_METRICS
 from trainer.tasks.retrieval.search import Ranking

@@ -10,9 +10,9 @@ from sklearn.svm import LinearSVC
 from tests import runs
 from tests.scores import made_up
 from trainer.data.settings import ReadSettings
+from trainer.inference import scoring
+from trainer.inference.seen_texts import SeenTexts
 from trainer.report import scores as shown
-from trainer.serving import scoring
-from trainer.serving.seen_texts import SeenTexts
 from trainer.tasks import linear
 from trainer.tasks.base import Setup, create
 from trainer.tasks.card import Card

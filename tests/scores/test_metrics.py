@@ -6,7 +6,7 @@ from sklearn import metrics as sk
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from tests.scores import made_up
-from trainer.serving import scoring
+from trainer.inference import scoring
 from trainer.tasks import multilabel
 from trainer.tasks.classify import Options
 

@@ -9,8 +9,8 @@ from tests.scores import made_up
 from tests.support import TINY, trainer
 from trainer import demo
 from trainer.errors import UsageError
+from trainer.inference import saved
 from trainer.models import hub
-from trainer.serving import saved
 
 
 def summary(run):

@@ -7,9 +7,9 @@ import pytest
 
 from tests.scores import made_up
 from trainer.data.audit import audit
+from trainer.inference import scoring
+from trainer.inference.seen_texts import SeenTexts
 from trainer.report import charts, excerpts, page
-from trainer.serving import scoring
-from trainer.serving.seen_texts import SeenTexts
 from trainer.tasks.base import Task
 from trainer.tasks.mistakes import Mistake
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from tests.scores import made_up
+from trainer.inference import bootstrap, scoring
+from trainer.inference.seen_texts import SeenTexts
 from trainer.report import scores as shown
-from trainer.serving import bootstrap, scoring
-from trainer.serving.seen_texts import SeenTexts
 
 TRAIN = [("Good film", "yes"), ("bad film", "no")]
 

@@ -15,7 +15,7 @@ import pytest
 import trainer
 from tests import support
 from tests.serving.models import PAIRS, TEXTS, commanded, scores
-from trainer.serving import forward
+from trainer.inference import forward
 
 GUEST = """
 import json, logging, os, signal, sys, threading

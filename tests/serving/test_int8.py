@@ -11,9 +11,9 @@ import tokenizers
 
 from tests import runs, support
 from tests.serving.models import LONG, PLAIN, export, scores
+from trainer.export import onnx
+from trainer.inference import int8
 from trainer.machine import hardware
-from trainer.serving import int8
-from trainer.serving.export import onnx
 from trainer.tasks.signature import padded
 
 TEXTS = ["", LONG, *PLAIN]

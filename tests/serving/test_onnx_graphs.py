@@ -8,11 +8,11 @@ import onnx
 import pytest
 
 from tests.models import tiny
+from trainer.export import graph
+from trainer.inference.onnx import runtime
+from trainer.inference.onnx.translate import translatable_graph, translate
 from trainer.machine.quiet import tf
 from trainer.models.bert import Bert
-from trainer.serving.export import graph
-from trainer.serving.onnx import runtime
-from trainer.serving.onnx.translate import translatable_graph, translate
 from trainer.tasks import registry
 from trainer.tasks.base import create
 from trainer.tasks.card import Card

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from trainer.errors import UsageError
+from trainer.inference.onnx import runtime
+from trainer.inference.onnx.translate import translatable_graph, translate
 from trainer.machine.quiet import tf
 from trainer.nn.parameters import Parameters
 from trainer.nn.weight import Group, Weight
-from trainer.serving.onnx import runtime
-from trainer.serving.onnx.translate import translatable_graph, translate
 
 X = np.random.default_rng(0).standard_normal((5, 4, 6), np.float32)
 N = np.int32([2, -7, 0, 3, 2])

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests.models.harness import random_tokens
+from trainer.export import graph
 from trainer.machine.quiet import tf
 from trainer.models.bert import Bert
 from trainer.nn.batch import MicroBatch
@@ -14,7 +15,6 @@ from trainer.nn.heads import HEADS
 from trainer.nn.padded import PaddedInputs
 from trainer.nn.parameters import Parameter, Parameters
 from trainer.nn.tuning import Tuning
-from trainer.serving.export import graph
 from trainer.tasks import registry
 from trainer.tasks.base import create
 from trainer.tasks.card import Card

@@ -14,8 +14,9 @@ import trainer
 from tests import runs
 from tests.serving.models import TEXTS, commanded, export, scores
 from trainer.data import stream
+from trainer.inference import forward, saved
 from trainer.models import hub
-from trainer.serving import forward, saved, spool
+from trainer.serving import spool
 
 
 def counted(monkeypatch, module, name):

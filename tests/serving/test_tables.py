@@ -21,7 +21,8 @@ from tests import runs, support
 from tests.qa import made_up as questions
 from tests.retrieval import made_up as searches
 from trainer import storage
-from trainer.serving import forward, output, predict, spool
+from trainer.inference import forward
+from trainer.serving import output, predict, spool
 from trainer.serving.output import xlsx
 
 STORED = support.ROOT / "tests/released/format-1-tasks"

@@ -20,7 +20,7 @@ from trainer.machine.device import Device
 from trainer.machine.quiet import tf
 from trainer.tasks import registry
 from trainer.training.graph import TrainingGraph
-from trainer.training.job import prepare
+from trainer.training.preparation import prepare
 from trainer.training.settings import TrainSettings
 
 GIVEN = {"Placeholder", "Const", "Timestamp"}  # They read nothing from the device.

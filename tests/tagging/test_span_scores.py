@@ -9,8 +9,8 @@ from sklearn.metrics import f1_score
 
 from tests.data.reading import load, save
 from trainer.data.settings import ReadSettings
-from trainer.serving import scoring
-from trainer.serving.seen_texts import SeenTexts
+from trainer.inference import scoring
+from trainer.inference.seen_texts import SeenTexts
 from trainer.tasks.base import create
 from trainer.tasks.card import Card
 from trainer.tasks.tag.schema import Sentences

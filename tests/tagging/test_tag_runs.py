@@ -18,7 +18,7 @@ from trainer.machine.device import Device
 from trainer.machine.quiet import tf
 from trainer.tasks.tag import schemes
 from trainer.training.graph import TrainingGraph
-from trainer.training.job import prepare
+from trainer.training.preparation import prepare
 
 DEV = made_up.sentences(30, 1)
 

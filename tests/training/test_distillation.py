@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from tests import runs, support
 from trainer.data.batches import BatchPlan
-from trainer.serving.predictor import Predictor
+from trainer.inference.predictor import Predictor
 
 ROWS = [row | {"labels": row["labels"][:1]} for row in runs.ROWS if row["labels"]]
 TRAIN, DEV = ROWS[:20], ROWS[20:30]

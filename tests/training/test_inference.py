@@ -7,7 +7,7 @@ import transformers
 
 from tests import runs
 from tests.support import TINY
-from trainer.serving import forward
+from trainer.inference import forward
 
 TEXTS = ["", "word " * 500, *(row["text"] for row in runs.ROWS[:9])]
 

@@ -9,8 +9,8 @@ import safetensors.numpy
 
 from tests import runs
 from trainer import storage
+from trainer.inference import saved
 from trainer.models import hub
-from trainer.serving import saved
 from trainer.training.run_folder import RunFolder
 
 ROWS = [{"text": row["text"], "label": row["labels"][0]} for row in runs.ROWS if row["labels"]]

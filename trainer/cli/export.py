@@ -8,8 +8,8 @@ from trainer import launcher
 from trainer.cli import flags
 from trainer.distributed.start import start
 from trainer.errors import FlagError
+from trainer.export.settings import ExportSettings
 from trainer.machine.settings import MachineSettings
-from trainer.serving.export.settings import ExportSettings
 
 ABOUT = "Write a trained model in a form that runs without the trainer, and check it."
 EXAMPLES = (
@@ -28,9 +28,9 @@ def run(argv: Sequence[str]) -> None:
     settings = resolve(argv)
     if (launcher.launched_size() or 1) > 1:
         raise FlagError("export is work for one process. Run it without horovodrun or mpirun.")
-    from trainer.serving import onnx, saved
-    from trainer.serving.export.destination import Destination
-    from trainer.serving.length import with_length
+    from trainer.export.destination import Destination
+    from trainer.inference import onnx, saved
+    from trainer.inference.saved import with_length
 
     if settings.format == "onnx":
         onnx.require("--format onnx")
@@ -38,6 +38,6 @@ def run(argv: Sequence[str]) -> None:
     model = with_length(model)
     destination = Destination(settings)
     ranks, cpu = start(MachineSettings(device="cpu"))
-    from trainer.serving.export.run import export
+    from trainer.export.run import export
 
     export(settings, model, destination, ranks, cpu)

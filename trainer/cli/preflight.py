@@ -11,9 +11,10 @@ from typing import Any
 from trainer import launcher, storage
 from trainer.data import corpus, rows, sources
 from trainer.errors import FlagError, UsageError, naming_model
+from trainer.inference import onnx, saved, vectors
 from trainer.machine import packages
 from trainer.models import hub
-from trainer.serving import onnx, output_file, saved, vectors
+from trainer.serving import output_file
 from trainer.serving.settings import InferenceSettings, WritingSettings
 from trainer.tasks import registry
 from trainer.tasks.inference import check_columns

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from trainer import console, storage
 from trainer.errors import UsageError
+from trainer.inference import saved
 from trainer.models import hub
-from trainer.serving import saved
 
 # Model repositories often hold their weights several times over, for other frameworks.
 _OTHER_WEIGHTS = (".h5", ".msgpack", ".onnx", ".ot")

@@ -10,7 +10,7 @@ from trainer.console import count
 from trainer.report.table import table
 from trainer.text.cleaning import printable
 
-Scores = dict[str, Any]  # one split's, from `serving.scoring.score`
+Scores = dict[str, Any]  # one split's, from `inference.scoring.score`
 Cells = list[list[str]]  # the first row is the header
 
 _CHOICES = {"step": "the best step", "thresholds": "the thresholds", "threshold": "the threshold"}

@@ -1,1 +1,1 @@
-"""Using a model: its folder, the forward pass, and `evaluate`, `predict` and `embed`."""
+"""`evaluate`, `predict` and `embed`, with their input and output files."""

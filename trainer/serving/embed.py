@@ -9,10 +9,11 @@ import numpy as np
 from trainer import console
 from trainer.distributed.ranks import Ranks
 from trainer.errors import UsageError
+from trainer.inference import saved, vectors
+from trainer.inference.predictor import Predictor
+from trainer.inference.saved import with_length
 from trainer.machine.device import Device
-from trainer.serving import output_file, saved, streaming, vectors
-from trainer.serving.length import with_length
-from trainer.serving.predictor import Predictor
+from trainer.serving import output_file, streaming
 from trainer.serving.settings import EmbedSettings
 
 
@@ -28,7 +29,9 @@ def embed(settings: EmbedSettings, ranks: Ranks, device: Device) -> None:
         streaming.input_rows(settings, ranks, tokenizer, vectors.schema(model.card)) as source,
         output_file.opened(settings, ranks) as file,
     ):
-        predictor = Predictor.for_command(settings, model, [output], ranks, device, source.count)
+        predictor = Predictor(
+            model, [output], ranks, device, settings.machine, settings.batch_size, rows=source.count
+        )
         width = predictor.width(output)
         if file:
             header = {"descr": "<f4", "fortran_order": False, "shape": (source.count, width)}

@@ -8,10 +8,11 @@ from trainer.data.corpus import Split, load_labelled
 from trainer.data.labels import listed
 from trainer.distributed.ranks import Ranks
 from trainer.errors import UsageError
+from trainer.inference import saved, scoring
+from trainer.inference.predictor import LABELLED, Predictor
+from trainer.inference.saved import with_length
 from trainer.machine.device import Device
-from trainer.serving import saved, scoring, streaming
-from trainer.serving.length import with_length
-from trainer.serving.predictor import LABELLED, Predictor
+from trainer.progress import row_progress
 from trainer.serving.settings import EvaluateSettings
 from trainer.tasks import registry
 
@@ -36,11 +37,10 @@ def evaluate(settings: EvaluateSettings, ranks: Ranks, device: Device) -> dict[s
     )
     if model.published:
         ranks.together(lambda: _check_shares_labels(settings, split, card.labels))
-    predictor = Predictor.for_command(
-        settings, model, [LABELLED], ranks, device, len(split), settings.task_options
-    )
+    given = settings.machine, settings.batch_size, settings.task_options
+    predictor = Predictor(model, [LABELLED], ranks, device, *given, rows=len(split))
     ranks.together(predictor.task.check_scoring)
-    with streaming.row_progress(len(split), predictor.compile_seconds) as advance:
+    with row_progress(len(split), predictor.compile_seconds) as advance:
         outputs = predictor.run_split(split, advance)
     task = predictor.task.for_scoring(split)
     return ranks.from_first(lambda: scoring.score(task, outputs, split, seen_texts))

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from trainer.distributed import start
 from trainer.distributed.ranks import Ranks
 from trainer.distributed.watchdog import Watchdog
+from trainer.inference import saved, vectors
+from trainer.inference.predictor import HEAD, Predictor
+from trainer.inference.saved import with_length
 from trainer.machine import hardware
 from trainer.machine.device import Device
 from trainer.nn.pooling import POOLINGS
-from trainer.serving import saved, vectors
-from trainer.serving.length import with_length
-from trainer.serving.predictor import HEAD, Predictor
 
 
 def load(name: str, device_choice: str) -> Predictor:

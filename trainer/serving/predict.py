@@ -9,12 +9,13 @@ from functools import partial
 from trainer import console
 from trainer.data.rows import Row
 from trainer.distributed.ranks import Ranks
+from trainer.inference import saved
+from trainer.inference.predictor import HEAD, Predictor
+from trainer.inference.saved import with_length
 from trainer.machine.device import Device
-from trainer.serving import output, output_file, saved, streaming
-from trainer.serving.length import with_length
+from trainer.serving import output, output_file, streaming
 from trainer.serving.output.base import Line
 from trainer.serving.output.columns import Columns
-from trainer.serving.predictor import HEAD, Predictor
 from trainer.serving.settings import PredictSettings
 from trainer.tasks import registry
 
@@ -45,9 +46,8 @@ def predict(settings: PredictSettings, ranks: Ranks, device: Device) -> None:
         ) as source,
         output_file.opened(settings, ranks) as file,
     ):
-        predictor = Predictor.for_command(
-            settings, model, [HEAD], ranks, device, source.count, settings.task_options
-        )
+        given = settings.machine, settings.batch_size, settings.task_options
+        predictor = Predictor(model, [HEAD], ranks, device, *given, rows=source.count)
         for rows in source.chunks(predictor.compile_seconds):
             ranks.on_first(partial(write, rows, predictor.predict(rows)))
         ranks.together(lambda: writer.finish(file, columns.first) if file else None)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -11,8 +10,8 @@ from trainer import console
 from trainer.data import stream
 from trainer.data.schema import Schema
 from trainer.distributed.ranks import Ranks
-from trainer.progress import progress
-from trainer.serving.forward import chunk_size
+from trainer.inference.forward import chunk_size
+from trainer.progress import row_progress
 from trainer.serving.settings import InferenceSettings
 from trainer.serving.spool import Spool
 from trainer.text.tokenizer import Tokenizer
@@ -73,22 +72,3 @@ def warn_of_cuts(truncated: int, count: int, tokenizer: Tokenizer) -> None:
             f"{truncated:,} of {count:,} rows are too long, and the model misses their end. It "
             f"reads {tokenizer.max_length:,} tokens at a time."
         )
-
-
-@contextmanager
-def row_progress(
-    total: int, compile_seconds: Callable[[], float]
-) -> Iterator[Callable[[int], None]]:
-    """Time spent compiling is shown, and stays out of the rate and the time left."""
-    began, said = time.perf_counter(), 0.0
-
-    def advance(done: int) -> None:
-        nonlocal said
-        if compile_seconds() > said:
-            console.say(f"Compiled in {console.duration(compile_seconds() - said)}.")
-            said = compile_seconds()
-        rate = done / (time.perf_counter() - began - said)
-        show(done, f"{rate:,.1f} rows/s  {console.duration((total - done) / rate)} left", True)
-
-    with progress("row", total) as show:
-        yield advance

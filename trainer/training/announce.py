@@ -10,10 +10,10 @@ from trainer import console, storage
 from trainer.console import count, say
 from trainer.data.audit import Audit
 from trainer.data.settings import ReadSettings
+from trainer.inference.seen_texts import SeenTexts
 from trainer.report import page, scores
-from trainer.serving.seen_texts import SeenTexts
-from trainer.serving.settings import EvaluateOptions
 from trainer.settings import declared, flag, flatten
+from trainer.tasks import registry
 from trainer.training.job import Job
 from trainer.training.settings import OptimiserSettings
 
@@ -104,7 +104,8 @@ def _results(job: Job, output: str, summary: dict[str, Any]) -> None:
 def _files_to_score_with(job: Job) -> str:
     """The flags of the task's own files that `evaluate` must be given again."""
     given = flatten(job.settings)
-    files = (each for each in declared(EvaluateOptions).values() if each.path and given[each.name])
+    options = declared(registry.options_for("evaluate")).values()
+    files = (each for each in options if each.path and given[each.name])
     return "".join(f" {each.flag} {shlex.quote(given[each.name])}" for each in files)
 
 

@@ -13,8 +13,8 @@ from trainer import console, migrations
 from trainer.data.corpus import Split
 from trainer.distributed.session import Session
 from trainer.errors import TrainerError
+from trainer.inference import scoring
 from trainer.progress import Show
-from trainer.serving import scoring
 from trainer.training import heartbeat
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trainer.errors import UsageError
+from trainer.inference.forward import Forward
 from trainer.machine.quiet import tf
 from trainer.nn import dropout, tuning
 from trainer.nn.batch import MicroBatch
@@ -16,7 +17,6 @@ from trainer.nn.compiled.model import CompiledModel
 from trainer.nn.inputs import Feed, Targets
 from trainer.nn.parameters import Parameter, Parameters
 from trainer.nn.passes import Backward, PlainModel
-from trainer.serving.forward import Forward
 from trainer.tasks.base import BatchLossTask
 from trainer.training.gradient_cache import GradientCache
 from trainer.training.job import Job

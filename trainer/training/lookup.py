@@ -11,7 +11,8 @@ from trainer import console, storage
 from trainer.errors import UsageError
 from trainer.settings import changed, flag
 from trainer.training import identity
-from trainer.training.job import Begun, Job
+from trainer.training.job import Job
+from trainer.training.preparation import Begun
 from trainer.training.run_folder import RunFolder
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from trainer.serving import saved
+from trainer.inference import saved
 from trainer.storage.pieces import Piece
 from trainer.training.run_folder import MODEL, NEXT_MODEL, RunFolder
 

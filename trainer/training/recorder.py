@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from trainer import formats
+from trainer.inference import saved
+from trainer.inference.seen_texts import SeenTexts
 from trainer.models.weights import Weights
-from trainer.serving import saved
-from trainer.serving.seen_texts import SeenTexts
 from trainer.training import logs, model_folder
 from trainer.training.checkpoints import Checkpoint, Checkpoints
 from trainer.training.job import Job

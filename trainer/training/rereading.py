@@ -9,7 +9,7 @@ from typing import Any
 from trainer import formats, storage
 from trainer.data.labels import listed
 from trainer.errors import UsageError
-from trainer.serving import saved
+from trainer.inference import saved
 from trainer.text import files as tokenizer_files
 from trainer.training import identity
 from trainer.training.checkpoints import Checkpoint, Checkpoints
@@ -23,7 +23,7 @@ def check(job: Job, folder: RunFolder, stored: dict[str, Any], config: dict[str,
     alike = config | {
         "settings": config["settings"] | {"eval_every": stored["settings"].get("eval_every")}
     }
-    if identity.differences(stored, alike) or not (causes := list(_causes(job, stored, config))):
+    if identity.differences(stored, alike) or not (causes := list(_causes(stored, config))):
         return
     checkpoint = Checkpoints(folder, stored["fingerprints"], keep=2).newest()
     if checkpoint is None:
@@ -37,7 +37,7 @@ def check(job: Job, folder: RunFolder, stored: dict[str, Any], config: dict[str,
     )
 
 
-def _causes(job: Job, stored: dict[str, Any], config: dict[str, Any]) -> Iterator[str]:
+def _causes(stored: dict[str, Any], config: dict[str, Any]) -> Iterator[str]:
     if "rows" in stored:
         changed = (
             name
@@ -45,8 +45,6 @@ def _causes(job: Job, stored: dict[str, Any], config: dict[str, Any]) -> Iterato
             if stored["rows"].get(name) != config["rows"].get(name)
         )
         yield from (f"the {name} rows are not those that it began with" for name in changed)
-    else:  # Version 1 kept no hash of them, so the readers tell where they have changed since.
-        yield from job.corpus.changes
     if stored.get("labels", config["labels"]) != config["labels"]:
         yield f"its labels were {listed(stored['labels'])} and are now {listed(config['labels'])}"
 

@@ -10,10 +10,10 @@ import numpy as np
 from trainer import console, migrations
 from trainer.data.audit import Audit
 from trainer.distributed.session import Session
+from trainer.inference import saved, scoring
+from trainer.inference.seen_texts import SeenTexts
 from trainer.models import hub
 from trainer.report import page
-from trainer.serving import saved, scoring
-from trainer.serving.seen_texts import SeenTexts
 from trainer.training.evaluation import starts_trained
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job

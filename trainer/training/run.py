@@ -10,9 +10,9 @@ from trainer import console, demo
 from trainer.data.audit import Audit, audit
 from trainer.distributed.ranks import Ranks
 from trainer.distributed.session import Session
+from trainer.inference.seen_texts import SeenTexts
 from trainer.machine.device import Device
 from trainer.models import weights
-from trainer.serving.seen_texts import SeenTexts
 from trainer.training import (
     announce,
     heartbeat,
@@ -29,9 +29,10 @@ from trainer.training.batching import Batching
 from trainer.training.checkpoints import Checkpoints
 from trainer.training.compiling import compile_all
 from trainer.training.graph import TrainingGraph
-from trainer.training.job import Begun, Job, prepare
+from trainer.training.job import Job
 from trainer.training.loop import Loop
 from trainer.training.meter import Meter
+from trainer.training.preparation import Begun, prepare
 from trainer.training.recorder import RankZeroRecorder, Recorder
 from trainer.training.run_folder import RunFolder
 from trainer.training.settings import TrainSettings

@@ -11,7 +11,7 @@ from typing import Any
 
 from trainer import console, formats, migrations, storage
 from trainer.errors import TrainerError, UsageError
-from trainer.serving import saved
+from trainer.inference import saved
 from trainer.training import identity, inputs
 
 CONFIG, SUMMARY, METRICS, OWNER = "config.json", "summary.json", "metrics.jsonl", "owner.json"

@@ -13,9 +13,9 @@ from trainer.data.corpus import Corpus
 from trainer.data.remembered import Input
 from trainer.data.settings import USUAL_LENGTH
 from trainer.errors import UsageError, naming_model
+from trainer.inference import published, saved
 from trainer.models.embedding import Recipe
 from trainer.models.pretrained import Pretrained, describe
-from trainer.serving import published, saved
 from trainer.settings import changed
 from trainer.tasks import inference
 from trainer.tasks.card import Card

@@ -17,11 +17,11 @@ from trainer.data.labels import listed
 from trainer.data.rows import Row
 from trainer.distributed.ranks import Ranks
 from trainer.errors import UsageError, naming_model
+from trainer.inference import saved
+from trainer.inference.seen_texts import SeenTexts
 from trainer.machine.quiet import tf
 from trainer.models import weights
 from trainer.nn.encoder import Encoder
-from trainer.serving import saved
-from trainer.serving.seen_texts import SeenTexts
 from trainer.tasks.base import Examples, Student
 from trainer.text.tokens import joined
 from trainer.training.settings import DistillationSettings, TrainSettings

@@ -11,9 +11,9 @@ import numpy as np
 
 from trainer import console, storage
 from trainer.errors import TrainerError, UsageError, naming_model
-from trainer.serving import streaming
-from trainer.serving.forward import chunk_size
-from trainer.serving.predictor import LOGITS, Predictor
+from trainer.inference.forward import chunk_size
+from trainer.inference.predictor import LOGITS, Predictor
+from trainer.progress import row_progress
 from trainer.training.job import Job
 from trainer.training.run_folder import TEACHER, RunFolder, Superseded
 from trainer.training.teacher import Teacher
@@ -45,7 +45,7 @@ def _compute(job: Job, teacher: Teacher) -> np.ndarray:
         predictor = Predictor(*given, snapshot=teacher.snapshot, rows=teacher.rows)
     logits = np.empty((teacher.rows, len(job.corpus.labels)), np.float32)
     tokenizer, columns, truncated = model.tokenizer(), teacher.columns, 0
-    progress = streaming.row_progress(teacher.rows, predictor.compile_seconds)
+    progress = row_progress(teacher.rows, predictor.compile_seconds)
     with closing(predictor), progress as advance:
         for rows in _chunks(job, teacher):
             texts = teacher.texts(rows)

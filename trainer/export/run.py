@@ -12,15 +12,15 @@ from pathlib import Path
 from trainer import __version__, console
 from trainer.distributed.ranks import Ranks
 from trainer.errors import TrainerError, UsageError
+from trainer.export import sidecar
+from trainer.export.base import Format, Source
+from trainer.export.check import check
+from trainer.export.destination import Destination
+from trainer.export.settings import ExportSettings
+from trainer.inference.saved import Trained, read_snapshot
 from trainer.machine.device import Device
 from trainer.machine.quiet import tf
 from trainer.models import weights
-from trainer.serving.export import sidecar
-from trainer.serving.export.base import Format, Source
-from trainer.serving.export.check import check
-from trainer.serving.export.destination import Destination
-from trainer.serving.export.settings import ExportSettings
-from trainer.serving.saved import Trained, read_snapshot
 from trainer.tasks import drift
 from trainer.tasks.base import create
 
@@ -33,7 +33,7 @@ def export(
     card = dataclasses.replace(model.card, tuned=snapshot.tuned)
     task = create(card, model.pretrained.vocabulary)
     source = Source(model, snapshot, task, ranks, device, settings.int8)
-    module = importlib.import_module(f"trainer.serving.export.{settings.format.replace('-', '_')}")
+    module = importlib.import_module(f"trainer.export.{settings.format.replace('-', '_')}")
     chosen: Format = module.Export(source)
     losses = chosen.losses()
     if losses and not settings.lossy:

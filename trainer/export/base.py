@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from trainer.distributed.ranks import Ranks
+from trainer.inference.predictor import HEAD, Predictor
+from trainer.inference.saved import Saved, Snapshot, Trained
 from trainer.machine.device import Device
 from trainer.machine.quiet import tf
 from trainer.nn.architecture import Architecture
 from trainer.nn.encoder import Encoder
-from trainer.serving.predictor import HEAD, Predictor
-from trainer.serving.saved import Saved, Snapshot, Trained
 from trainer.tasks.base import Task
 from trainer.tasks.signature import Padded, Signature
 from trainer.text.tokens import Tokens

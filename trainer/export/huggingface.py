@@ -10,12 +10,12 @@ import numpy as np
 import safetensors.numpy
 
 from trainer import formats
+from trainer.export.base import Format, Source
+from trainer.inference.saved import Saved, read_snapshot
 from trainer.machine.quiet import tf
 from trainer.models.pretrained import describe
 from trainer.nn.encoder import Encoder
 from trainer.nn.pooling import mean_vectors
-from trainer.serving.export.base import Format, Source
-from trainer.serving.saved import Saved, read_snapshot
 from trainer.tasks.signature import Padded
 from trainer.text import files
 

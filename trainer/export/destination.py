@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from trainer import formats, storage
+from trainer.export.settings import FILES, OPTIONAL, ExportSettings
 from trainer.models import hub
-from trainer.serving.export.settings import FILES, OPTIONAL, ExportSettings
 
 MANIFEST = "export.json"
 VERSION = formats.VERSIONS["export"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from trainer.serving.export.base import Format
+from trainer.export.base import Format
 from trainer.tasks.signature import NO_DETAILS
 from trainer.text import files
 from trainer.text.vocabulary import Vocabulary

@@ -1,10 +1,10 @@
-"""What earlier releases stored, in today's form. The stored files are not changed."""
+"""The scores in an old `summary.json`, log or checkpoint."""
 
 from __future__ import annotations
 
 from typing import Any
 
-_BESIDE = ("baseline", "untrained", "cross_tuned")
+_COMPARED = ("baseline", "untrained", "cross_tuned")
 _OF_THE_FILE = ("chose", "left_out", "seen_examples")
 
 
@@ -19,14 +19,14 @@ def scores(stored: dict[str, Any]) -> dict[str, Any]:
     """In format 1 of a run folder, all rows came first, and the others under `unseen`."""
     if "unseen" not in stored:
         return stored
-    beside = {key: stored[key] for key in _BESIDE if key in stored}
-    whole = _cross_tuned(_all_rows(stored) | {key: _all_rows(its) for key, its in beside.items()})
+    compared = {key: stored[key] for key in _COMPARED if key in stored}
+    whole = _cross_tuned(_all_rows(stored) | {key: _all_rows(its) for key, its in compared.items()})
     if not stored["unseen"]:
         return whole
     if not stored["unseen"]["examples"]:
         return whole | {"all_rows": whole}
     unseen = stored["unseen"] | {key: stored[key] for key in _OF_THE_FILE if key in stored}
-    for key, its in beside.items():
+    for key, its in compared.items():
         unseen[key] = {k: v for k, v in its.items() if k == "predicts"} | its["unseen"]
     return _cross_tuned(unseen) | {"all_rows": whole}
 

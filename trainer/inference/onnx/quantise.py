@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from trainer.serving.onnx.builder import Builder, Value
-from trainer.serving.onnx.rules import Op
+from trainer.inference.onnx.builder import Builder, Value
+from trainer.inference.onnx.rules import Op
 
 # Processors without VNNI add pairs of products in 16 bits, and 2 * 255 * 64 is the most that fits.
 WEIGHT_LEVELS = 64

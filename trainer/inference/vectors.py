@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from trainer.data.remembered import Input
 from trainer.data.schema import Schema
 from trainer.errors import TrainerError, UsageError
+from trainer.inference.saved import Saved
 from trainer.models.embedding import Recipe
-from trainer.serving.saved import Saved
 from trainer.tasks.card import Card
 from trainer.text.tokenizer import Tokenizer
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trainer.inference.onnx.builder import Builder, Value
+from trainer.inference.onnx.rules import Op, Rule
 from trainer.machine.quiet import tf
-from trainer.serving.onnx.builder import Builder, Value
-from trainer.serving.onnx.rules import Op, Rule
 
 # A pattern is (an op's type, *the patterns of its inputs), a name for any tensor, or a constant.
 _CENTRED = ("Sub", "x", ("Mean", "x", 1))

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from trainer.errors import UsageError
+from trainer.export import graph
+from trainer.export.base import Format
 from trainer.machine.quiet import tf
-from trainer.serving.export import graph
-from trainer.serving.export.base import Format
 from trainer.tasks.signature import Padded
 
 MOST_BYTES = 2**31 - 1  # of any protocol buffer

@@ -12,16 +12,16 @@ import safetensors.numpy
 
 from trainer import formats
 from trainer.errors import UsageError
+from trainer.export import huggingface
+from trainer.export.base import Format, Source
+from trainer.export.settings import MOST_DENSE_LAYERS
+from trainer.inference.predictor import Predictor
+from trainer.inference.saved import Saved, Snapshot, read_snapshot
+from trainer.inference.vectors import RECIPE
 from trainer.models import modules
 from trainer.models.embedding import Recipe
 from trainer.models.pretrained import describe
 from trainer.models.sentence_transformers import OLDER_POOLING_KEYS
-from trainer.serving.export import huggingface
-from trainer.serving.export.base import Format, Source
-from trainer.serving.export.settings import MOST_DENSE_LAYERS
-from trainer.serving.predictor import Predictor
-from trainer.serving.saved import Saved, Snapshot, read_snapshot
-from trainer.serving.vectors import RECIPE
 from trainer.tasks.signature import Padded
 from trainer.text.tokens import Tokens
 

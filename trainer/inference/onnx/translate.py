@@ -10,14 +10,14 @@ import numpy as np
 import onnx
 
 from trainer.errors import UsageError
+from trainer.inference.onnx import quantise
+from trainer.inference.onnx.builder import Builder, Value, typed
+from trainer.inference.onnx.fusions import Step, fused
+from trainer.inference.onnx.rules import RULES, Inexpressible, Op
 from trainer.machine.quiet import tf
 from trainer.models.weights import Weights
 from trainer.nn.parameters import Parameters
 from trainer.nn.weight import Group
-from trainer.serving.onnx import quantise
-from trainer.serving.onnx.builder import Builder, Value, typed
-from trainer.serving.onnx.fusions import Step, fused
-from trainer.serving.onnx.rules import RULES, Inexpressible, Op
 
 
 @contextmanager

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from trainer.serving.export import graph
-from trainer.serving.export.base import Format
-from trainer.serving.export.settings import ONNX_DATA
-from trainer.serving.onnx import MOST_BYTES, runtime
-from trainer.serving.onnx.translate import translatable_graph, translate
+from trainer.export import graph
+from trainer.export.base import Format
+from trainer.export.settings import ONNX_DATA
+from trainer.inference.onnx import MOST_BYTES, runtime
+from trainer.inference.onnx.translate import translatable_graph, translate
 from trainer.tasks.signature import Padded
 
 _FILE = "model.onnx"

@@ -13,6 +13,10 @@ from trainer import console
 from trainer.distributed.ranks import Ranks
 from trainer.distributed.session import Session
 from trainer.errors import UsageError
+from trainer.inference.forward import Forward, Keep, keep_all
+from trainer.inference.onnx import MOST_BYTES, runtime
+from trainer.inference.onnx.translate import translatable_graph, translate
+from trainer.inference.saved import Saved, Snapshot
 from trainer.machine.device import Device
 from trainer.machine.quiet import tf
 from trainer.models import weights
@@ -20,10 +24,6 @@ from trainer.nn.batch import SAMPLE
 from trainer.nn.parameters import Parameters
 from trainer.nn.passes import Head
 from trainer.nn.tuning import Tuning
-from trainer.serving.forward import Forward, Keep, keep_all
-from trainer.serving.onnx import MOST_BYTES, runtime
-from trainer.serving.onnx.translate import translatable_graph, translate
-from trainer.serving.saved import Saved, Snapshot
 from trainer.tasks import drift
 from trainer.text.tokens import Tokens
 

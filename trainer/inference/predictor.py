@@ -15,6 +15,9 @@ from trainer.data.corpus import Split
 from trainer.data.rows import Row
 from trainer.distributed.ranks import Ranks
 from trainer.distributed.session import Session
+from trainer.inference import onnx, saved, scoring
+from trainer.inference.forward import Forward, chunk_size
+from trainer.inference.vectors import RECIPE
 from trainer.machine.device import Device
 from trainer.machine.quiet import tf
 from trainer.machine.settings import MachineSettings
@@ -24,10 +27,6 @@ from trainer.nn.compiled import choice as xla
 from trainer.nn.encoder import Encoder
 from trainer.nn.parameters import Parameters
 from trainer.nn.pooling import POOLINGS
-from trainer.serving import onnx, saved, scoring
-from trainer.serving.forward import Forward, chunk_size
-from trainer.serving.settings import InferenceSettings
-from trainer.serving.vectors import RECIPE
 from trainer.tasks import drift
 from trainer.tasks.base import Student, Task, create
 from trainer.text.tokenizer import Tokenizer
@@ -70,7 +69,7 @@ class Predictor:
         machine, config = machine or MachineSettings(), model.pretrained.config
         if machine.precision == "int8":
             ranks.together(lambda: onnx.require("--precision int8"))
-            from trainer.serving import int8
+            from trainer.inference import int8
 
             console.say("Forward pass: ONNX Runtime (--precision int8)")
             tuned = tuning.for_inference(machine, device, config, row_cap)
@@ -85,21 +84,6 @@ class Predictor:
             machine, device, config, row_cap, compiling.on, constant_weights=True
         )
         self._session, self._forward = _start(model, heads, read, tuned, ranks, device)
-
-    @classmethod
-    def for_command(
-        cls,
-        settings: InferenceSettings,
-        model: saved.Saved,
-        outputs: Sequence[str],
-        ranks: Ranks,
-        device: Device,
-        rows: int,
-        task_options: Any = None,
-    ) -> Predictor:
-        """With the machine and the batch size that a command's flags give."""
-        machine, batch_size = settings.machine, settings.batch_size
-        return cls(model, outputs, ranks, device, machine, batch_size, task_options, rows=rows)
 
     def compile_seconds(self) -> float:
         return self._session.compile_seconds

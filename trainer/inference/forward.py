@@ -16,6 +16,7 @@ from trainer.data import batches
 from trainer.data.corpus import Split
 from trainer.distributed.ranks import Ranks
 from trainer.distributed.session import Session
+from trainer.inference import scoring
 from trainer.machine.quiet import tf
 from trainer.nn import kernel_check
 from trainer.nn.architecture import Architecture
@@ -28,7 +29,6 @@ from trainer.nn.inputs import Feed
 from trainer.nn.parameters import Parameters
 from trainer.nn.passes import Head, PlainModel
 from trainer.nn.tuning import Tuning
-from trainer.serving import scoring
 from trainer.tasks.base import Chunks, Task
 from trainer.tasks.row_blocks import assembled
 from trainer.text.tokens import Tokens, by_row

@@ -14,7 +14,7 @@ import posixpath
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import safetensors
@@ -22,14 +22,14 @@ import safetensors
 from trainer import console, formats, storage
 from trainer.data.schema import Schema
 from trainer.errors import TrainerError, UsageError
+from trainer.inference.published import NoHead, recognise
+from trainer.inference.seen_texts import SeenTexts
 from trainer.models import weights as weight_files
 from trainer.models.embedding import Recipe
 from trainer.models.hub import Location
 from trainer.models.pretrained import CARD as CARD
 from trainer.models.pretrained import Pretrained, describe
 from trainer.models.weights import Weights
-from trainer.serving.published import NoHead, recognise
-from trainer.serving.seen_texts import SeenTexts
 from trainer.storage.pieces import Piece
 from trainer.storage.tensors import safetensors_pieces
 from trainer.tasks.card import Card
@@ -42,6 +42,7 @@ if TYPE_CHECKING:
 WEIGHTS, SEEN = "model.safetensors", "seen.npz"
 # All that a model folder may hold. In format 1 of a run folder, that included `SEEN`.
 FILES = (CARD, WEIGHTS, SEEN, "config.json", *tokenizer_files.NAMES)
+Model = TypeVar("Model", bound="Saved")
 
 
 @dataclass(frozen=True)
@@ -210,6 +211,24 @@ def read_trained(name: str, *, to_predict: bool = False) -> Trained:
     if model.card is None or (to_predict and not model.predicts):
         raise model.refusal()
     return Trained(model.pretrained, model.card, model.published)
+
+
+def with_length(model: Model, length: int | None = None) -> Model:
+    """Reading `length` tokens. By default as many as somebody chose, or else all that it can.
+
+    A length that was fitted to the training rows says nothing of the rows to come.
+    """
+    card, config = model.card, model.pretrained.config
+    if card is None or not (length or card.input.get("fitted_length")):
+        return model
+    config.check_length(length := length or config.max_length)
+    overlap = card.window_overlap
+    overlap = overlap and min(overlap, overlap * length // card.max_length)
+    card = dataclasses.replace(card, max_length=length, window_overlap=overlap)
+    if recipe := card.recipe:
+        recipe = dataclasses.replace(recipe, max_length=length)
+        card = card.with_details(**{Recipe.KEY: recipe.to_json()})
+    return dataclasses.replace(model, card=card)
 
 
 def read_snapshot(model: Saved, *, with_weights: bool = True) -> Snapshot:

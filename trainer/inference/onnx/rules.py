@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from trainer.inference.onnx.builder import Builder, Value
 from trainer.machine.quiet import tf
-from trainer.serving.onnx.builder import Builder, Value
 
 Op: TypeAlias = tf.Operation
 Rule = Callable[..., Any]

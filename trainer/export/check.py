@@ -9,8 +9,8 @@ import numpy as np
 import tokenizers
 
 from trainer.errors import TrainerError
-from trainer.serving import scoring
-from trainer.serving.export.base import Format
+from trainer.export.base import Format
+from trainer.inference import scoring
 
 TOLERANCE = 1e-4
 _LONGEST = 512  # tokens. An export's attention needs memory for the square of the length.

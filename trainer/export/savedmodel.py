@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from trainer.export import graph
+from trainer.export.base import Format
 from trainer.machine.quiet import tf
-from trainer.serving.export import graph
-from trainer.serving.export.base import Format
 from trainer.tasks.signature import Padded
 
 _TAGS, _SIGNATURE = ["serve"], "serving_default"

@@ -17,8 +17,8 @@ from trainer.console import count
 from trainer.data.audit import FEW_POSITIVES
 from trainer.data.corpus import Split
 from trainer.errors import UsageError
-from trainer.serving import bootstrap
-from trainer.serving.seen_texts import SeenTexts
+from trainer.inference import bootstrap
+from trainer.inference.seen_texts import SeenTexts
 from trainer.tasks.row_blocks import MOST_CELLS_IN_FP32
 
 if TYPE_CHECKING:

@@ -1,1 +1,0 @@
-"""Serving a model: exported for other programs, or resident in a Python process."""
