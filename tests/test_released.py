@@ -61,3 +61,24 @@ def test_its_model_predicts_the_same(stored):
 def test_its_model_still_knows_its_training_texts(stored, capsys):
     runs.here("evaluate", "--model", "run", "--data", "train.jsonl", "--json")
     assert json.loads(capsys.readouterr().out)["seen_examples"] == 12
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda config: config["settings"].update(eval_every=2), "epoch was 2 and is now 3"),
+        (lambda config: config.update(steps=9), "steps was 9 and is now 8"),
+        (lambda config: config["labels"].pop(), "its labels were"),
+    ],
+)
+def test_a_run_without_a_row_hash_needs_the_same_counts_and_labels(
+    tmp_path, monkeypatch, change, cause
+):
+    monkeypatch.chdir(shutil.copytree(FOLDERS[0], tmp_path / "copy"))
+    Path("run/summary.json").unlink()
+    config = json.loads(Path("run/config.json").read_text())
+    change(config)
+    Path("run/config.json").write_text(json.dumps(config))
+    before = runs.files(Path("run"))
+    assert cause in runs.here("--config", "job.yaml", status=2)
+    assert runs.files(Path("run")) == before

@@ -19,6 +19,10 @@ from trainer.models import hub
 from trainer.serving import spool
 
 
+def weights_file(weights, chosen):
+    return b"".join(saved.weights_pieces(weights, chosen))
+
+
 def counted(monkeypatch, module, name):
     calls, function = [], getattr(module, name)
 
@@ -36,8 +40,8 @@ def retrained(model, tmp_path, monkeypatch):
     folder = shutil.copytree(model / "model", tmp_path / "model")
     weights, labels = runs.weights(model), len(saved.read(str(model)).card.labels)
     later = {name: value + 1 for name, value in weights.items()}
-    (folder / saved.WEIGHTS).write_bytes(saved.weights_file(weights, {"thresholds": [0] * labels}))
-    (tmp_path / "later").write_bytes(saved.weights_file(later, {"thresholds": [1] * labels}))
+    (folder / saved.WEIGHTS).write_bytes(weights_file(weights, {"thresholds": [0] * labels}))
+    (tmp_path / "later").write_bytes(weights_file(later, {"thresholds": [1] * labels}))
     safe_open = safetensors.safe_open
 
     def open_then_replace(*arguments, **options):
@@ -113,7 +117,7 @@ def test_dropping_a_model_frees_its_graph_and_tokenizer(model):
 def test_equal_weights_are_saved_as_equal_bytes(tmp_path):
     weights = {"tagger.词性.weight": np.ones((2, 3), "f4"), "bias": np.arange(3, dtype="f4")}
     chosen = {"step": 3, "thresholds": [0.25]}
-    (data,) = {saved.weights_file(weights, chosen) for _ in range(30)}
+    (data,) = {weights_file(weights, chosen) for _ in range(30)}
     (tmp_path / "file").write_bytes(data)
     np.testing.assert_equal(safetensors.numpy.load_file(tmp_path / "file"), weights)
     with safetensors.safe_open(tmp_path / "file", "numpy") as file:

@@ -52,8 +52,9 @@ def test_added_tokens_are_heeded_but_not_the_files_truncation_and_padding(folder
     own.enable_padding(length=20)
     model = pickle.loads(pickle.dumps(saved(own, folder)))
     assert spelled(model.vocabulary, "B covid-19") == "[CLS] B covid-19 [SEP]"
-    assert spelled(model.version_1_vocabulary, "B covid-19") == "[CLS] B [UNK] - 19 [SEP]"
-    assert model.vocabulary.fingerprint != model.version_1_vocabulary.fingerprint
+    plain = describe(str(folder), pieces_only=True).vocabulary
+    assert spelled(plain, "B covid-19") == "[CLS] B [UNK] - 19 [SEP]"
+    assert model.vocabulary.fingerprint != plain.fingerprint
 
 
 @pytest.mark.parametrize("berts", [True, False])
@@ -93,7 +94,7 @@ def test_a_file_without_a_template_gets_berts(folder, own):
 def test_a_file_that_agrees_with_vocab_txt_keeps_the_fingerprint_of_its_pieces():
     assert (hub.folder(CHINESE, weights=False) / "tokenizer.json").exists()
     model = describe(CHINESE)
-    assert model.version_1_vocabulary is None
+    assert model.vocabulary == describe(CHINESE, pieces_only=True).vocabulary
     assert model.vocabulary.fingerprint == model.vocabulary.pieces
 
 

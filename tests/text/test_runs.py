@@ -26,7 +26,7 @@ def released(tmp_path, monkeypatch):
     backend = describe("bert").vocabulary.backend
     backend.normalizer = tokenizers.normalizers.Replace("e", "a")
     backend.save("bert/tokenizer.json")
-    assert describe("bert").version_1_vocabulary
+    assert describe("bert").vocabulary != describe("bert", pieces_only=True).vocabulary
     Path("run/summary.json").unlink()
     shutil.rmtree(max(Path("run/checkpoints").iterdir()))
 

@@ -125,12 +125,11 @@ def test_a_run_whose_rows_read_differently_stops(tmp_path, monkeypatch, small_in
     config["rows"]["train"] = "another hash"
     if version == 1:
         del config["rows"]
+        config["steps_per_epoch"] += 1
         shutil.rmtree("run/model")
     Path("run/config.json").write_text(json.dumps(config))
     said = runs.here(*flags, *start, status=2)
-    assert (
-        "'passage' is now the second text" if version == 1 else "the train rows are not"
-    ) in said
+    assert ("steps in an epoch was" if version == 1 else "the train rows are not") in said
     model = said.partition("with --model ")[2].split()[0]
     runs.here(*flags, "--model", model, "--output", "on", "--learning-rate", 1e-12)
     name = "bert.encoder.layer.0.output.dense.weight"

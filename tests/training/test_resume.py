@@ -268,3 +268,9 @@ class TestS3:
         np.testing.assert_allclose(runs.losses(fetched), runs.losses(unbroken), atol=1e-4)
         assert runs.summary(fetched)["status"] == "finished"
         assert (fetched / NEWEST / "manifest.json").exists()
+
+
+def test_a_model_of_another_depth_makes_another_run_though_no_command_gave_layers(flags, killed):
+    model = shutil.copytree(flags[flags.index("--model") + 1], killed.parent / "shallow")
+    replace(model / "config.json", '"num_hidden_layers": 2', '"num_hidden_layers": 1')
+    assert f"is now {model}" in runs.here(*flags, "--model", model, "--output", killed, status=2)

@@ -13,12 +13,12 @@ from trainer.data import corpus, rows, sources
 from trainer.errors import FlagError, UsageError, naming_model
 from trainer.inference import onnx, saved, vectors
 from trainer.machine import packages
+from trainer.migrations.runs import offering_weights
 from trainer.models import hub
 from trainer.serving import output_file
 from trainer.serving.settings import InferenceSettings, WritingSettings
 from trainer.tasks import registry
 from trainer.tasks.inference import check_columns
-from trainer.training.earlier_run import offering_weights
 from trainer.training.settings import TrainSettings
 from trainer.training.tracker_client import CLIENTS
 

@@ -24,6 +24,7 @@ from trainer.data.schema import Schema
 from trainer.errors import TrainerError, UsageError
 from trainer.inference.published import NoHead, recognise
 from trainer.inference.seen_texts import SeenTexts
+from trainer.migrations import models as old_models
 from trainer.models import weights as weight_files
 from trainer.models.embedding import Recipe
 from trainer.models.hub import Location
@@ -40,7 +41,7 @@ if TYPE_CHECKING:
     from trainer.tasks.base import Task
 
 WEIGHTS, SEEN = "model.safetensors", "seen.npz"
-# All that a model folder may hold. In format 1 of a run folder, that included `SEEN`.
+# All that a model folder may hold.
 FILES = (CARD, WEIGHTS, SEEN, "config.json", *tokenizer_files.NAMES)
 Model = TypeVar("Model", bound="Saved")
 
@@ -117,10 +118,6 @@ def constant_files(pretrained: Pretrained, task: Task) -> dict[str, bytes]:
     }
 
 
-def weights_file(weights: Weights, chosen: dict[str, Any]) -> bytes:
-    return b"".join(weights_pieces(weights, chosen))
-
-
 def weights_pieces(weights: Weights, chosen: dict[str, Any]) -> list[Piece]:
     """The content of `model.safetensors`."""
     arrays = {name: np.asarray(array, np.float32) for name, array in weights.items()}
@@ -133,7 +130,7 @@ def card_of(location: Location) -> Card | None:
     if not path.exists():
         return None
     document = formats.decode("model", path.read_bytes(), str(path))
-    return Card.from_json(document, str(path))
+    return Card.from_json(old_models.card(document), str(path))
 
 
 def recipe_of(pretrained: Pretrained) -> Recipe | None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from trainer import console, formats
+from trainer import formats
 from trainer.errors import TrainerError, UsageError
+from trainer.migrations import models as old_models
 from trainer.models import config, hub, sentence_transformers
 from trainer.models.embedding import Recipe
 from trainer.models.weights import Weights
@@ -23,8 +25,6 @@ class Pretrained:
     location: hub.Location
     config: Architecture
     vocabulary: Vocabulary
-    # Format version 1 heeded only the list of pieces. Set where that gives other ids.
-    version_1_vocabulary: Vocabulary | None = None
     # Of a sentence-transformers folder. Its encoder can be used even if the rest cannot.
     recipe_or_error: Recipe | TrainerError | None = None
     dense_weights: Weights = field(default_factory=dict, compare=False)
@@ -36,16 +36,11 @@ class Pretrained:
             raise self.recipe_or_error
         return self.recipe_or_error
 
-    def as_in_version_1(self) -> Pretrained:
-        return replace(
-            self, vocabulary=self.version_1_vocabulary or self.vocabulary, version_1_vocabulary=None
-        )
-
 
 def describe(
-    name: str, lowercase: bool | None = None, commit: str | None = None, resuming: bool = False
+    name: str, lowercase: bool | None = None, commit: str | None = None, pieces_only: bool = False
 ) -> Pretrained:
-    """`commit` and `resuming` are for a run that has begun with this model."""
+    """With `pieces_only`, the tokenizer is BERT's usual one, on the model's list of pieces."""
     location = hub.locate(name, commit)
     folder = location.folder
     paths = (folder / "config.json", folder / "bert_config.json")
@@ -58,16 +53,9 @@ def describe(
             f"--model {name} is a run that has not saved a model yet. Resume it first."
         )
     architecture = config.parse(document, f"{name}/{path.name}")
-    try:
-        own, plain = _vocabularies(folder, document, architecture.vocab_size, lowercase)
-    except UsageError as error:
-        if not (resuming and (folder / files.PIECES).exists()):
-            raise
-        # Version 1 used this for every model. The run's fingerprint shows whether it did here.
-        own, plain = files.read_pieces(folder, lowercase), None
-        console.warn(f"{str(error).rstrip('.')}. The run goes on only if it began with vocab.txt.")
+    own = _vocabulary(folder, document, architecture.vocab_size, lowercase, pieces_only)
     own = own if architecture.type_vocab_size > 1 else replace(own, has_types=False)
-    found = Pretrained(location, architecture, own, plain)
+    found = Pretrained(location, architecture, own)
     try:
         recipe, dense = sentence_transformers.read(location, architecture)
     except TrainerError as error:
@@ -77,27 +65,22 @@ def describe(
     return replace(found, recipe_or_error=recipe, dense_weights=dense)
 
 
-def _vocabularies(
-    folder: Path, model_config: dict[str, Any], vocab_size: int, lowercase: bool | None
-) -> tuple[Vocabulary, Vocabulary | None]:
-    """The vocabulary to use and, if it differs, the one that format version 1 used."""
-
-    def pieces_alone() -> Vocabulary:
-        return _fitting(files.read_pieces(folder, lowercase), folder, vocab_size)
-
-    card_version = formats.json_file(folder / CARD).get("format_version")
-    if card_version not in (None, 1) and not (folder / files.DEFINITION).exists():
+def _vocabulary(
+    folder: Path, config: dict[str, Any], size: int, lowercase: bool | None, pieces_only: bool
+) -> Vocabulary:
+    card, is_bert = formats.json_file(folder / CARD), config.get("model_type", "bert") == "bert"
+    pieces_only = pieces_only or old_models.reads_pieces_only(card)
+    if card and not pieces_only and not (folder / files.DEFINITION).exists():
         raise UsageError(f"{folder} has no {files.DEFINITION}. Copy the model again.")
-    is_bert = model_config.get("model_type", "bert") == "bert"
-    is_simple = is_bert and "tokenizer_class" not in model_config and files.has_only_pieces(folder)
-    if card_version == 1 or is_simple:
-        return pieces_alone(), None
-    own = _fitting(files.read(folder, model_config, vocab_size, lowercase), folder, vocab_size)
-    try:
-        plain = pieces_alone() if is_bert else None
-    except UsageError:
-        plain = None
-    return (plain, None) if plain and files.give_same_ids(own, plain) else (own, plain)
+    if pieces_only or (
+        is_bert and "tokenizer_class" not in config and files.has_only_pieces(folder)
+    ):
+        return _fitting(files.read_pieces(folder, lowercase), folder, size)
+    own = _fitting(files.read(folder, config, size, lowercase), folder, size)
+    with suppress(UsageError):  # One tokenizer has one fingerprint, whichever files spell it.
+        if is_bert and files.give_same_ids(own, plain := files.read_pieces(folder, lowercase)):
+            return plain
+    return own
 
 
 def _fitting(vocabulary: Vocabulary, where: Path, vocab_size: int) -> Vocabulary:

@@ -14,9 +14,9 @@ from typing import Any
 from trainer import formats, storage
 from trainer.data import sources
 from trainer.errors import TrainerError, UsageError
+from trainer.migrations import sweeps as old_sweeps
 from trainer.report import runs as stored_runs
 from trainer.report.ranking import Group, Ranking
-from trainer.sweep import earlier
 from trainer.sweep.grid import DECLARED, Grid, Run
 from trainer.training import inputs
 
@@ -43,13 +43,11 @@ class Record:
 
     def resume(self) -> list[Run]:
         """Take over the finished runs of an earlier start, and return those that are left."""
-        stored, firsts = (
-            stored_runs.read_sweep(self.grid.output),
-            [t.runs[0] for t in self.grid.trials],
-        )
+        stored = stored_runs.read_sweep(self.grid.output)
+        firsts = [trial.runs[0] for trial in self.grid.trials]
         self._check_keeps_inputs(firsts)
         self._data = sorted({file for run in firsts for file in inputs.quotable(run.given)})
-        self._defaults = {} if self.grid.overwrites else earlier.defaults(stored, self.grid)
+        self._defaults = {} if self.grid.overwrites else self._first_defaults(stored)
         self._finished = stored.get("finished", {})
         self._to_overwrite = stored.get("to_overwrite", [])
         if self.grid.overwrites:
@@ -107,6 +105,12 @@ class Record:
             "to_overwrite": self._to_overwrite,
             "defaults": self._defaults,
         }
+
+    def _first_defaults(self, stored: dict[str, Any]) -> dict[str, Any]:
+        paths = stored_runs.of_sweep(self.grid.output)
+        begun = (path for path in paths if storage.exists(storage.join(path, "config.json")))
+        settings = (stored_runs.read(path).settings for path in begun)
+        return old_sweeps.defaults(stored, settings, self.grid.runs[0].given, DECLARED)
 
     def _write(self) -> None:
         storage.write_bytes(self.path, formats.json_bytes(self.to_json()), quotes=self._data)

@@ -15,7 +15,6 @@ from trainer.tasks.spec import TaskSpec
 
 _COMMON = ("task", "head", "labels", "max_length", "window_overlap", "label_names", "input")
 _PACKAGE = "task_package"
-_UNUSED = {"rules": "", "tagging": None, "lstm_depth": 0}  # as version 1 wrote them
 
 
 @dataclass(frozen=True)
@@ -26,9 +25,7 @@ class Card:
     max_length: int
     window_overlap: int | None = None
     label_names: tuple[str, ...] = ()  # what reports call each label, where labels are codes
-    input: Mapping[str, Any] = field(
-        default_factory=dict
-    )  # a `remembered.Input`; empty in version 1
+    input: Mapping[str, Any] = field(default_factory=dict)  # a `remembered.Input`
     details: Mapping[str, Any] = field(default_factory=dict)  # JSON values that only its task reads
     tuned: Mapping[str, Any] = field(default_factory=dict)  # on dev, for one set of weights
 
@@ -72,11 +69,7 @@ class Card:
                 name: tuple(common[name]) for name in ("labels", "label_names") if name in common
             }
             skipped = (*_COMMON, _PACKAGE, "format_version")
-            details = {
-                k: v
-                for k, v in document.items()
-                if k not in skipped and (k, v) not in _UNUSED.items()
-            }
+            details = {k: v for k, v in document.items() if k not in skipped}
             card = cls(**common, details=details)
             if card.head not in card.spec.heads:
                 raise KeyError(card.head)

@@ -15,6 +15,7 @@ import safetensors.numpy
 
 from trainer import console, formats, storage
 from trainer.errors import UsageError
+from trainer.migrations import runs as old_runs
 from trainer.storage.pieces import Piece
 from trainer.storage.tensors import safetensors_pieces
 from trainer.training.run_folder import CHECKPOINT_FILE, METRICS, RunFolder
@@ -29,7 +30,7 @@ class Checkpoint:
     state: State
     arrays: dict[str, dict[str, np.ndarray]]  # weights, adam_m, adam_v, average, best, best_dev
     metrics: bytes  # metrics.jsonl up to this step
-    taken_at: float | None = field(default_factory=time.time)  # None in a checkpoint of 0.1.0
+    taken_at: float | None = field(default_factory=time.time)
 
 
 class Checkpoints:
@@ -117,8 +118,7 @@ class Checkpoints:
             for key, array in safetensors.numpy.load(data).items():
                 group, _, weight = key.partition("/")
                 arrays[group][weight] = array
-        if version < 3:  # Its dev outputs have no losses, so the run computes them again.
-            arrays.pop("best_dev", None)
+        metrics = old_runs.checkpoint(version, manifest["state"], arrays, metrics)
         return Checkpoint(
             State(**manifest["state"]), dict(arrays), metrics, manifest.get("taken_at")
         )

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from trainer import console, migrations
+from trainer import console
 from trainer.data.corpus import Split
 from trainer.distributed.session import Session
 from trainer.errors import TrainerError
@@ -97,7 +97,7 @@ class Evaluator:
         """The release that found the best model may have scored it by other rules."""
         state, dev = self.state, self.job.corpus.dev
         if dev is None or not self.recorder.best_dev:
-            return migrations.scores(state.best_dev)
+            return state.best_dev
         outputs = self.job.task.unpacked(self.recorder.best_dev["outputs"], dev)
         return self._brief(outputs, dev, state.best_choices)
 

@@ -5,30 +5,28 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from trainer import demo
+from trainer import console, demo
 from trainer.data.batches import BatchPlan
 from trainer.data.corpus import Corpus, Split
 from trainer.data.remembered import Input
-from trainer.data.settings import ReadSettings
 from trainer.distributed.ranks import Ranks
 from trainer.errors import UsageError
 from trainer.inference import saved
 from trainer.machine.device import Device
+from trainer.migrations.runs import offering_weights
 from trainer.models.pretrained import Pretrained, describe
 from trainer.nn import tuning
 from trainer.nn.architecture import Architecture
 from trainer.nn.compiled import choice as xla
-from trainer.settings import changed, declared, flatten, left_open
-from trainer.tasks import registry
+from trainer.settings import changed, flag, flatten
 from trainer.tasks.base import Setup, Task, create
 from trainer.tasks.card import Card
 from trainer.tasks.head_match import NEW, match_labels
-from trainer.training import recipe
-from trainer.training.earlier_run import begun_with, left_open_in, offering_weights
+from trainer.training import identity, recipe
 from trainer.training.job import Job, evaluated
 from trainer.training.settings import TrainSettings
 from trainer.training.starting_point import StartingPoint
@@ -36,37 +34,29 @@ from trainer.training.teacher import Teacher
 from trainer.training.words import WordRows
 
 
-class Begun(NamedTuple):
-    """How a stored run began, where the same command would begin otherwise today."""
-
-    version_1_ids: bool = False
-    settings: Mapping[str, Any] = {}
-
-    def joined(self, other: Begun) -> Begun:
-        return Begun(self.version_1_ids or other.version_1_ids, {**other.settings, **self.settings})
-
-
 def prepare(
-    settings: TrainSettings, ranks: Ranks, device: Device, begun: Begun | None = None
+    given: TrainSettings,
+    ranks: Ranks,
+    device: Device,
+    model: Pretrained | None = None,
+    kept: Mapping[str, Any] = {},
 ) -> Job:
-    version_1_ids, kept = begun or Begun()
-    automatic = {*left_open(settings), *["precision"] * (settings.machine.precision == "auto")}
-    precision = ranks.from_first(lambda: device.precision(settings.machine.precision))
-    settings = changed(settings, **{"precision": precision, **kept})
-    if is_demo := settings.data.train is None:
-        settings = changed(settings, **demo.FILES)
-    optimiser = settings.optimiser
-    pretrained = ranks.from_first(lambda: _model(settings))
-    pretrained = pretrained.as_in_version_1() if version_1_ids else pretrained
-    config, vocabulary = pretrained.config, pretrained.vocabulary
+    """A run that resumes has `kept` the choices that it began with, which overrule today's."""
+    automatic, name, lowercase = identity.automatic(given), given.model.model, given.model.lowercase
+    pretrained = model or ranks.from_first(lambda: as_trained(describe(name, lowercase), given))
+    precision = ranks.from_first(lambda: device.precision(given.machine.precision))
+    is_demo = given.data.train is None
+    given = changed(given, precision=precision, **(demo.FILES if is_demo else {}))
+    fixed = {name: value for name, value in kept.items() if name != "max_length"}
+    settings = changed(given, **fixed)
+    optimiser, config, vocabulary = settings.optimiser, pretrained.config, pretrained.vocabulary
     start = ranks.from_first(lambda: StartingPoint.of(pretrained))
-    settings = changed(settings, **ranks.from_first(lambda: _as_first_read(settings)))
     if settings.task is None:
         settings = changed(settings, **ranks.from_first(lambda: _inferred(settings, start)))
 
     def load() -> Corpus:
         with offering_weights(settings.run.output):
-            return start.load(settings, kept)
+            return start.load(settings, fixed, kept.get("max_length"))
 
     corpus = ranks.together(load)
     teacher = Teacher.read(settings, corpus, ranks) if settings.distillation.teacher else None
@@ -85,17 +75,19 @@ def prepare(
         repeats = np.pad(repeats, (0, count - len(repeats)), constant_values=1)
     plan = BatchPlan(count, optimiser.batch_size, optimiser.seed, repeats)
     is_trained = keeps_head and _needs_nothing_new(settings, card, start.card)
+    given = changed(given, task=settings.task)
     defaults = recipe.choose(
-        settings,
+        given,
         config,
         plan.steps_per_epoch,
         len(corpus.dev or ()),
         keeps_head=keeps_head,
         is_trained=is_trained,
     )
+    usual = {"head": card.head if keeps_head else settings.spec.heads[0]}
+    _say_kept(kept, flatten(given) | usual | defaults)
     resolved = changed(
-        settings,
-        **{name: value for name, value in defaults.items() if name not in kept},
+        changed(settings, **(defaults | fixed)),
         max_length=card.max_length,
         window_overlap=card.window_overlap,
         layers=config.num_hidden_layers,
@@ -131,6 +123,19 @@ def prepare(
     )
 
 
+def as_trained(found: Pretrained, settings: TrainSettings) -> Pretrained:
+    """With the layers and the dropout that the settings ask for."""
+    chosen = settings.model
+    config = found.config.first_layers(chosen.layers).with_dropout(chosen.dropout)
+    config.check_length(settings.data.max_length or 0)
+    if (chosen.freeze_layers or 0) > config.num_hidden_layers:
+        raise UsageError(
+            f"--freeze-layers {chosen.freeze_layers} is more than the model's "
+            f"{config.num_hidden_layers} layers"
+        )
+    return dataclasses.replace(found, config=config)
+
+
 def _best_metric(settings: TrainSettings, task: Task, dev: Split | None) -> str:
     metric = settings.run.best_metric or task.headline_metric
     if metric not in task.metric_names:
@@ -143,32 +148,10 @@ def _best_metric(settings: TrainSettings, task: Task, dev: Split | None) -> str:
     return metric
 
 
-def _model(settings: TrainSettings) -> Pretrained:
-    chosen, run = settings.model, settings.run
-    begun = {} if run.overwrite else begun_with(chosen.model, run.output)
-    found = describe(chosen.model, chosen.lowercase, begun.get("model_commit"), bool(begun))
-    config = found.config.first_layers(chosen.layers).with_dropout(chosen.dropout)
-    config.check_length(settings.data.max_length or 0)
-    if (chosen.freeze_layers or 0) > config.num_hidden_layers:
-        raise UsageError(
-            f"--freeze-layers {chosen.freeze_layers} is more than the model's "
-            f"{config.num_hidden_layers} layers"
-        )
-    return dataclasses.replace(found, config=config)
-
-
-def _as_first_read(settings: TrainSettings) -> dict[str, Any]:
-    """How the run in --output read its data, since today's defaults might refuse that data."""
-    run = settings.run
-    if run.overwrite or not (stored := begun_with(settings.model.model, run.output)):
-        return {}
-    values, unset = stored["settings"], left_open_in(stored) & {*left_open(settings)}
-    reading = {k: v.earlier_default for k, v in declared(ReadSettings).items() if k not in values}
-    task = values.get("task")
-    if "task" in unset and task in settings.possible_tasks:
-        names = ("task", *registry.find(task).option_names)
-        reading |= {name: values[name] for name in names if name in values}
-    return {name: value for name, value in reading.items() if name in unset}
+def _say_kept(kept: Mapping[str, Any], today: Mapping[str, Any]) -> None:
+    for name in sorted(name for name in kept if today[name] not in (None, kept[name])):
+        how = "unset" if kept[name] is None else f"set to {kept[name]}"
+        console.say(f"This run began with {flag(name)} {how}, and keeps it.")
 
 
 def _inferred(settings: TrainSettings, start: StartingPoint) -> dict[str, Any]:

@@ -13,11 +13,11 @@ from trainer import formats
 from trainer.inference import saved
 from trainer.inference.seen_texts import SeenTexts
 from trainer.models.weights import Weights
-from trainer.training import logs, model_folder
+from trainer.training import logs
 from trainer.training.checkpoints import Checkpoint, Checkpoints
 from trainer.training.job import Job
 from trainer.training.restarts import Restarts
-from trainer.training.run_folder import ATTEMPTS, SUMMARY, RunFolder
+from trainer.training.run_folder import ATTEMPTS, SUMMARY, WEIGHTS, RunFolder
 from trainer.training.state import State
 from trainer.training.trackers import Trackers
 from trainer.training.variables import Variables
@@ -158,8 +158,8 @@ class RankZeroRecorder(Recorder):
     def _store_model(self, weights: Weights, chosen: dict[str, Any]) -> None:
         pieces = saved.weights_pieces(weights, chosen)
         if self._has_stored_model:
-            model_folder.store_weights(self._folder, pieces)
+            self._folder.write(WEIGHTS, *pieces)
         else:
             files = saved.constant_files(self._job.pretrained, self._job.task)
-            model_folder.store_first(self._folder, files, self.seen_texts.encode(), pieces)
+            self._folder.store_model(files, self.seen_texts.encode(), pieces)
             self._has_stored_model = True

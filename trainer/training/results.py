@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trainer import console, migrations
+from trainer import console
 from trainer.data.audit import Audit
 from trainer.distributed.session import Session
 from trainer.inference import saved, scoring
@@ -90,7 +90,7 @@ def conclude(
         split, baselines = splits[name], {"linear_baseline": linear[name]} if name in linear else {}
         summary[name] = scoring.score(task, found, split, recorder.seen_texts, baselines)
         if name in start:
-            _add_untrained(summary[name], migrations.scores(start[name]))
+            _add_untrained(summary[name], start[name])
         rows = scoring.counted_rows(split, recorder.seen_texts)
         review = review or page.Review.of(name, task, found, split, rows)
     report = page.render(recorder.config, summary, recorder.logs.lines, audit, review)

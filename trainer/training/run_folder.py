@@ -6,13 +6,18 @@ import json
 import re
 import secrets
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from trainer import console, formats, migrations, storage
 from trainer.errors import TrainerError, UsageError
 from trainer.inference import saved
+from trainer.migrations import runs as old_runs
+from trainer.settings import declared
+from trainer.storage.pieces import Piece
 from trainer.training import identity, inputs
+from trainer.training.settings import TrainSettings
 
 CONFIG, SUMMARY, METRICS, OWNER = "config.json", "summary.json", "metrics.jsonl", "owner.json"
 ATTEMPTS, TEACHER = "attempts.json", "teacher.npz"
@@ -23,6 +28,7 @@ CHECKPOINT_FILE = re.compile(
 # `NEXT_MODEL` is there only while one model replaces another, and `ENCODER` only where a run that
 # had stored no model cannot resume.
 MODEL, NEXT_MODEL, ENCODER = "model", "next-model", "encoder"
+WEIGHTS = f"{MODEL}/{saved.WEIGHTS}"
 _QUOTING = {"report.html", saved.SEEN}  # They are no more readable than the data.
 _OTHER_FILES = {CONFIG, SUMMARY, METRICS, OWNER, ATTEMPTS, TEACHER, "profile.json", *_QUOTING}
 _SPARE_MODELS = {f"{folder}/{file}" for folder in (NEXT_MODEL, ENCODER) for file in saved.FILES}
@@ -61,11 +67,11 @@ class RunFolder:
         self,
         config: dict[str, Any],
         overwrite: bool,
-        check_resumable: Callable[[dict[str, Any]], None] | None = None,
+        check_resumable: Callable[[dict[str, Any]], None],
     ) -> dict[str, Any] | None:
         """Take the folder for this run; or, if it is finished, return its summary.
 
-        With `overwrite`, the earlier run's model stays until `model_folder` has a new one.
+        With `overwrite`, the earlier run's model stays until there is a new one.
         `check_resumable` gets the config of an unfinished run that is here, and may raise.
         """
         names = self.names()
@@ -75,12 +81,10 @@ class RunFolder:
         self._data = inputs.quotable(config["settings"])
         stored = self._stored_config(names, overwrite)
         if stored and not overwrite:
-            summary = self._summary(names)
-            if check_resumable and not summary:
-                check_resumable(stored)
             self._check_same_run(stored, config)
-            if summary:
+            if summary := self._summary(names):
                 return summary
+            check_resumable(stored)
         storage.check_writable(self.path)
         storage.write_bytes(self.locate(OWNER), self._owner)
         doomed = [n for n in self.names() if is_ours(n) and (overwrite or storage.is_temporary(n))]
@@ -92,8 +96,10 @@ class RunFolder:
         return None
 
     def stored_config(self) -> dict[str, Any] | None:
-        """That of the run in this folder, if it holds one."""
-        return self._stored_config(self.names(), overwrite=False)
+        """That of the run in this folder, if it holds one. `open` says what else is wrong."""
+        with suppress(UsageError):
+            return self._stored_config(self.names(), overwrite=False)
+        return None
 
     def names(self) -> list[str]:
         return storage.list_files(self.path)
@@ -116,10 +122,31 @@ class RunFolder:
         self.check_owner()
         storage.delete(self.locate(name))
 
-    def delete_spare_models(self) -> None:
-        """Their weights go first, so a kill leaves nothing that only seems whole."""
-        for name in sorted(_SPARE_MODELS & set(self.names()), key=lambda n: saved.WEIGHTS not in n):
+    def store_model(
+        self, files: Mapping[str, bytes], seen: bytes, weights: Sequence[Piece]
+    ) -> None:
+        """Store an attempt's first model, in place of any that `--overwrite` or a resume has left.
+
+        Several files cannot be replaced in one step. So if more than the weights change, the new
+        model is first stored beside the old one, whose weights then go before its other files.
+        """
+        names = self.names()
+        stored = [name for name in names if name in {f"{MODEL}/{file}" for file in saved.FILES}]
+        wanted = {f"{MODEL}/{name}": data for name, data in files.items()} | {saved.SEEN: seen}
+        stale = [name for name in stored if name not in (*wanted, WEIGHTS)]
+        changed = [n for n, data in wanted.items() if n not in names or self.read(n) != data]
+        if WEIGHTS in stored and (stale or changed):
+            for name, data in files.items():
+                self.write(f"{NEXT_MODEL}/{name}", data)
+            self.write(f"{NEXT_MODEL}/{saved.WEIGHTS}", *weights)
+            self.delete(WEIGHTS)
+        for name in stale:
             self.delete(name)
+        for name in changed:
+            self.write(name, wanted[name])
+        self.write(WEIGHTS, *weights)
+        for name in sorted(_SPARE_MODELS & set(self.names()), key=lambda n: saved.WEIGHTS not in n):
+            self.delete(name)  # The weights first, so a kill leaves nothing that only seems whole.
 
     def check_owner(self) -> None:
         """Raise unless this is the job that started last. A lock would outlive a dead job."""
@@ -134,8 +161,8 @@ class RunFolder:
         if CONFIG in names:
             try:
                 stored = formats.decode("run folder", self.read(CONFIG), self.locate(CONFIG))
-                if {"settings", "fingerprints"} <= stored.keys():
-                    return stored
+                if all(isinstance(stored.get(key), dict) for key in ("settings", "fingerprints")):
+                    return old_runs.config(stored, declared(TrainSettings))
             except formats.NewerFormat:
                 raise
             except UsageError:

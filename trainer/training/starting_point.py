@@ -52,8 +52,13 @@ class StartingPoint:
         console.say(f"Task: {chosen['task']}, since {why}. --task chooses another.")
         return chosen
 
-    def load(self, settings: TrainSettings, fixed: Collection[str] = ()) -> Corpus:
-        """The rows, at the model's own length or one that fits them. `fixed` settings stay."""
+    def load(
+        self, settings: TrainSettings, fixed: Collection[str] = (), length: int | None = None
+    ) -> Corpus:
+        """The rows, at the model's own length or one that fits them.
+
+        A run that resumes gives the `length` that it began with, and its `fixed` settings.
+        """
         spec, data, card = settings.spec, settings.data, self.card
         schema = spec.schema_class().for_training(spec.own_options(settings.task_options))
         schema, least = schema.starting_from(self._recipe), USUAL_LENGTH
@@ -67,10 +72,14 @@ class StartingPoint:
                 data = changed(data, **{name: kept[name] for name in unset})
         windows = data.window_overlap is not None or schema.default_overlap(least) is not None
         fits = data.max_length is None and not windows and (least > USUAL_LENGTH or schema.fits)
-        data = replace(data, max_length=self.longest) if fits else data
-        seed = settings.optimiser.seed
-        corpus = corpora.load(data, settings.read, schema, self.vocabulary, seed, self.longest)
-        return _fitted(corpus, least) if fits else corpus
+
+        def read(max_length: int | None) -> Corpus:
+            cut, seed = replace(data, max_length=max_length), settings.optimiser.seed
+            return corpora.load(cut, settings.read, schema, self.vocabulary, seed, self.longest)
+
+        if fits and length in (None, (corpus := _fitted(read(self.longest), least)).max_length):
+            return corpus
+        return read(length or data.max_length)
 
     def _recipe(self) -> Recipe | None:
         if isinstance(self.recipe, UsageError):

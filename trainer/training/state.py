@@ -66,7 +66,6 @@ class State:
         """Record an evaluation, and return whether it is the new best. NaN never is."""
         sign = -1 if lower_is_better else 1
         now, best = dev.get(metric, math.nan), self.best_dev.get(metric)
-        # A checkpoint of format version 1 may hold NaN as its best, which any number beats.
         if not math.isfinite(now) or (best is not None and sign * now <= sign * best):
             self.evaluations_since_best += 1
             return False
