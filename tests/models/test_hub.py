@@ -117,25 +117,16 @@ def test_a_partial_cache_is_completed_from_its_own_commit(
     assert (model.location.commit, model.recipe.pooling) == (commit, ("cls",))
 
 
-@pytest.mark.parametrize("cached_by_transformers", [False, True])
-def test_a_mirror_may_name_a_commit_that_it_cannot_list(
-    server, bert, tmp_path, capsys, cached_by_transformers
-):
+def test_a_commit_that_cannot_be_listed_is_not_exchanged_for_another(server, bert, tmp_path):
     server.unlisted = server.push(runs.write_model(tmp_path / "wider", hidden=32), "old")
-    served = server.push(bert)
-    if cached_by_transformers:
-        revision = huggingface_hub.HfApi().resolve_revision(NAME)
-        assert server.unlisted in huggingface_hub.hf_hub_download(
-            NAME, "config.json", revision=revision
-        )
-
+    server.push(bert)
+    with pytest.raises(TrainerError):
+        hub.locate(NAME)
+    revision = huggingface_hub.HfApi().resolve_revision(NAME)  # as transformers caches it
+    for name in ("config.json", "vocab.txt"):
+        assert server.unlisted in huggingface_hub.hf_hub_download(NAME, name, revision=revision)
     model = describe(NAME)
-    assert (model.location.commit, model.config.hidden_size) == (served, 16)
-    assert (model.location.with_weights() / "model.safetensors").exists()
-    assert "warning" not in capsys.readouterr().err
-    before = server.requests
-    assert describe(NAME).location.commit == served
-    assert server.requests == before
+    assert (model.location.commit, model.config.hidden_size) == (server.unlisted, 32)
 
 
 def test_a_pinned_commit_is_never_exchanged_for_another(server, bert, tmp_path):

@@ -103,7 +103,7 @@ def _on_hub(name: str, revision: str | None) -> Location:
     root, missing = _cached(name, revision), None
     wanted = [*_SMALL_FILES, *(f"{_RUN_MODEL}/{file}" for file in _SMALL_FILES)]
     try:
-        root = _first_download(name, revision, root, wanted)
+        root = _download(name, root.name if root else revision, wanted)
         if parts := [module.path for module in modules.listed(root) if module.path]:
             wanted = [f"{part}/{file}" for part in parts for file in _SMALL_FILES]
             _download(name, root.name, wanted)
@@ -116,28 +116,6 @@ def _on_hub(name: str, revision: str | None) -> Location:
             + (f"lacks {', '.join(missing)}." if missing else "may lack some of its files.")
         )
     return Location(name, root, root.name, _encoder_path(root), tuple(missing or ()))
-
-
-def _first_download(
-    name: str, revision: str | None, cached: Path | None, patterns: list[str]
-) -> Path:
-    """Settles the commit: the cached one, or else the one that the revision names.
-
-    A mirror may name a commit whose files it cannot list. transformers needs no list, and so works
-    there, and caches that commit. We then take the commit from which the mirror serves the config.
-    """
-    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
-
-    try:
-        return _download(name, cached.name if cached else revision, patterns)
-    except TrainerError:
-        repository = split(name)[0]
-        with suppress(Exception):  # The first error is the one to report.
-            served = get_hf_file_metadata(hf_hub_url(repository, "config.json", revision=revision))
-            root = _download(name, served.commit_hash, patterns)
-            hf_hub_download(repository, "config.json", revision=revision)  # Caches the revision.
-            return root
-        raise
 
 
 def _encoder_path(root: Path) -> str:
