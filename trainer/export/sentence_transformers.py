@@ -64,7 +64,7 @@ class Export(Format):
             modules.CONFIG: {
                 "prompts": recipe.prompts,
                 "default_prompt_name": recipe.default_prompt,
-                "similarity_fn_name": "cosine",
+                "similarity_fn_name": recipe.similarity,
                 **({"truncate_dim": recipe.truncate_dim} if recipe.truncate_dim else {}),
             },
             "sentence_bert_config.json": {

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 POOLINGS = ("cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken")
 ACTIVATIONS = ("identity", "tanh", "relu", "gelu", "sigmoid", "silu")
+SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")  # A distance counts as its negative.
 DENSE = "dense layers after its pooling"  # the `pretrained_as` of their weights
 
 
@@ -50,6 +51,7 @@ class Recipe:
     prompts: Mapping[str, str] = field(default_factory=dict)  # by name
     default_prompt: str | None = None  # a name
     include_prompt: bool = True  # whether pooling covers the prompt and the token before it
+    similarity: str = "cosine"  # of two vectors
 
     def vectors(self, encoder: Encoder, prompt_length: int = 0) -> tf.Tensor:
         """[rows, width] `prompt_length` is for tokens that do not bring theirs, as in an export."""

@@ -57,9 +57,14 @@ def read(location: Location, config: Architecture) -> tuple[Recipe | None, Weigh
             **_text(location.folder, config),
             prompts={name: text or "" for name, text in (about.get("prompts") or {}).items()},
             default_prompt=about.get("default_prompt_name"),
+            similarity=(about.get("similarity_fn_name") or "cosine").removesuffix("_product"),
         )
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise UsageError(f"the modules of {location.name} are damaged ({error!r}).") from None
+    if recipe.similarity not in embedding.SIMILARITIES:
+        raise UsageError(
+            f"{location.name} scores by {recipe.similarity}, which the trainer cannot."
+        )
     return recipe, _dense_weights(location, layers, recipe, config)
 
 

@@ -50,12 +50,15 @@ class Search:
         widths: Sequence[int],
         scale: float,
         ranks: Ranks,
+        similarity: str = "cosine",
     ) -> np.ndarray:
         """Each row's output, from the vectors. Each rank searches for a shard of the queries."""
         first, end = (len(queries) * rank // ranks.size for rank in (ranks.rank, ranks.rank + 1))
         mine = slice(*self._asked.searchsorted([first, end]))
         pairs = self._asked[mine] - first, self._answers[mine]
-        rankings = [Ranking(queries[first:end, :width], *pairs, scale) for width in widths]
+        rankings = [
+            Ranking(queries[first:end, :width], *pairs, scale, similarity) for width in widths
+        ]
         for vectors in passages:
             for ranking in rankings:
                 ranking.add(vectors)
@@ -111,9 +114,15 @@ class Ranking:
     """
 
     def __init__(
-        self, queries: np.ndarray, asked: np.ndarray, answers: np.ndarray, scale: float
+        self,
+        queries: np.ndarray,
+        asked: np.ndarray,
+        answers: np.ndarray,
+        scale: float,
+        similarity: str = "cosine",
     ) -> None:
-        self._queries, self._asked, self._answers = unit(queries), asked, answers
+        self._similarity = similarity
+        self._queries, self._asked, self._answers = self._prepared(queries), asked, answers
         self._cosines = np.zeros(len(asked), np.float32)
         self._rivals = np.full((len(queries), DEPTH), -np.inf, np.float32)  # the best wrong cosines
         self._best_rival, self._added = np.zeros(len(queries), np.int64), 0
@@ -121,16 +130,18 @@ class Ranking:
         self._scale, self._log_wrong = scale, np.full(len(queries), -np.inf)
 
     def add(self, vectors: np.ndarray) -> None:
-        passages, places = unit(vectors[:, : self._queries.shape[1]]), self._answers - self._added
+        passages, places = vectors[:, : self._queries.shape[1]], self._answers - self._added
+        passages = self._prepared(passages)
         here = np.flatnonzero((places >= 0) & (places < len(passages)))
         asked = self._asked[here]
         for block in row_blocks(len(self._queries), len(passages)):
-            cosines, rivals = self._queries[block] @ passages.T, self._rivals[block]
+            cosines = _all_pairs(self._queries[block], passages, self._similarity)
+            rivals = self._rivals[block]
             pairs = here[slice(*asked.searchsorted([block.start, block.stop]))]
             cells = self._asked[pairs] - block.start, places[pairs]
             self._cosines[pairs], cosines[cells] = cosines[cells], -np.inf
             highest = cosines.max(axis=1)
-            self._add_to_loss(block, cosines, np.maximum(highest, -1))
+            self._add_to_loss(block, cosines, np.nan_to_num(highest, neginf=0))
             better = highest > rivals.max(axis=1)
             self._best_rival[block][better] = self._added + cosines[better].argmax(axis=1)
             rivals[:] = np.partition(np.hstack([rivals, cosines]), -DEPTH, axis=1)[:, -DEPTH:]
@@ -147,6 +158,9 @@ class Ranking:
         best_rivals = rivals.max(axis=1), self._best_rival[asked]
         return np.column_stack([losses, ranks, cosines, *best_rivals])
 
+    def _prepared(self, vectors: np.ndarray) -> np.ndarray:
+        return unit(vectors) if self._similarity == "cosine" else vectors
+
     def _add_to_loss(self, block: slice, cosines: np.ndarray, highest: np.ndarray) -> None:
         sums = np.exp(self._scale * (cosines - highest[:, None])).sum(axis=1)
         with np.errstate(divide="ignore", invalid="ignore"):  # All may be answers, or NaN.
@@ -158,6 +172,20 @@ class Ranking:
 def of(split: Split) -> Search:
     assert isinstance(split, SearchSplit)
     return Search(split)
+
+
+def _all_pairs(queries: np.ndarray, passages: np.ndarray, kind: str) -> np.ndarray:
+    """[queries, passages] For cosines, they are unit vectors already."""
+    if kind in ("cosine", "dot"):
+        return queries @ passages.T
+    return np.stack([paired(query[None], passages, kind) for query in queries])
+
+
+def paired(queries: np.ndarray, passages: np.ndarray, kind: str) -> np.ndarray:
+    """The similarity of each query to the passage in its row."""
+    if kind in ("euclidean", "manhattan"):
+        return -np.linalg.norm(queries - passages, 1 if kind == "manhattan" else 2, axis=1)
+    return (unit(queries) * unit(passages) if kind == "cosine" else queries * passages).sum(axis=1)
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:

@@ -63,7 +63,8 @@ class Retrieval(BatchLossTask):
         return self.card.details.get("similarity_scale", self.options.similarity_scale)
 
     def configure(self, setup: Setup) -> Card:
-        recipe = dataclasses.replace(self.recipe, normalize=True, max_length=self.card.max_length)
+        recipe = dataclasses.replace(self.recipe, normalize=True, similarity="cosine")
+        recipe = dataclasses.replace(recipe, max_length=self.card.max_length)
         if (pooling := self.options.pooling) and recipe.pooling != (pooling,):
             if recipe.dense:
                 raise UsageError(
@@ -103,7 +104,12 @@ class Retrieval(BatchLossTask):
         return [*queries, *(Row(row.pair or "", extra=PASSAGE) for row in rows)]
 
     def predictions(self, outputs: np.ndarray, rows: Sequence[Row]) -> list[dict[str, Any]]:
-        return [{"score": float(str(cosine))} for cosine in _cosines(outputs)]
+        return [{"score": float(str(score))} for score in self._similarities(outputs)]
+
+    def _similarities(self, vectors: np.ndarray) -> np.ndarray:
+        """Between the first half of the vectors and the second."""
+        queries, passages = np.split(vectors, 2)
+        return search.paired(queries, passages, self.recipe.similarity)
 
     @property
     def signature(self) -> Signature:
@@ -150,7 +156,9 @@ class _Answers(Retrieval):
         searched = search.of(split)
         queries = assembled(parts[0], len(searched.queries))
         passages: Iterator[np.ndarray] = (vectors for _, vectors in itertools.chain(*parts[1:]))
-        return searched.run(queries, passages, self.widths, self.scale, ranks)
+        return searched.run(
+            queries, passages, self.widths, self.scale, ranks, self.recipe.similarity
+        )
 
     def metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
         return {"examples": len(rows)} | search.of(split).metrics(outputs, self.widths)
@@ -191,7 +199,7 @@ class _Graded(Retrieval):
 
     def collected(self, parts: Sequence[Chunks], split: Split, ranks: Ranks) -> np.ndarray:
         both = (np.vstack([one, two]) for (_, one), (_, two) in zip(*parts, strict=True))
-        cosines = ([_cosines(vectors[:, :width]) for width in self.widths] for vectors in both)
+        cosines = ([self._similarities(x[:, :width]) for width in self.widths] for x in both)
         return np.vstack([np.column_stack(each) for each in cosines])
 
     def metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
@@ -203,9 +211,10 @@ class _Graded(Retrieval):
     def raw_metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, float]:
         """`losses.cosent`, with all the rows as one batch."""
         grades = np.unique(split.targets(rows)[:, 0], return_inverse=True)[1]
-        powers = np.exp(self.scale * outputs[:, 0].astype(float))
-        lower, higher = np.bincount(grades, powers).cumsum(), np.bincount(grades, 1 / powers)
-        return {"loss": float(np.log1p(lower[:-1] @ higher[1:]))}
+        with np.errstate(all="ignore"):  # Dot products have no bound, and then there is no loss.
+            powers = np.exp(self.scale * outputs[:, 0].astype(float))
+            lower, higher = np.bincount(grades, powers).cumsum(), np.bincount(grades, 1 / powers)
+            return {"loss": float(np.log1p(lower[:-1] @ higher[1:]))}
 
     def row_statistics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
         return Regress(self.card).row_statistics(outputs, split, rows)
@@ -224,9 +233,3 @@ class _Graded(Retrieval):
 
 def for_card(card: Card, vocabulary: Vocabulary | None, options: Any) -> Task:
     return (_Graded if is_graded(card.details, options) else _Answers)(card, vocabulary, options)
-
-
-def _cosines(vectors: np.ndarray) -> np.ndarray:
-    """Between the first half of the vectors and the second."""
-    firsts, seconds = np.split(search.unit(vectors), 2)
-    return (firsts * seconds).sum(axis=1)

@@ -24,16 +24,20 @@ def with_prompts(recipe: Recipe, query: str | None, passage: str | None) -> Reci
     own = recipe.prompts
     default = own.get(recipe.default_prompt or "", "")
     query = query or own.get(QUERY, default)
-    passage = passage or next((own[name] for name in _PASSAGE_NAMES if name in own), default)
-    prompts = {**own, QUERY: query, PASSAGE: passage, _PASSAGE_NAMES[0]: passage}
-    default_prompt = QUERY if query and query == passage else recipe.default_prompt
+    named = [own[name] for name in _PASSAGE_NAMES if name in own] or [default]
+    passages = passage or next(
+        filter(None, named), ""
+    )  # It saves an empty "document" for any model.
+    prompts = {**own, QUERY: query, PASSAGE: passage or own.get(PASSAGE) or passages}
+    prompts[_PASSAGE_NAMES[0]] = passages
+    default_prompt = QUERY if query and query == passages else recipe.default_prompt
     return dataclasses.replace(recipe, prompts=prompts, default_prompt=default_prompt)
 
 
 class PairTokenizer(Tokenizer):
     def __init__(self, vocabulary: Vocabulary, max_length: int, recipe: Recipe) -> None:
         self._queries = recipe.tokenizer(vocabulary, max_length, QUERY)
-        self._passages = recipe.tokenizer(vocabulary, max_length, PASSAGE)
+        self._passages = recipe.tokenizer(vocabulary, max_length, _PASSAGE_NAMES[0])
         super().__init__(self._queries.vocabulary, max_length)
 
     def measure_apart(self, texts: Sequence[str], is_query: np.ndarray) -> Measured:
