@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import logging
+import math
 import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -28,9 +29,20 @@ def load(model: str | os.PathLike[str], *, device: str = "auto") -> Model:
     """
     _check_choice("device", device, ("auto", "cpu", "gpu"))
     _import_tensorflow()
-    from trainer.serving import in_process
+    from trainer.distributed import start
+    from trainer.distributed.ranks import Ranks
+    from trainer.distributed.watchdog import Watchdog
+    from trainer.inference import saved, vectors
+    from trainer.inference.predictor import HEAD, Predictor
+    from trainer.machine import hardware
+    from trainer.nn.pooling import POOLINGS
 
-    return Model(in_process.load(os.fspath(model), device))
+    has_gpu = not hardware.gpus_hidden() and bool(hardware.nvidia_cards())
+    where = start.as_guest(use_gpu=has_gpu if device == "auto" else device == "gpu")
+    found = saved.with_length(saved.read_with_head(os.fspath(model)))
+    outputs = [*POOLINGS, *vectors.outputs(found), *[HEAD] * found.predicts]
+    alone = Ranks(Watchdog(math.inf))  # With a limit, a stall would end the caller's process.
+    return Model(Predictor(found, outputs, alone, where))
 
 
 class Model:

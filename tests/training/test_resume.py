@@ -13,7 +13,7 @@ import pytest
 from tests import runs, support
 from tests.runs import Launched
 from trainer import storage
-from trainer.training.writer import Writer
+from trainer.training.writer import BackgroundWriter
 
 NEWEST, OLDER = "checkpoints/step-00000012", "checkpoints/step-00000008"
 
@@ -198,7 +198,7 @@ def test_a_full_disk_is_named_and_leaves_the_last_checkpoint_whole(
 
 
 def test_a_writer_keeps_only_the_newest_waiting_job():
-    writer, done = Writer("test"), []
+    writer, done = BackgroundWriter("test"), []
 
     def outage_then_more():
         for number in range(3):

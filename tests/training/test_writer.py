@@ -3,9 +3,9 @@ import sys
 
 EXITS_DURING_A_WRITE = """
 import sys, threading, time
-from trainer.training.writer import Writer
+from trainer.training.writer import BackgroundWriter
 
-writer, begun = Writer("logs"), threading.Event()
+writer, begun = BackgroundWriter("logs"), threading.Event()
 writer.submit("log", lambda: (begun.set(), time.sleep(0.3), print("whole")))
 begun.wait()
 writer.submit("log", lambda: print("begun too late"))

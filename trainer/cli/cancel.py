@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from trainer import console, settings
+from trainer import console
 from trainer.cli import flags
 from trainer.cluster import mpijob
 from trainer.cluster.settings import ClusterSettings
@@ -14,10 +14,9 @@ EXAMPLES = ("trainer cancel reviews --namespace trainer",)
 
 
 def resolve(argv: Sequence[str]) -> tuple[ClusterSettings, str]:
-    parser = flags.Parser("cancel", ClusterSettings, ABOUT, EXAMPLES)
-    parser.add_operand("name", "NAME", "the job")
-    given = parser.given(argv)
-    return settings.build(ClusterSettings, given), given["name"]
+    return flags.parse_with_operand(
+        "cancel", ClusterSettings, argv, ABOUT, EXAMPLES, metavar="NAME", help="the job"
+    )
 
 
 def run(argv: Sequence[str]) -> None:

@@ -25,10 +25,16 @@ class Settings:
 
 
 def resolve(argv: Sequence[str]) -> tuple[Settings, list[str]]:
-    parser = flags.Parser("compare", Settings, ABOUT, EXAMPLES)
-    parser.add_operand("runs", "RUN", "a run's or a sweep's folder, local or s3://", nargs="+")
-    given = parser.given(argv)
-    return settings.build(Settings, given), given["runs"]
+    return flags.parse_with_operand(
+        "compare",
+        Settings,
+        argv,
+        ABOUT,
+        EXAMPLES,
+        metavar="RUN",
+        help="a run's or a sweep's folder, local or s3://",
+        nargs="+",
+    )
 
 
 def run(argv: Sequence[str]) -> None:

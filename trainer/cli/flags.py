@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn, TypeVar
 
 from trainer import launcher, settings
-from trainer.cli import hints
+from trainer.cli.training_arguments import hint
 from trainer.errors import FlagError, UsageError
 
 T = TypeVar("T")
@@ -32,12 +32,6 @@ class Parser(argparse.ArgumentParser):
         for item in self.declared.values():
             groups[item.group].add_argument(item.flag, **_argument(item))
 
-    def add_operand(self, name: str, metavar: str, help: str, nargs: str | None = None) -> None:
-        """A word that is no flag. `given` returns it under `name`."""
-        shown = {None: metavar, "?": f"[{metavar}]", "+": f"{metavar} [{metavar} ...]"}[nargs]
-        self.usage = f"%(prog)s {shown} [flags]"
-        self.add_argument(name, metavar=metavar, nargs=nargs, help=help)
-
     def given(self, argv: Sequence[str]) -> dict[str, Any]:
         """The checked values that the command line sets, over those of its `--config` file."""
         found, unknown = self.parse_known_args(argv)
@@ -60,7 +54,7 @@ class Parser(argparse.ArgumentParser):
         lines = []
         for word in dict.fromkeys([words[0], *(word for word in words if word.startswith("--"))]):
             kind, flag = ("flag", word) if word.startswith("-") else ("argument", f"--{word}")
-            lines.append(f"unknown {kind} {word}.{hints.for_unknown(flag, self.declared)}")
+            lines.append(f"unknown {kind} {word}.{hint(flag, self.declared)}")
         self.error("\n  ".join(lines))
 
     def error(self, message: str) -> NoReturn:
@@ -76,6 +70,23 @@ def parse(
     command: str, cls: type[T], argv: Sequence[str], about: str, examples: Sequence[str] = ()
 ) -> T:
     return settings.build(cls, Parser(command, cls, about, examples).given(argv))
+
+
+def parse_with_operand(
+    command: str,
+    cls: type[T],
+    argv: Sequence[str],
+    about: str,
+    examples: Sequence[str],
+    **operand: str,
+) -> tuple[T, Any]:
+    """The settings, and the words that are no flag, which `operand` describes to argparse."""
+    parser = Parser(command, cls, about, examples)
+    shape = {"?": "[{0}]", "+": "{0} [{0} ...]"}.get(operand.get("nargs", ""), "{0}")
+    parser.usage = f"%(prog)s {shape.format(operand['metavar'])} [flags]"
+    parser.add_argument("operand", **operand)  # type: ignore[arg-type]
+    given = parser.given(argv)
+    return settings.build(cls, given), given["operand"]
 
 
 def _argument(item: settings.Setting) -> dict[str, Any]:

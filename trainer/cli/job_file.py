@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from trainer import formats, settings, storage
-from trainer.cli import hints
+from trainer.cli.training_arguments import hint
 from trainer.errors import UsageError
 
 
@@ -23,7 +23,7 @@ def read(path: str, declared: Mapping[str, settings.Setting]) -> dict[str, Any]:
             if name == "format_version":
                 continue
             if name not in declared or name == "config":
-                raise UsageError(f"unknown setting {key!r}.{hints.for_unknown(key, declared)}")
+                raise UsageError(f"unknown setting {key!r}.{hint(key, declared)}")
             if name in values:
                 raise UsageError(f"{key} is set twice. Remove one of the two lines.")
             values[name] = declared[name].convert(value)

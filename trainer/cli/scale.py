@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from trainer import console, settings
+from trainer import console
 from trainer.cli import flags
 from trainer.cluster.settings import MOST_WORKERS, ClusterSettings
 from trainer.settings import REQUIRED, setting
@@ -21,10 +21,9 @@ class Settings:
 
 
 def resolve(argv: Sequence[str]) -> tuple[Settings, str]:
-    parser = flags.Parser("scale", Settings, ABOUT, EXAMPLES)
-    parser.add_operand("name", "NAME", "the job")
-    given = parser.given(argv)
-    return settings.build(Settings, given), given["name"]
+    return flags.parse_with_operand(
+        "scale", Settings, argv, ABOUT, EXAMPLES, metavar="NAME", help="the job"
+    )
 
 
 def run(argv: Sequence[str]) -> None:

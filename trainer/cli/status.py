@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from trainer import console, settings
+from trainer import console
 from trainer.cli import flags
 from trainer.cluster.settings import ClusterSettings
 from trainer.settings import setting
@@ -22,10 +22,16 @@ class Settings:
 
 
 def resolve(argv: Sequence[str]) -> tuple[Settings, str | None]:
-    parser = flags.Parser("status", Settings, ABOUT, EXAMPLES)
-    parser.add_operand("name", "NAME", "the job (default: all)", nargs="?")
-    given = parser.given(argv)
-    return settings.build(Settings, given), given["name"]
+    return flags.parse_with_operand(
+        "status",
+        Settings,
+        argv,
+        ABOUT,
+        EXAMPLES,
+        metavar="NAME",
+        help="the job (default: all)",
+        nargs="?",
+    )
 
 
 def run(argv: Sequence[str]) -> None:

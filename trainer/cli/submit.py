@@ -36,13 +36,7 @@ def run(argv: Sequence[str]) -> int:
     if isinstance(work, Grid):
         return sweep.submit(chosen, work)
     planned = plan.make(chosen, work)
-    about_models = [
-        warning
-        for flag, model in planned.models.items()
-        for warning in model_format.check(flag, model, planned.job)
-    ]
-    for warning in (*planned.warnings, *about_models):
-        console.warn(warning)
+    model_format.warn([planned])
     if chosen.job.dry_run:
         for upload in planned.uploads:
             console.say(f"Would upload {upload.source} to {upload.target}")

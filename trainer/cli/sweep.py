@@ -59,12 +59,7 @@ def submit(chosen: SubmitSettings, planned: grid.Grid) -> int:
     """Train each run as a cluster job, and wait for them all."""
     record = Record(planned)
     made = {each.name: plans.make(chosen, record, each) for each in planned.runs}
-    warnings = [warning for plan in made.values() for warning in plan.warnings]
-    models = {model: plan.job for plan in made.values() for model in plan.models.items()}
-    for (flag, model), job in models.items():
-        warnings += model_format.check(flag, model, job)
-    for warning in dict.fromkeys(warnings):
-        console.warn(warning)
+    model_format.warn(made.values())
     if chosen.job.dry_run:
         console.result("---\n".join(p.to_yaml() for p in made.values()).rstrip("\n"))
         return 0

@@ -5,6 +5,10 @@ A row has some names and their advice. docs/from-transformers.md shows the same 
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
+from trainer import settings
+
 TABLES: dict[str, dict[str, str]] = {
     "Batches and the optimiser": {
         "per_device_train_batch_size": (
@@ -177,3 +181,15 @@ ADVICE = {
     for names, advice in table.items()
     for name in names.split()
 }
+
+
+def hint(word: str, declared: Mapping[str, settings.Setting]) -> str:
+    """For an unknown flag or key of a job file: a sentence with a space before it, or nothing."""
+    trains = "learning_rate" in declared
+    if trains and (advice := ADVICE.get(word.lstrip("-").replace("-", "_"))):
+        return f" That name is from transformers. {advice}"
+    known = [item.flag for item in declared.values()]
+    if not word.startswith("-"):
+        return settings.suggestion(word, (flag[2:] for flag in known if flag != "--config"))
+    known += [f"--no-{item.flag[2:]}" for item in declared.values() if item.negatable]
+    return settings.suggestion(word, known)

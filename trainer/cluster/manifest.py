@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from trainer import __version__
-from trainer.cluster import environment, mpijob, placement, pod, values
+from trainer.cluster import mpijob, placement, pod, values
 from trainer.cluster.mpijob import Object
 from trainer.cluster.settings import VOLUME, SubmitSettings
 
@@ -115,7 +115,7 @@ def _launcher(chosen: SubmitSettings, argv: Sequence[str]) -> Object:
     container = {
         "command": [*pod.ENTRY, *(["elastic", str(least)] if least else ["launcher"])],
         "args": [_literal(word) for word in (*mpirun, "python", "-m", "trainer", *argv)],
-        "env": _variables(environment.parse(chosen.access.env)),
+        "env": _variables(values.variables(chosen.access.env)),
         "resources": {
             "requests": {"cpu": "100m", "memory": "256Mi"},
             "limits": {"cpu": "1", "memory": "1Gi"},
@@ -133,7 +133,7 @@ def _worker(chosen: SubmitSettings, name: str) -> Object:
     )
     needs |= dict(map(values.resource, resources.resource))
     # A pod without a GPU limit may see every GPU of its node.
-    hidden = environment.HIDDEN_GPUS if resources.cpu_only else {}
+    hidden = values.HIDDEN_GPUS if resources.cpu_only else {}
     volumes: dict[str, Object] = {
         pod.SHARED_MEMORY: {"name": "shared-memory", "emptyDir": {"medium": "Memory"}}
     }
@@ -142,7 +142,7 @@ def _worker(chosen: SubmitSettings, name: str) -> Object:
         volumes[VOLUME] = {"name": "data", "persistentVolumeClaim": claim}
     container = {
         "command": [*pod.ENTRY, "worker"],
-        "env": _variables(environment.parse(access.env) | hidden),
+        "env": _variables(values.variables(access.env) | hidden),
         "envFrom": [{"secretRef": {"name": secret}} for secret in access.env_from_secret],
         # Ranks size their thread pools by the CPU limit.
         "resources": {"requests": needs, "limits": needs | {mpijob.GPU: resources.gpus_per_worker}},

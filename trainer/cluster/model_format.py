@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from trainer import formats, storage
+from trainer import console, formats, storage
 from trainer.cluster import mpijob
 from trainer.cluster.mpijob import Object
+from trainer.cluster.plan import Plan
 from trainer.errors import UsageError
 from trainer.models import config, hub, modules, weight_files
 
 Read = Callable[[str], bytes]  # one of the model's files, by its name
 
 
-def check(flag: str, model: str, job: Object) -> Iterator[str]:
+def warn(plans: Collection[Plan]) -> None:
+    """Give each warning of the plans and of their models once."""
+    warnings = [warning for plan in plans for warning in plan.warnings]
+    for (flag, model), job in {each: p.job for p in plans for each in p.models.items()}.items():
+        warnings += _check(flag, model, job)
+    for warning in dict.fromkeys(warnings):
+        console.warn(warning)
+
+
+def _check(flag: str, model: str, job: Object) -> Iterator[str]:
     """Refuse an unsupported config, and weights that the image cannot read. Yields warnings."""
     named = f"{flag} {model}"
     try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -12,12 +11,10 @@ from trainer.cluster import mpijob
 from trainer.cluster.mpijob import Object, dig
 from trainer.cluster.pod import record
 from trainer.errors import UsageError
+from trainer.migrations import logs as old_logs
 
 QUEUED, PENDING, RUNNING = "Queued", "Pending", "Running"
 SUCCEEDED, FAILED, EVICTED, REJECTED = "Succeeded", "Failed", "Evicted", "Rejected"
-_PROGRESS = re.compile(
-    r"\bstep ([\d,]+)/([\d,]+)\s+loss (-?\d+\.?\d*(?:e[-+]\d+)?)(?:.*\s(\w+) left)?"
-)
 
 
 @dataclass(frozen=True)
@@ -115,12 +112,7 @@ def progress(log: list[str]) -> Progress | None:
         left = console.duration(facts["seconds_left"]) if "seconds_left" in facts else None
         step, steps, loss, size = map(facts.get, ("step", "steps", "loss", "workers"))
         return Progress(step, steps, loss, left if size else None, size)
-    # The launcher of a 0.1.0 image writes no records, so its progress line has to do.
-    found = next(filter(None, map(_PROGRESS.search, reversed(log))), None)
-    if found is None:
-        return None
-    step, steps = (int(number.replace(",", "")) for number in found.group(1, 2))
-    return Progress(step, steps, float(found[3]), found[4])
+    return Progress(*found) if (found := old_logs.progress(log)) else None
 
 
 def _own(job: Object, pods: Iterable[Object], role: str) -> list[Object]:

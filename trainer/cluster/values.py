@@ -12,6 +12,7 @@ from decimal import Decimal
 
 from trainer.errors import UsageError
 
+HIDDEN_GPUS = {"NVIDIA_VISIBLE_DEVICES": "void", "CUDA_VISIBLE_DEVICES": ""}
 _LONGEST_LABEL = 63
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _DNS_NAME = rf"{_DNS_LABEL}(\.{_DNS_LABEL})*"
@@ -124,6 +125,21 @@ def metadata(flag: str, entries: tuple[str, ...]) -> dict[str, str]:
             raise UsageError(f"{flag} cannot set {key}. Use --queue {value}.")
         pairs[key] = value
     return pairs
+
+
+def variables(entries: tuple[str, ...]) -> dict[str, str]:
+    found = {}
+    for entry in entries:
+        name, equals, value = entry.partition("=")
+        if not (equals and name.isascii() and name.isidentifier()):
+            raise UsageError("--env takes NAME=VALUE, with a NAME of letters, digits and _")
+        if name in HIDDEN_GPUS:
+            raise UsageError(
+                f"--env cannot set {name}: which GPUs a rank sees follows from --gpus-per-worker "
+                "or --cpu-only. Remove it."
+            )
+        found[name] = value
+    return found
 
 
 def resource(text: str) -> tuple[str, str]:

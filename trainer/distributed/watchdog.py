@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import threading
 import time
@@ -17,7 +18,8 @@ class Watchdog:
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
         self._waits: dict[int, tuple[str, float]] = {}
-        threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
+        if math.isfinite(seconds):
+            threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
 
     @contextlib.contextmanager
     def watching(self, what: str, at_least: float = 0) -> Iterator[None]:

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from trainer.distributed.ranks import Ranks
+from trainer.doctor import child
 from trainer.doctor.finding import Finding, failed, ok, warning
 from trainer.doctor.report import RankReport, name_ranks
 from trainer.errors import TrainerError
@@ -67,18 +68,16 @@ def judge_speed(results: list[float | str], kind: str, transport: str) -> Findin
 @contextmanager
 def nccl_log() -> Iterator[Path]:
     """Yields the file that NCCL logs its choices to, if it first starts within the block."""
-    before = {n: os.environ.get(n) for n in ("NCCL_DEBUG", "NCCL_DEBUG_SUBSYS", "NCCL_DEBUG_FILE")}
-    with tempfile.NamedTemporaryFile(prefix="nccl-") as file:
-        log = Path(file.name)
-        os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT,NET", NCCL_DEBUG_FILE=str(log))
+    is_wanted = os.environ.get("NCCL_DEBUG")  # The user wants to see it too.
+    with (
+        tempfile.NamedTemporaryFile(prefix="nccl-") as file,
+        child.variables(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT,NET", NCCL_DEBUG_FILE=file.name),
+    ):
         try:
-            yield log
+            yield Path(file.name)
         finally:
-            for name, value in before.items():
-                os.environ.pop(name)
-                os.environ.update({} if value is None else {name: value})
-            if before["NCCL_DEBUG"]:  # The user wants to see it too.
-                sys.stderr.write(log.read_text(errors="replace"))
+            if is_wanted:
+                sys.stderr.write(file.read().decode(errors="replace"))
 
 
 def nccl_network(log: str) -> str | None:

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from trainer import launcher
 from trainer.distributed.ranks import Ranks
 from trainer.distributed.rendezvous import join
 from trainer.distributed.start import start
-from trainer.doctor import allreduce, cards, horovod_setup, host, job, libraries, quick, step
+from trainer.doctor import allreduce, cards, child, horovod_setup, host, job, libraries, quick, step
 from trainer.doctor.finding import failures, skipped
 from trainer.doctor.machine import Machine
 from trainer.doctor.report import RankReport, Report
@@ -26,11 +23,10 @@ def examine(device: str, output: str | None, timeout: float) -> tuple[Ranks, Rep
     """Check this rank's machine, then meet the other ranks and check the job as a whole."""
     own = examine_rank(Machine(), device, output, timeout)
     with allreduce.nccl_log() as log:
-        if own.device == "gpu" and not failures(own.findings):
+        is_healthy = own.device == "gpu" and not failures(own.findings)
+        # Only child processes may touch a broken driver.
+        with child.variables(**{} if is_healthy else {"CUDA_VISIBLE_DEVICES": "-1"}):
             ranks = join(timeout + _OTHER_CHECKS_SECONDS)
-        else:
-            with _cards_hidden():  # Only child processes may touch a broken driver.
-                ranks = join(timeout + _OTHER_CHECKS_SECONDS)
         ranks.together(lambda: None)  # Hear of any rank that has failed on its way here.
         everyone = ranks.gather(own)
         if ranks.size == 1:
@@ -49,18 +45,6 @@ def _common_device(everyone: list[RankReport]) -> Device:
     if all(rank.device == "gpu" and not failures(rank.findings) for rank in everyone):
         return start(MachineSettings(device="gpu"))[1]
     return Device("cpu", hardware.processor_name(), threads=1)
-
-
-@contextmanager
-def _cards_hidden() -> Iterator[None]:
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
-    try:
-        yield
-    finally:
-        del os.environ["CUDA_VISIBLE_DEVICES"]
-        if visible is not None:
-            os.environ["CUDA_VISIBLE_DEVICES"] = visible
 
 
 def examine_rank(machine: Machine, choice: str, output: str | None, timeout: float) -> RankReport:

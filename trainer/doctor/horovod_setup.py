@@ -14,7 +14,8 @@ from pathlib import Path
 from trainer import launcher
 from trainer.doctor import child
 from trainer.doctor.finding import Finding, failed, ok, warning
-from trainer.doctor.machine import Machine, package_folder, package_version
+from trainer.doctor.machine import Machine, package_folder
+from trainer.machine import packages
 
 _BUILD = "Run: trainer install-horovod"
 
@@ -24,7 +25,7 @@ def build(machine: Machine, device: str) -> Iterator[Finding]:
     if folder is None:
         yield warning("horovod", "Horovod is not installed, so only one process can train", _BUILD)
         return
-    name = f"Horovod {(package_version('horovod') or '').partition('+')[0]}".strip()
+    name = f"Horovod {(packages.version('horovod') or '').partition('+')[0]}".strip()
     built_for = _built_for(folder)
     if built_for != tensorflow:
         found = f"{name} was built for TensorFlow {built_for}, and {tensorflow} is installed"

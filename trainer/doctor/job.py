@@ -7,8 +7,9 @@ from collections.abc import Iterator
 
 from trainer import __version__, console
 from trainer.doctor.finding import Finding, dotted, failed, ok, warning
-from trainer.doctor.machine import NCCL, Machine, package_version
+from trainer.doctor.machine import NCCL, Machine
 from trainer.doctor.report import RankReport, name_ranks
+from trainer.machine import packages
 
 _MAY_DIFFER = ("python", "numpy", "driver", "cuda", "cudnn")
 
@@ -18,9 +19,9 @@ def versions(machine: Machine, device: str) -> dict[str, str | None]:
         "trainer": __version__,
         "python": platform.python_version(),
         "tensorflow": machine.tensorflow_version,
-        "horovod": (package_version("horovod") or "").partition("+")[0],
-        "numpy": package_version("numpy"),
-        "tokenizers": package_version("tokenizers"),
+        "horovod": (packages.version("horovod") or "").partition("+")[0],
+        "numpy": packages.version("numpy"),
+        "tokenizers": packages.version("tokenizers"),
     }
     if device == "gpu":
         names = machine.build.libraries if machine.build else {}

@@ -7,11 +7,11 @@ import os
 import sys
 from dataclasses import dataclass, field
 from functools import cached_property
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from trainer.doctor import child, probe, tensorflow_build
+from trainer.machine import packages
 
 NCCL = "libnccl.so.2"
 GPU_EXTRA = "pip install 'tensorflow[and-cuda]==2.22.*'"
@@ -22,11 +22,6 @@ _WHEELS = ("cuda_runtime", "cublas", "cufft", "cusolver", "cusparse", "cudnn", "
 def package_folder(name: str) -> Path | None:
     found = importlib.util.find_spec(name)
     return Path(found.origin).parent if found and found.origin else None
-
-
-def package_version(*names: str) -> str | None:
-    """The version of the first of these distributions that is installed."""
-    return next((d.version for name in names for d in metadata.distributions(name=name)), None)
 
 
 @dataclass
@@ -41,7 +36,7 @@ class Machine:
 
     @cached_property
     def tensorflow_version(self) -> str | None:
-        return package_version("tensorflow", "tensorflow-cpu")
+        return packages.version("tensorflow") or packages.version("tensorflow-cpu")
 
     @property
     def wheels(self) -> Path:

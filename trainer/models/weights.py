@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -85,8 +86,8 @@ def digest(weights: Mapping[str, np.ndarray]) -> str:
 
 def read(folder: Path, name: str, values: bool = True) -> _Named:
     """Without `values`, only the arrays' shapes are sure to be right."""
-    readers = {
-        ".safetensors": _safetensors if values else _safetensors_header,
+    readers: dict[str, Callable[[Path], _Named]] = {
+        ".safetensors": partial(_safetensors, values=values),
         ".index": _google if values else _google_index,
     }
     checkpoints = sorted(folder.glob("*.index"), key=lambda path: (len(path.name), path.name))
@@ -107,23 +108,15 @@ def read(folder: Path, name: str, values: bool = True) -> _Named:
     )
 
 
-def _safetensors(path: Path) -> _Named:
+def _safetensors(path: Path, values: bool) -> _Named:
     import ml_dtypes  # noqa: F401  Teaches NumPy the name "bfloat16".
     from safetensors import safe_open
 
     with safe_open(path, framework="numpy") as file:
         for key in file.keys():  # noqa: SIM118  Not a dict.
-            _refuse_quantised(path, key, file.get_slice(key).get_dtype() in _FLOATS)
-            yield key, file.get_tensor(key)
-
-
-def _safetensors_header(path: Path) -> _Named:
-    from safetensors import safe_open
-
-    with safe_open(path, framework="numpy") as file:
-        for key in file.keys():  # noqa: SIM118  Not a dict.
-            _refuse_quantised(path, key, file.get_slice(key).get_dtype() in _FLOATS)
-            yield key, np.broadcast_to(0, file.get_slice(key).get_shape())
+            stored = file.get_slice(key)
+            _refuse_quantised(path, key, stored.get_dtype() in _FLOATS)
+            yield key, file.get_tensor(key) if values else np.broadcast_to(0, stored.get_shape())
 
 
 def _pytorch(path: Path) -> _Named:

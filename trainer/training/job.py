@@ -71,9 +71,12 @@ class Job:
             return self.teacher.loss(self.task, encoder, targets)
         return self.task.loss(encoder, targets)
 
+    @property
+    def eval_every(self) -> int:
+        return self.settings.run.eval_every or self.plan.steps_per_epoch
+
     def evaluates_at(self, step: int) -> bool:
-        every = self.settings.run.eval_every or self.plan.steps_per_epoch
-        return self.corpus.dev is not None and (step % every == 0 or step == self.steps)
+        return self.corpus.dev is not None and (step % self.eval_every == 0 or step == self.steps)
 
 
 def evaluated(task: Task, corpus: Corpus) -> list[Split]:

@@ -13,7 +13,7 @@ from trainer.machine.quiet import tf
 from trainer.storage import disk
 from trainer.training import run_folder
 from trainer.training.run_folder import EVENTS, METRICS, RunFolder
-from trainer.training.writer import Writer
+from trainer.training.writer import BackgroundWriter
 
 _UPLOAD_SECONDS = 10  # S3 cannot append, so each upload is of the whole file.
 
@@ -23,7 +23,7 @@ class Logs:
 
     def __init__(self, folder: RunFolder, earlier: bytes) -> None:
         self._folder = folder
-        self.writer = Writer("logs")
+        self.writer = BackgroundWriter("logs")
         self.lines = [json.loads(line) for line in earlier.splitlines()]
         self._events = EVENTS.format(int(time.time()))
         self._content = {METRICS: bytearray(), self._events: bytearray(_records([_header()]))}

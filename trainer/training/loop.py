@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import threading
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from trainer import console
 from trainer.distributed.session import Session
 from trainer.errors import TrainerError
+from trainer.machine.quiet import tf
 from trainer.progress import Show, progress
-from trainer.training import feeds, heartbeat, profile
+from trainer.training import feeds, heartbeat
 from trainer.training.batching import Batching
 from trainer.training.compiled_stepper import CompiledStepper
 from trainer.training.evaluation import Evaluator
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job
-from trainer.training.meter import Meter
+from trainer.training.meter import WARM_UP_STEPS, Meter
 from trainer.training.recorder import Recorder
 from trainer.training.state import State
 from trainer.training.stepper import Outcome, PlainStepper, Requests
@@ -47,7 +50,7 @@ class Loop:
             while state.step < job.steps and not state.out_of_patience(job.settings.run.patience):
                 window = meter.arrived(batches, self._steps_until_pause(stepper.at_once))
                 wanted = partial(self._wanted, signalled, window[-1].step)
-                with profile.tracing(job, steps, window[0].step, recorder) as trace:
+                with self._profiled(steps, window[0].step) as trace:
                     outcomes, agreed = stepper.run(window, state, wanted, trace)
                 seconds = meter.lap() / len(window)
                 for batch, outcome in zip(window, outcomes, strict=True):
@@ -67,6 +70,19 @@ class Loop:
             evaluated = job.ranks.from_first(lambda: recorder.has_evaluated(state.step))
             if job.evaluates_at(state.step) and not evaluated:
                 evaluator.evaluate(show)
+
+    @contextmanager
+    def _profiled(self, steps: range, step: int) -> Iterator[Any]:
+        """For `--profile`: where to put the trace of the first step after the warm-up, or None."""
+        chosen = steps[min(WARM_UP_STEPS, len(steps) - 1)]
+        if not self.job.settings.run.profile or step != chosen or self.job.ranks.rank:
+            yield None
+            return
+        from tensorflow.python.client.timeline import Timeline
+
+        yield (trace := tf.compat.v1.RunMetadata())
+        chrome = Timeline(trace.step_stats).generate_chrome_trace_format()
+        self.recorder.write("profile.json", chrome.encode())
 
     def _steps_until_pause(self, most: int) -> int:
         """Up to the next step whose weights are needed."""

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from trainer import console
 from trainer.training.feeds import Batch
-from trainer.training.job import Job
 
 WARM_UP_STEPS = 2  # They optimise the graph and grow the memory pools.
 _ACTIVITIES = ("compute", "waiting", "input", "evaluation", "saving")
@@ -30,8 +29,8 @@ class Work(NamedTuple):
 class Meter:
     """A step's time is all that passes between two steps' ends, but for evaluation and saving."""
 
-    def __init__(self, job: Job, compile_seconds: float = 0.0) -> None:
-        self._job = job
+    def __init__(self, steps: int, eval_every: int, dev_rows: int, compile_seconds: float) -> None:
+        self._last_step, self._eval_every, self._dev_rows = steps, eval_every, dev_rows
         self.seconds: dict[str, float] = dict.fromkeys(_ACTIVITIES, 0.0)
         if compile_seconds:
             self.seconds["compiling"] = compile_seconds
@@ -86,14 +85,13 @@ class Meter:
         }
 
     def seconds_left(self, step: int) -> float:
-        job, recent = self._job, Work.total(self._recent)
-        left = (job.steps - step) * recent.seconds / len(self._recent)
-        if job.corpus.dev is not None and step < job.steps:
+        last, every, recent = self._last_step, self._eval_every, Work.total(self._recent)
+        left = (last - step) * recent.seconds / len(self._recent)
+        if self._dev_rows and step < last:
             # Until one is timed, a row's forward pass is taken as a third of its training.
-            guess = len(job.corpus.dev) * recent.seconds / recent.rows / 3
+            guess = self._dev_rows * recent.seconds / recent.rows / 3
             each = self.seconds["evaluation"] / self._evaluations if self._evaluations else guess
-            every = job.settings.run.eval_every or job.steps
-            left += each * (1 + (job.steps - 1) // every - step // every)
+            left += each * (1 + (last - 1) // every - step // every)
         return left
 
     def note(self, step: int) -> str:

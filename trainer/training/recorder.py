@@ -21,7 +21,7 @@ from trainer.training.run_folder import ATTEMPTS, SUMMARY, WEIGHTS, RunFolder
 from trainer.training.state import State
 from trainer.training.trackers import Trackers
 from trainer.training.variables import Variables
-from trainer.training.writer import Writer
+from trainer.training.writer import BackgroundWriter
 
 
 class Recorder:
@@ -79,7 +79,7 @@ class RankZeroRecorder(Recorder):
         self._job, self._folder, self._checkpoints = job, folder, checkpoints
         self._variables, self.seen_texts, self.config = variables, seen_texts, config
         self.logs = logs.Logs(folder, resumed.metrics if resumed else b"")
-        self._writer = Writer("saves")
+        self._writer = BackgroundWriter("saves")
         self._saved_at, self._saved_step = time.monotonic(), resumed.state.step if resumed else 0
         self.best: Weights = resumed.arrays.get("best", {}) if resumed else {}
         self.best_dev = resumed.arrays.get("best_dev", {}) if resumed else {}

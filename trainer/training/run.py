@@ -52,7 +52,7 @@ def train(settings: TrainSettings, ranks: Ranks, device: Device) -> str:
     if job.tuning.xla:
         ranks.together(lambda: compile_all(job, graph, batching, session))
         console.say(f"Compiled in {console.duration(session.compile_seconds)}.")
-    meter = Meter(job, session.compile_seconds)
+    meter = Meter(job.steps, job.eval_every, len(job.corpus.dev or ()), session.compile_seconds)
     # After the last step a signal changes nothing: storing the result is the quickest safe exit.
     with signals.stop_request() as signalled:
         Loop(job, graph, batching, session, recorder, state, meter).run(signalled)

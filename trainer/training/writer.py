@@ -15,7 +15,7 @@ _LONGEST_PAUSE = 20.0
 _EXIT_SECONDS = 10.0
 
 
-class Writer:
+class BackgroundWriter:
     """A thread that runs one write at a time. A newer write replaces a queued one of its kind."""
 
     def __init__(self, name: str) -> None:
