@@ -1,6 +1,6 @@
 """Fail if code outside `trainer/tasks/` asks which task it runs: `python scripts/check_tasks.py`.
 
-Such code should call a method of `Task` or `Schema`, so that a new task is one new folder.
+Such code should ask the `Task`, its `Scorer` or its `Schema`, so that a new task is one new folder.
 """
 
 from __future__ import annotations
@@ -16,12 +16,13 @@ INTERFACE = {
     "base",
     "card",
     "drift",
+    "exporter",
     "head_match",
     "inference",
-    "mistakes",
     "row_blocks",
     "published",
     "registry",
+    "scorer",
     "signature",
     "spec",
     "TaskSpec",
@@ -32,9 +33,12 @@ _TASKS_OWN = {"task_options", "options"}
 
 
 def problems(package: Path) -> Iterator[str]:
-    """One line for each place in the package that singles out a task."""
+    """One line for each place in the package that singles out a task.
+
+    A migration may: the tasks of an old format are known.
+    """
     for path in sorted(package.rglob("*.py")):
-        if path.is_relative_to(package / "tasks"):
+        if path.relative_to(package).parts[0] in ("tasks", "migrations"):
             continue
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.stmt | ast.expr) and (problem := _problem(node)):

@@ -99,7 +99,7 @@ class Step:
     def evaluation(self) -> MicroBatch:
         job = self.job
         splits = evaluated(job.task, job.corpus)
-        batch = self.graph.forward.usual_batch(job.ranks, splits, job.task.tokens)
+        batch = self.graph.forward.usual_batch(job.ranks, splits, job.task.scorer.tokens)
         assert batch is not None
         return batch
 

@@ -14,6 +14,7 @@ from tests.support import CHINESE
 from trainer.data import audit, corpus, printed, stream
 from trainer.data.settings import ReadSettings
 from trainer.errors import UsageError
+from trainer.tasks.tag import arrays
 from trainer.tasks.tag.schema import Sentences
 
 FILES = Path(__file__).parent / "exports"
@@ -57,7 +58,7 @@ def test_a_column_of_zeros_and_ones_is_read_alike_in_train_and_dev():
 def test_the_names_in_a_parquet_file_are_used():
     train = FILES / "names-in-parquet/train.conll"
     tests = [load(train, TAG, test=train.with_name(f"test.{n}")).test for n in ("conll", "parquet")]
-    one, other = ([test.tags(row) for row in range(len(test))] for test in tests)
+    one, other = ([arrays.tags(test, row) for row in range(len(test))] for test in tests)
     assert one == other
 
 
@@ -323,22 +324,23 @@ def test_data_frames(read):
     ],
 )
 def test_sixty_sentences_with_two_spans_each(name, capsys):
-    split = whole(name, TAG)
+    corpus = load(FILES / name, TAG, dev_fraction=0)
+    split = corpus.train
     assert (len(split), list(counts(split).values())) == (60, [60, 60])
-    assert split.tagging.columns[0].scheme == "BIO"
-    assert "#" not in split.words(0)
+    assert corpus.schema.tagging.columns[0].scheme == "BIO"
+    assert "#" not in arrays.words(split, 0)
     assert "warning" not in capsys.readouterr().err
 
 
 def test_inclusive_ends():
-    (tags,) = whole("spans-cluener.json", TAG).tags(0)
+    (tags,) = arrays.tags(whole("spans-cluener.json", TAG), 0)
     assert tags == ["B-name", "I-name", "I-name", *"OOOO", "B-address", "I-address", "O"]
 
 
 def test_spans_that_tags_cannot_express_are_counted(tmp_path, capsys):
     spans = [[0, 7, "PER"], [4, 7, "LOC"], [13, 16, "LOC"]]
     path = save(tmp_path / "rows", [{"text": "Ann Lee left Oslo", "label": spans}])
-    assert load(path, TAG).train.tags(0) == [["B-PER", "I-PER", "O", "B-LOC"]]
+    assert arrays.tags(load(path, TAG).train, 0) == [["B-PER", "I-PER", "O", "B-LOC"]]
     said = capsys.readouterr().err
     assert "1 of 3 spans overlap" in said
     assert "1 of 3 spans start or end inside a word" in said

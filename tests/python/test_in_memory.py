@@ -76,7 +76,7 @@ def test_tags_keep_their_names(written):
     cells = {"tokens": [["ann", "lee", "ran"]], "ner_tags": [[1, 2, 0]]}
     dataset = datasets.Dataset.from_dict(cells, datasets.Features(tokens=words, ner_tags=tags))
     found = load(written(dataset), Sentences(), dev_fraction=0)
-    assert [list(column) for column in found.train.tags(0)] == [["B-PER", "I-PER", "O"]]
+    assert [list(column) for column in tags(found.train, 0)] == [["B-PER", "I-PER", "O"]]
 
 
 def test_a_list_of_names_gives_numbers_their_labels(written):

@@ -17,6 +17,7 @@ from trainer.data import audit
 from trainer.data.readers import json_values
 from trainer.data.rows import Findings
 from trainer.errors import UsageError
+from trainer.tasks.qa import arrays
 from trainer.tasks.qa.context import Context
 from trainer.tasks.qa.schema import Questions
 
@@ -175,7 +176,7 @@ def test_a_bad_file_is_named(tmp_path, content, message):
 
 def test_an_answer_that_is_not_in_its_context_still_counts_in_dev(tmp_path, capsys):
     dev = save(tmp_path / "dev", [ROWS[2] | {"answers": ["nobody"]}])
-    assert load(save(tmp_path / "train", ROWS), QA, dev=dev).dev.answers(0) == ["nobody"]
+    assert arrays.answers(load(save(tmp_path / "train", ROWS), QA, dev=dev).dev, 0) == ["nobody"]
     assert "1 answer had no match in the context" in capsys.readouterr().err
 
 
@@ -203,7 +204,7 @@ def test_the_context_moves_even_where_the_question_is_longer(tmp_path):
     row = {"question": "q " * 30, "context": "a b c d e f g h i j", "answers": ["f g"]}
     train = load(save(tmp_path / "rows", [row]), QA, max_length=11, window_overlap=2).train
     rows = np.arange(1)
-    offsets, targets = train.located(rows).words.features, train.targets(rows)
+    offsets, targets = train.take(rows).words.features, train.targets(rows)
     shown = [train.pair(0)[start:end] if end > 0 else "." for start, end in offsets]
     assert "".join(shown) == "".join(f"......{x}." for x in ("abcd", "cdef", "efgh", "ghij"))
     assert np.argwhere(targets.T)[:, 1].tolist() == [0, 11, 29, 33, 0, 11, 30, 33]

@@ -111,7 +111,9 @@ def test_further_pretraining(texts, masking, small_flags, tmp_path):
     runs.here("export", "--model", run, "--format", "huggingface", "--output", tmp_path / "hf")
     after = transformers.AutoModelForMaskedLM.from_pretrained(tmp_path / "hf")
     with torch.no_grad():
-        losses = [their_loss(m, task.tokens(split, np.arange(96))).item() for m in (before, after)]
+        losses = [
+            their_loss(m, task.scorer.tokens(split, np.arange(96))).item() for m in (before, after)
+        ]
     assert runs.summary(run)["dev"]["loss"] == pytest.approx(losses[1], abs=1e-4)
     assert losses[1] < losses[0] - 0.5
 

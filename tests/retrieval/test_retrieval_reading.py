@@ -13,7 +13,7 @@ from trainer.data import corpus
 from trainer.data.settings import DataSettings, ReadSettings
 from trainer.errors import UsageError
 from trainer.models.pretrained import describe
-from trainer.tasks.retrieval import Options
+from trainer.tasks.retrieval import Options, arrays
 from trainer.tasks.retrieval.schema import Pairs
 
 ROWS = made_up.pairs(0, 12, negatives=2)
@@ -33,7 +33,11 @@ def load(small_inputs):
 
 def texts(split):
     return [
-        [split.text(row), split.pair(row), *map(split.passage, split.negatives([row])[0])]
+        [
+            split.text(row),
+            split.pair(row),
+            *arrays.texts(split, arrays.negatives(split).row(row)).whole_texts(),
+        ]
         for row in range(len(split))
     ]
 
@@ -119,7 +123,7 @@ def searched(load, tmp_path):
     def passages(header, shape, delimiter=",", **options):
         path = table(tmp_path / "corpus", header, map(shape, range(12), PASSAGES), delimiter)
         found = load(runs.write_rows(tmp_path / "rows", ROWS), corpus=str(path), **options)
-        stored = corpus.Split(found.train.corpus, ())
+        stored = found.train.related["corpus"]
         return [stored.text(row) for row in range(len(stored))]
 
     return passages

@@ -23,8 +23,10 @@ TRAIN, DEV = ROWS[:60], ROWS[200:]
 
 def scored(folder, train, dev, kind="classify"):
     task, corpus = made_up.load(folder, kind, train=train, dev=dev)
-    seen_texts = SeenTexts.of(corpus, (), None, task.majority(corpus.train))
-    baselines = {"linear_baseline": task.linear_baselines(corpus.train, corpus.scored)["dev"]}
+    seen_texts = SeenTexts.of(corpus, (), None, task.scorer.majority(corpus.train))
+    baselines = {
+        "linear_baseline": task.scorer.linear_baselines(corpus.train, corpus.scored)["dev"]
+    }
     outputs = made_up.outputs(task, [task.card.labels[0]] * len(dev))
     return scoring.score(task, outputs, corpus.dev, seen_texts, baselines)
 
@@ -79,6 +81,6 @@ def test_the_positive_label_is_the_rarer_unless_it_is_known(tmp_path, counts, ea
     )
     task = create(task.configure(Setup(corpus, ReadSettings(), "", None, None, parent)))
     outputs = made_up.outputs(task, [max(counts, key=counts.get)] * len(train))
-    found = task.metrics(outputs, corpus.train, np.arange(len(train)))
+    found = task.scorer.metrics(outputs, corpus.train, np.arange(len(train)))
     assert found["positive_label"] == positive
     assert found["f1"] == found["per_label"][positive]["f1"]

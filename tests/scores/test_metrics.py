@@ -61,7 +61,7 @@ def test_multilabel_metrics_equal_scikit_learns_and_the_cail_measure(tmp_path, w
         outputs = np.where(random.random(outputs.shape) < 0.5, truth[rows, :-1], outputs)
         said = [record["labels"] for record in task.predictions(outputs, ())]
         predicted = np.array([[label in row for label in LABELS] for row in said])
-        found = task.metrics(outputs, corpus.dev, rows)
+        found = task.scorer.metrics(outputs, corpus.dev, rows)
 
         assert found["examples"] == len(rows)
         for average in ("micro", "macro"):
@@ -73,8 +73,8 @@ def test_multilabel_metrics_equal_scikit_learns_and_the_cail_measure(tmp_path, w
             expected = cail([names[row] for row in rows], said)
         assert found["score"] == pytest.approx(expected)
         check_per_label(found["per_label"], truth[rows], predicted)
-        totals = task.row_statistics(outputs, corpus.dev, rows).sum(axis=0, keepdims=True)
-        assert task.headline(totals / 1000) == pytest.approx([found["score"]])
+        totals = task.scorer.statistics(outputs, corpus.dev, rows).sum(axis=0, keepdims=True)
+        assert task.scorer.headline(totals / 1000) == pytest.approx([found["score"]])
         absent += not (truth[rows] | predicted).any(axis=0).all()
     assert 10 < absent < 50, "the cases must have labels both absent and present"
 
@@ -86,16 +86,18 @@ def test_classify_metrics_equal_scikit_learns(tmp_path):
     for rows, outputs, random in cases(60):
         outputs += (truth[rows, None] == LABELS[:-1]) * np.float32(random.random())
         predicted = [record["label"] for record in task.predictions(outputs, ())]
-        found = task.metrics(outputs, corpus.dev, rows)
+        found = task.scorer.metrics(outputs, corpus.dev, rows)
 
         assert found["accuracy"] == pytest.approx(sk.accuracy_score(truth[rows], predicted))
         macro = sk.f1_score(truth[rows], predicted, average="macro")
         assert found["macro_f1"] == pytest.approx(macro)
         check_per_label(found["per_label"], truth[rows], predicted, labels=LABELS)
         confusion = sk.confusion_matrix(truth[rows], predicted, labels=LABELS)
-        assert task.confusion(outputs, corpus.dev.subset(rows)).tolist() == confusion.tolist()
-        totals = task.row_statistics(outputs, corpus.dev, rows).sum(axis=0, keepdims=True)
-        assert task.headline(totals / 1000) == pytest.approx([found["accuracy"]])
+        assert (
+            task.scorer.confusion(outputs, corpus.dev.subset(rows)).tolist() == confusion.tolist()
+        )
+        totals = task.scorer.statistics(outputs, corpus.dev, rows).sum(axis=0, keepdims=True)
+        assert task.scorer.headline(totals / 1000) == pytest.approx([found["accuracy"]])
         mcc = sk.matthews_corrcoef(truth[rows], predicted)
         assert found.get("mcc") == (pytest.approx(mcc) if len(set(truth[rows])) > 1 else None)
         assert not {"f1", "positive_label"} & found.keys()
@@ -119,7 +121,9 @@ def test_multilabel_loss_and_ranking_equal_scikit_learns_with_ties(tmp_path):
         outputs = outputs.round(random.choice([1, 6]))
         loss = sk.log_loss(truth[rows, :-1].ravel(), outputs.ravel(), labels=[False, True])
         expected = ranked(truth[rows], np.pad(outputs, [(0, 0), (0, 1)])) | {"loss": loss}
-        assert task.raw_metrics(outputs, corpus.dev, rows) == pytest.approx(expected, rel=1e-5)
+        assert task.scorer.raw_metrics(outputs, corpus.dev, rows) == pytest.approx(
+            expected, rel=1e-5
+        )
 
 
 @pytest.mark.parametrize(
@@ -139,12 +143,17 @@ def test_classify_loss_ranking_and_f1_equal_scikit_learns(tmp_path, count, named
         outputs = np.float32(weights / weights.sum(axis=1, keepdims=True))
         expected = ranked(hot[:, columns], outputs[:, columns])
         expected["loss"] = sk.log_loss(ours, outputs, labels=labels)
-        assert task.raw_metrics(outputs, corpus.dev, rows) == pytest.approx(expected, rel=1e-5)
+        assert task.scorer.raw_metrics(outputs, corpus.dev, rows) == pytest.approx(
+            expected, rel=1e-5
+        )
         if not positive and len(rows) == ROWS:
             area = sk.roc_auc_score(ours, outputs, multi_class="ovr")
             assert expected["roc_auc"] == pytest.approx(area)
 
-        found, said = task.metrics(outputs, corpus.dev, rows), np.take(labels, outputs.argmax(1))
+        found, said = (
+            task.scorer.metrics(outputs, corpus.dev, rows),
+            np.take(labels, outputs.argmax(1)),
+        )
         f1 = sk.f1_score(ours == positive, said == positive, zero_division=np.nan)
         assert found.get("f1", np.nan) == pytest.approx(f1, nan_ok=True)
         assert found.get("positive_label") == positive
@@ -155,8 +164,8 @@ def test_the_loss_leaves_out_labels_that_the_model_lacks_and_nan_is_no_score(tmp
     task, corpus = made_up.load(tmp_path, "classify", train=train, dev=[*train, ("c", "new")])
     outputs, last = made_up.outputs(task, ["no", "yes", "no"]), np.array([2])
     assert scoring.brief(task, outputs, corpus.dev)["loss"] == pytest.approx(-np.log(0.9))
-    assert task.raw_metrics(outputs[last], corpus.dev, last) == {}
-    assert "none of their labels" in task.why_undefined("loss", corpus.dev.subset(last))
+    assert task.scorer.raw_metrics(outputs[last], corpus.dev, last) == {}
+    assert "none of their labels" in task.scorer.why_undefined("loss", corpus.dev.subset(last))
     diverged = scoring.brief(task, outputs * np.nan, corpus.dev)
     assert not {"loss", "roc_auc", "average_precision"} & diverged.keys()
 
@@ -165,7 +174,9 @@ def baseline(folder, kind, train, dev):
     splits = {"train": train, "dev": dev}
     rows = {k: [(f"{k} {n}", label) for n, label in enumerate(v)] for k, v in splits.items()}
     task, corpus = made_up.load(folder, kind, **rows)
-    return task.baseline(task.majority(corpus.train), corpus.dev, np.arange(len(dev)))
+    return task.scorer.baseline(task.scorer.majority(corpus.train), corpus.dev).metrics(
+        np.arange(len(dev))
+    )
 
 
 def test_the_classify_baseline_is_scikit_learns_dummy_fitted_on_train(tmp_path):

@@ -11,7 +11,7 @@ from trainer.inference import scoring
 from trainer.inference.seen_texts import SeenTexts
 from trainer.report import charts, excerpts, page
 from trainer.tasks.base import Task
-from trainer.tasks.mistakes import Mistake
+from trainer.tasks.scorer import Mistake
 
 MARKUP = '</td></title><script>alert(1)</script><img src=x onerror="y"> {{ 7 * 7 }} &amp;'
 CHINESE = "原告请求判令被告偿还借款。"
@@ -116,7 +116,7 @@ def test_the_weakest_labels_are_named_and_no_name_covers_another():
 
 def test_highlighted_spans_stay_text(loaded, monkeypatch):
     mistake = Mistake(0, ("a",), ("b",), expected_spans=((2, 16),), predicted_spans=((9, 34),))
-    monkeypatch.setattr(type(loaded[0]), "mistakes", lambda *_: [mistake])
+    monkeypatch.setattr(type(loaded[0].scorer), "mistakes", lambda *_: [mistake])
     report = render(*loaded)
     assert not {tag for tag, _ in report.elements} & {"script", "img"}
     assert report.marks()[2:] == [

@@ -105,7 +105,7 @@ def test_each_zero_says_why(tmp_path):
 def test_the_baseline_stands_beside_the_scores_in_a_table_that_fits_a_terminal(tmp_path):
     dev = [TRAIN[0], ("dull", "no"), ("slow", "no"), ("fine", "yes")]
     task, corpus = made_up.load(tmp_path, "classify", train=[*TRAIN, ("poor", "no")], dev=dev)
-    stored = SeenTexts.of(corpus, (), None, task.majority(corpus.train)).encode()
+    stored = SeenTexts.of(corpus, (), None, task.scorer.majority(corpus.train)).encode()
 
     def said(predictions):
         outputs, seen_texts = made_up.outputs(task, predictions), SeenTexts.decode(stored, "ab")

@@ -89,8 +89,8 @@ def test_thresholds_are_those_of_the_task():
         Card("multilabel", "cls", tuple("abcdef"), 9, tuned={"thresholds": wanted.tolist()})
     )
     told = np.float32([task.export_details()["thresholds"]])
-    assert not task.decide(told).any()
-    assert task.decide(np.nextafter(told, np.float32(2))).all()
+    assert not task.scorer.decide(told).any()
+    assert task.scorer.decide(np.nextafter(told, np.float32(2))).all()
 
 
 def test_a_wrong_export_is_caught_and_not_written(model, tmp_path, monkeypatch):

@@ -56,7 +56,7 @@ def compare(config, task):
     """Returns how many ops of each kind the graph has in int8."""
     random = np.random.default_rng(0)
     with translatable_graph() as built:
-        traced = graph.trace(config, task.infer, task.signature)
+        traced = graph.trace(config, task.infer, task.exporter.signature)
     weights = {
         name: 0.3 * random.standard_normal(shape, np.float32) + ("norm" in name.lower())
         for name, shape in traced.parameters.shapes().items()
@@ -67,7 +67,7 @@ def compare(config, task):
     served, in_int8 = (runtime.session(each.SerializeToString(), 1) for each in (model, quantised))
     values = {each.value: each.join(weights) for each in traced.parameters}
     with graph.session(built) as session:
-        for inputs in batches(task.signature.inputs):
+        for inputs in batches(task.exporter.signature.inputs):
             expected = session.run(list(traced.outputs.values()), values | graph.feed(inputs))
             for found, wanted in zip(served.run(None, inputs), expected, strict=True):
                 np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-4, strict=True)

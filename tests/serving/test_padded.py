@@ -65,6 +65,8 @@ def test_every_head_finds_the_arrays_that_it_reads(task, head, monkeypatch):
         )
         usual = {"word_mask", "feature_ids"}
     usual |= {"input_ids", "attention_mask", "token_type_ids"}
-    built = graph.build(Bert(50, 8, 1, 2, 8, 16), create(card).infer, {}, create(card).signature)
+    built = graph.build(
+        Bert(50, 8, 1, 2, 8, 16), create(card).infer, {}, create(card).exporter.signature
+    )
     fed = {node.name for node in built.definition.node if node.op == "Placeholder"}
     assert fed - built.weights.keys() == usual

@@ -215,7 +215,7 @@ def test_the_audit_finds_a_tag_that_spoils_a_scheme_and_tags_that_conflict(tmp_p
 
 def test_iob1_and_single_characters_are_recognised(tmp_path):
     text = "北\tI-LOC\n京\tI-LOC\n沪\tB-LOC\n\n我\tI-PER\n在\tO\n"
-    tagging = load(save(tmp_path / "train", text), TAGS, dev_fraction=0).train.tagging
+    tagging = load(save(tmp_path / "train", text), TAGS, dev_fraction=0).schema.tagging
     assert (tagging.columns[0].scheme, tagging.by_character) == ("IOB1", True)
     (rows,) = stream.chunks(
         save(tmp_path / "raw", "2019 年\n"), ReadSettings(), 9, Sentences(tagging=tagging)

@@ -8,12 +8,14 @@ from seqeval import metrics as seqeval
 from sklearn.metrics import f1_score
 
 from tests.data.reading import load, save
+from trainer.data.rows import Row
 from trainer.data.settings import ReadSettings
 from trainer.inference import scoring
 from trainer.inference.seen_texts import SeenTexts
 from trainer.tasks.base import create
 from trainer.tasks.card import Card
 from trainer.tasks.tag.schema import Sentences
+from trainer.tasks.tag.tagging import Sentence
 from trainer.text.tokens import by_row
 
 BIO = ["O", "O", "B-a", "I-a", "B-b-c", "I-b-c"]
@@ -35,15 +37,16 @@ def scored(tmp_path, columns, only_in_dev=(), **constant):
     read = ReadSettings(label_column=tuple(columns))
     corpus = load(files[0], Sentences(), read=read, dev=files[1])
     task = create(Card("tag", "crf", corpus.labels, 128, details=corpus.schema.details()))
-    truth = corpus.dev.tag_ids(np.arange(60))
+    truth = corpus.dev.targets(np.arange(60))
     guesses = np.random.default_rng(0).integers(
         [len(set(v)) for v in columns.values()], size=truth.shape
     )
     ids = np.where((np.arange(len(truth))[:, None] % 3 > 0) & (truth >= 0), truth, guesses)
     ones, losses = np.ones_like(ids), np.where(truth < 0, 100, 2)
-    outputs = by_row(np.stack([ids, ones, losses], 2).astype("f4"), corpus.dev.word_counts)
-    predicted = [record["tags"] for record in task.records(outputs)]
-    seen_texts = SeenTexts.of(corpus, (), None, task.majority(corpus.train))
+    outputs = by_row(np.stack([ids, ones, losses], 2).astype("f4"), corpus.dev.counts("target"))
+    read = [Row("", extra=Sentence(row["tokens"], {}, {})) for row in dev]
+    predicted = [record["tags"] for record in task.predictions(outputs, read)]
+    seen_texts = SeenTexts.of(corpus, (), None, task.scorer.majority(corpus.train))
     return scoring.score(task, outputs, corpus.dev, seen_texts)["all_rows"], dev, predicted
 
 

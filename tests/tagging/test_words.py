@@ -16,9 +16,9 @@ from trainer.models.bert import Bert
 from trainer.models.pretrained import describe
 from trainer.nn import lstm, ops
 from trainer.nn.weight import Weight
-from trainer.tasks.tag.tagging import Column, Sentence
+from trainer.tasks.tag.tagging import Column, Sentence, Tagging
+from trainer.tasks.tag.tokenizer import SentenceTokenizer
 from trainer.text.tokens import Words
-from trainer.text.word_tokenizer import WordTokenizer
 
 
 def encode(tokenizer, *sentences, predicate=None, features=None):
@@ -33,7 +33,7 @@ def test_pieces_and_first_pieces_are_those_of_transformers():
     theirs = transformers.BertTokenizer.from_pretrained(support.TINY)(
         words, is_split_into_words=True
     )
-    ours = encode(WordTokenizer(describe(support.TINY).vocabulary, 64, None), words)
+    ours = encode(SentenceTokenizer(describe(support.TINY).vocabulary, 64, None), words)
     assert ours.ids.tolist() == theirs["input_ids"]
     assert ours.words.places.tolist() == [theirs.word_ids().index(at) for at in range(len(words))]
 
@@ -45,7 +45,7 @@ def test_every_word_is_read_where_it_has_the_most_context(seed):
     overlap = chance.choice([None, *range(length - 2)])
     spellings = ["a", "bc", "defghijklmnopqrstuv", "", "\u200b", "w"]
     sentences = [chance.choices(spellings, k=chance.choice([0, 1, 3, 200])) for _ in range(4)]
-    tokens = encode(WordTokenizer(LETTERS, length, overlap), *sentences, predicate=2)
+    tokens = encode(SentenceTokenizer(LETTERS, length, overlap), *sentences, predicate=2)
     assert tokens.words.counts.tolist() == list(map(len, sentences))
     assert tokens.lengths.max() <= length
 
@@ -69,7 +69,7 @@ def test_every_word_is_read_where_it_has_the_most_context(seed):
 
 
 def test_a_feature_that_the_model_lacks_is_zero():
-    tokenizer = WordTokenizer(LETTERS, 9, None, [Column("pos", ("N", "V"))])
+    tokenizer = SentenceTokenizer(LETTERS, 9, None, Tagging((), (Column("pos", ("N", "V")),)))
     tokens = encode(tokenizer, "abc", features={"pos": ["V", "X", "N"]})
     assert tokens.words.features.tolist() == [[2], [0], [1]]
 

@@ -12,13 +12,14 @@ from transformers import AutoTokenizer
 from tests.text import made_up
 from tests.text.made_up import MIXED
 from tests.text.test_tokenizer import sequences
+from trainer.data.rows import Row
 from trainer.errors import UsageError
 from trainer.tasks.tag.tagging import Sentence
+from trainer.tasks.tag.tokenizer import SentenceTokenizer
 from trainer.text import files
 from trainer.text import tokenizer as tokenizer_module
 from trainer.text.tokenizer import Tokenizer
 from trainer.text.word_starts import WordStarts
-from trainer.text.word_tokenizer import WordTokenizer
 
 SPACED = ("roberta", "xlm-roberta", "modernbert")
 
@@ -110,7 +111,9 @@ def spaced(request, tmp_path_factory):
 
 def test_tagged_words_have_the_ids_of_running_text(spaced):
     words = ["the", "fox", "unbelievably", ",", "离婚", "Привет"]
-    tokens = WordTokenizer(spaced, 64, None).measure_sentences([Sentence(words, {}, {})]).tokens
+    tokens = SentenceTokenizer(spaced, 64, None).encode_rows(
+        [Row("", extra=Sentence(words, {}, {}))]
+    )
     assert tokens.ids.tolist() == spaced.backend.encode(" " + " ".join(words)).ids
     served = tokenizers.Tokenizer.from_buffer(files.for_server(spaced.for_words, 64))
     encoded = served.encode(words, is_pretokenized=True)

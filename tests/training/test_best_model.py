@@ -5,7 +5,7 @@ import math
 import pytest
 
 from tests import runs
-from trainer.tasks.multilabel.task import MultiLabel
+from trainer.tasks.multilabel.scorer import LabelSetScorer
 from trainer.training.state import State
 
 NAN = math.nan
@@ -31,8 +31,8 @@ def test_any_number_beats_a_stored_nan():
 def test_a_run_whose_metric_is_never_a_number_keeps_its_last_model(
     small_flags, tmp_path, monkeypatch
 ):
-    metrics = MultiLabel.metrics
-    monkeypatch.setattr(MultiLabel, "metrics", lambda *given: metrics(*given) | {"score": NAN})
+    metrics = LabelSetScorer.metrics
+    monkeypatch.setattr(LabelSetScorer, "metrics", lambda *given: metrics(*given) | {"score": NAN})
     said = runs.here(*small_flags, "--max-steps", 2, "--eval-every", 1, "--output", tmp_path)
     assert "(best)" not in said
     assert "dev score was never a number, so the last model is kept" in said

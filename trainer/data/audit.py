@@ -115,7 +115,7 @@ class Audit:
         first = {"examples": self.examples, "leaked": leaked, "label_counts": self.label_counts}
         fields = asdict(self)
         del fields["unit"]
-        details = {"tags": {}} | fields.pop("details")["fields"]  # Scripts expect that key.
+        details = fields.pop("details")["fields"]
         return first | fields | details | {"warnings": [*said, *self.warnings()]}
 
     def _of_leaks(self) -> Iterator[str]:
@@ -208,8 +208,7 @@ class Audit:
 
 
 def audit(corpus: Corpus) -> Audit:
-    splits = corpus.splits
-    scored = {name: split for name, split in splits.items() if name != "train"}
+    splits, scored = corpus.splits, corpus.scored
     positives = {
         name: dict(zip(split.labels, split.label_counts.tolist(), strict=True))
         for name, split in splits.items()
@@ -217,7 +216,7 @@ def audit(corpus: Corpus) -> Audit:
     parts = ["train", "dev"] if corpus.dev_is_held_out else ["train"]
     totals = {label: sum(positives[name][label] for name in parts) for label in corpus.labels}
     spellings = dict.fromkeys(label for split in splits.values() for label in split.labels)
-    read = {name: split.stored for name, split in splits.items() if name not in parts[1:]}
+    read = {name: split for name, split in splits.items() if name not in parts[1:]}
     return Audit(
         examples={name: len(split) for name, split in splits.items()},
         dev_is_held_out=corpus.dev_is_held_out,
@@ -234,11 +233,8 @@ def audit(corpus: Corpus) -> Audit:
         fitted_length=bool(corpus.schema.trained_on and corpus.schema.trained_on.fitted_length),
         lengths={name: _lengths(split, corpus.vocabulary) for name, split in splits.items()},
         skipped={
-            name: {
-                "count": stored.findings.bad_count,
-                "rows": stored.findings.bad_rows(stored.paths),
-            }
-            for name, stored in read.items()
+            name: {"count": split.findings.bad_count, "rows": split.findings.bad_rows(split.paths)}
+            for name, split in read.items()
         },
         unit=corpus.schema.UNIT,
         details=corpus.schema.audit(splits),
@@ -280,7 +276,8 @@ def _lengths(split: Split, vocabulary: Vocabulary) -> Lengths:
     unknown_id = vocabulary.unknown_id
     unknown = 0.0 if unknown_id is None else float(counts[unknown_id] / max(seen, 1))
     no_tokens = lengths == np.where(split.paired, len(pair), len(single))
-    empty = int((no_tokens | split.half_empty).sum())
+    cuts = split.get("pair_start")
+    empty = int((no_tokens | split.paired & ((cuts == 0) | (cuts == split.counts("text")))).sum())
     return Lengths(median, p95, p99, longest, int(split.truncated.sum()), empty, unknown)
 
 

@@ -9,7 +9,6 @@ import numpy as np
 from trainer import console
 from trainer.data import folds, holdout, sources, token_cache
 from trainer.data import labels as label_names
-from trainer.data.readers.conll import ONE_DOCUMENT
 from trainer.data.remembered import PAIR_FLAGS, Input
 from trainer.data.schema import Schema
 from trainer.data.settings import DataSettings, ReadSettings
@@ -55,13 +54,6 @@ class Corpus:
         """Whether dev was split off the `--train` data."""
         return self.dev is not None and self.settings.dev is None
 
-    @property
-    def changes(self) -> list[str]:
-        """Each way in which version 1 read or split the train and dev rows otherwise."""
-        parts = [self.train] if self.dev is None else [self.train, self.dev]
-        found = dict.fromkeys(cause for part in parts for cause in part.stored.findings.changes)
-        return [cause for cause in found if cause != ONE_DOCUMENT or self.dev_is_held_out]
-
 
 def load(
     data: DataSettings,
@@ -91,7 +83,7 @@ def load(
         if name == "train" and len(stored):
             known = {"numbered": data.labels is not None} | stored.findings.input
             schema = replace(schema.fitted(stored, train_path), trained_on=Input.from_json(known))
-        elif not schema.has_labels(stored):
+        elif not (len(stored) and schema.has_labels(stored)):
             if name != "test":
                 fix = "Remove --dev, to hold out rows of --train" if name == "dev" else _CHECK
                 raise UsageError(f"no row of {paths[name]} has a label. {fix}.")
@@ -120,7 +112,7 @@ def load_labelled(
     files = sources.find(path)
     schema, _ = schema.with_other_files(read, vocabulary, max_length)
     stored = token_cache.load(files, read, schema, vocabulary, max_length, window_overlap)
-    if not schema.has_labels(stored):
+    if not (len(stored) and schema.has_labels(stored)):
         raise UsageError(f"no row of {path} has a label, so there is nothing to score. {_PREDICT}.")
     split = schema.split(stored)
     for paired in np.unique(split.paired):
@@ -143,7 +135,7 @@ def load_unlabelled(path: str, read: ReadSettings, corpus: Corpus) -> Split:
     )
     schema, files = corpus.schema.unlabelled(), sources.find(path)
     extent = corpus.max_length, corpus.settings.window_overlap
-    split = Split(token_cache.load(files, read, schema, corpus.vocabulary, *extent), ())
+    split = token_cache.load(files, read, schema, corpus.vocabulary, *extent)
     _check_pairs_alike(corpus.train, split)
     leaks = np.zeros(len(split), bool)
     for held_out in corpus.scored.values():

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from trainer.data import hashes
+from trainer.data.ragged import portions
 from trainer.data.split import Split
-from trainer.data.token_cache import portions
 
 CONTAINED = 0.7  # of a text's shingles are in the other
 _WIDTH = 8
@@ -25,7 +25,7 @@ _AT_ONCE = 250_000  # bytes or shingles
 def containers(split: Split) -> np.ndarray:
     """[rows] a row whose text holds most of each row's; the row itself if none is found."""
     _, firsts, distinct = np.unique(split.folded_hashes, return_index=True, return_inverse=True)
-    longest_first = np.argsort(-split.text_sizes[firsts], kind="stable")
+    longest_first = np.argsort(-split.counts("text")[firsts], kind="stable")
     rows = firsts[longest_first]
     return rows[_containers(_shingles(split, rows), len(rows))][longest_first.argsort()][distinct]
 
@@ -64,18 +64,16 @@ def _shingles(split: Split, rows: np.ndarray) -> np.ndarray:
 
     Of a large split it has a sample, in which all texts keep the same shingles.
     """
-    most = max(_MOST_SHINGLES, _SHINGLES_A_ROW * len(rows))
-    highest, found = (2**64 - 1) // int(split.text_sizes[rows].sum() // most + 1), []
-    for part in portions(np.append(0, split.text_sizes[rows].cumsum()), _AT_ONCE):
-        texts = [
-            hashes.fold(text).encode() for text in split.whole_texts(rows[part.start : part.stop])
-        ]
+    most, sizes = max(_MOST_SHINGLES, _SHINGLES_A_ROW * len(rows)), split.counts("text")[rows]
+    highest, found = (2**64 - 1) // int(sizes.sum() // most + 1), []
+    for part in portions(sizes, _AT_ONCE):
+        texts = [hashes.fold(text).encode() for text in split.whole_texts(rows[part])]
         data, ends = b"".join(texts) + bytes(_WIDTH), np.cumsum(list(map(len, texts)))
         mixed = hashes.mixed(np.ndarray(ends[-1], "<u8", data, strides=(1,)))
         places = np.flatnonzero(mixed <= highest)
         owners = ends.searchsorted(places, "right")
         keys = (mixed[places] % (2**62 // len(rows))).astype(np.int64) * len(rows) + owners
-        found.append(part.start + keys[places + _WIDTH <= ends[owners]])
+        found.append(part[0] + keys[places + _WIDTH <= ends[owners]])
     held = np.concatenate(found)
     held.sort()
     return held

@@ -7,13 +7,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 from trainer.data import columns
+from trainer.data.ragged import Arrays
 from trainer.data.readers.records import Table
 from trainer.data.remembered import Input
 from trainer.data.rows import Row, RowMaker, given_texts
 from trainer.data.settings import USUAL_LENGTH, ReadSettings
 from trainer.data.split import Split
 from trainer.data.text_rows import TextRowMaker
-from trainer.data.token_cache import CacheWriter, Stored
+from trainer.data.token_cache import of_tokens
 from trainer.errors import UsageError
 from trainer.text.tokenizer import Tokenizer
 from trainer.text.vocabulary import Vocabulary
@@ -29,6 +30,16 @@ class AuditDetails:
     long_text_advice: str = "see --window-overlap"  # besides raising --max-length
 
 
+def count_figures(
+    titles: Mapping[str, str], counts: Mapping[str, Mapping[str, int]]
+) -> dict[str, dict[str, str]]:
+    """`AuditDetails.figures`, from counts by split and then by the keys of `titles`."""
+    return {
+        title: {name: f"{its[key]:,}" for name, its in counts.items() if key in its}
+        for key, title in titles.items()
+    }
+
+
 @dataclass(frozen=True)
 class Schema:
     """Rows of a text or a pair, with no label. Subclasses read more.
@@ -42,8 +53,6 @@ class Schema:
     LENGTH: ClassVar[int] = USUAL_LENGTH  # stands in for `--max-length`, where none is fitted
     BY_WORD: ClassVar[bool] = False  # whether a file may have one word a line
     GIVEN_TYPES: ClassVar[tuple[type, ...]] = (str,)  # what `Model.predict` takes for a text
-    ARRAYS: ClassVar[Mapping[str, str]] = {}  # its own arrays in the cache, with their dtypes
-    WRITER: ClassVar[type[CacheWriter]] = CacheWriter  # which fills them
 
     labelled: bool = False  # False also for any task's rows that are read to predict on
     trained_on: Input | None = None  # None while the training rows themselves are read
@@ -86,7 +95,7 @@ class Schema:
         """A schema for rows to predict on."""
         return replace(self, labelled=False)
 
-    def fitted(self, train: Stored, path: str) -> Self:
+    def fitted(self, train: Split, path: str) -> Self:
         """A schema that reads dev and test as the training rows were read."""
         return self
 
@@ -132,12 +141,17 @@ class Schema:
     ) -> Tokenizer:
         return Tokenizer(vocabulary, max_length, window_overlap)
 
-    def split(self, stored: Stored) -> Split:
-        return Split(stored, ())
+    def arrays(self, rows: Sequence[Row], tokenizer: Any) -> Arrays:
+        """What the cache keeps of some rows, beside their texts and labels. See `Split`."""
+        return of_tokens(tokenizer.measure_rows(rows), tokenizer.vocabulary)
 
-    def has_labels(self, stored: Stored) -> bool:
+    def split(self, stored: Split) -> Split:
+        """The cached rows, with whatever depends on the model."""
+        return stored
+
+    def has_labels(self, stored: Split) -> bool:
         """Whether there is anything to score these rows by."""
-        return len(stored) > 0
+        return True
 
     def audit(self, splits: Mapping[str, Split]) -> AuditDetails:
         return AuditDetails()

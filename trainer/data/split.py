@@ -1,81 +1,156 @@
-"""The train, dev or test rows, as a view of the cache. Every method is thread-safe."""
+"""The train, dev or test rows of any task, as a view of named arrays. It is thread-safe.
+
+`token_cache` writes the arrays that every split has. A task adds its own, and may give these:
+
+| target        | what `targets` returns, in place of the labels' multi-hot |
+| signature     | a number that is equal for rows with the same targets     |
+| content       | what `digest` covers in place of the signature            |
+| prompt_length | `Tokens.prompt_lengths`                                   |
+"""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 
 from trainer.data import hashes
 from trainer.data import labels as label_names
+from trainer.data.ragged import Arrays, Ragged, portions
 from trainer.data.readers.records import place
-from trainer.data.token_cache import Stored, portions
-from trainer.text.tokens import Tokens, spans
+from trainer.data.rows import Findings
+from trainer.text.tokens import Tokens, Words
+
+T = TypeVar("T")
 
 
+@dataclass(frozen=True, eq=False)
 class Split:
-    """Texts, tokens and named labels. A schema with arrays of its own has a subclass."""
-
-    def __init__(
-        self, stored: Stored, labels: Sequence[str], rows: np.ndarray | None = None
-    ) -> None:
-        """A view of `stored`, or of some of its `rows`, under the model's `labels`."""
-        self.stored = stored
-        self._arrays, self._model_labels = stored.arrays, tuple(labels)
-        self._rows: np.ndarray | slice = slice(None) if rows is None else rows
-        self._length = len(stored if rows is None else rows)
-        self.extra_labels = label_names.ordered(set(stored.labels) - set(labels))
-        self.labels = self._model_labels + self.extra_labels
-        places = {name: at for at, name in enumerate(self.labels)}
-        self._places = np.array([places[name] for name in stored.labels], np.int32)
+    arrays: Arrays  # of all the rows of its files
+    paths: tuple[str, ...]
+    findings: Findings
+    fingerprint: str  # of the files
+    model_labels: tuple[str, ...] = ()
+    chosen: np.ndarray | None = None  # its rows among those of `arrays`, if not all of them
+    related: Mapping[str, Split] = field(default_factory=dict)  # such as passages to search
 
     def __len__(self) -> int:
-        return self._length
+        return len(self.arrays["text"] if self.chosen is None else self.chosen)
 
-    @property
-    def left_out(self) -> int:
-        """The bad and the unlabelled rows of its files. A part of the files lacks none."""
-        return self.stored.findings.left_out if isinstance(self._rows, slice) else 0
-
-    def digest(self) -> str:
-        """A hash of the rows as they were read: their order, texts and targets."""
-        digest = hashlib.sha256(self.text_hashes.tobytes())
-        for start in range(0, len(self), 100_000):
-            rows = np.arange(start, min(start + 100_000, len(self)))
-            digest.update(self.signatures(rows).tobytes())
-        return digest.hexdigest()
+    # Other views
 
     def subset(self, rows: np.ndarray) -> Split:
-        return type(self)(self.stored, self._model_labels, self._stored_rows(rows))
+        return replace(self, chosen=self.stored_rows(rows))
+
+    def under(self, labels: Sequence[str]) -> Split:
+        return replace(self, model_labels=tuple(labels))
+
+    def with_arrays(self, **arrays: Any) -> Split:
+        return replace(self, arrays=self.arrays | arrays)
+
+    def derived(self, make: Callable[..., T], *arguments: Any) -> T:
+        """`make(split, *arguments)`, worked out once for this view."""
+        known, key = self.__dict__.setdefault("_derived", {}), (make, *arguments)
+        return known[key] if key in known else known.setdefault(key, make(self, *arguments))
+
+    # Any array
+
+    def stored_rows(self, rows: np.ndarray | None = None) -> np.ndarray:
+        """Where some of its rows, or else all, are in `arrays`."""
+        rows = np.arange(len(self)) if rows is None else np.asarray(rows, np.int64)
+        return rows if self.chosen is None else self.chosen[rows]
+
+    def stored_row(self, row: int) -> int:
+        return range(len(self))[row] if self.chosen is None else int(self.chosen[row])
+
+    def get(self, name: str, rows: np.ndarray | None = None) -> Any:
+        whole = rows is None and self.chosen is None
+        return self.arrays[name] if whole else self.arrays[name][self.stored_rows(rows)]
+
+    def flat(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """`get`, with the rows of a ragged array end to end."""
+        found = self.get(name, rows)
+        return found.values if isinstance(found, Ragged) else found
+
+    def counts(self, name: str) -> np.ndarray:
+        """[rows] the length of each in a ragged array."""
+        return self.arrays[name].counts[slice(None) if self.chosen is None else self.chosen]
+
+    def portions(self) -> Iterator[np.ndarray]:
+        return portions(self.row_lengths, 500_000)
+
+    # Tokens
 
     def take(self, rows: np.ndarray) -> Tokens:
-        sequences, windows = items(self._arrays["sequence_bounds"], self._stored_rows(rows))
-        tokens, lengths = items(self._arrays["token_bounds"], sequences)
-        types, seconds = np.zeros(len(tokens), np.int32), self._arrays["second_length"][sequences]
-        types[spans(np.cumsum(lengths) - seconds, seconds)] = 1
-        return Tokens(self._arrays["id"][tokens].astype(np.int32), types, lengths, windows)
+        ids, types = (self.flat(name, rows).astype(np.int32) for name in ("id", "type"))
+        lengths, words, prompts = self.get("length", rows), None, None
+        if "word_place" in self.arrays:
+            places, features = self.get("word_place", rows), self.flat("word_feature", rows)
+            words = Words(places.counts, places.values.astype(np.int64), features.astype(np.int64))
+        if "prompt_length" in self.arrays:
+            prompts = self.get("prompt_length", rows).astype(np.int64)
+        sizes = lengths.values.astype(np.int64)
+        return Tokens(ids, types, sizes, lengths.counts, None, words, prompts)
 
-    def targets(self, rows: np.ndarray) -> np.ndarray:
-        """[rows, labels] multi-hot."""
-        targets = np.zeros((len(rows), len(self.labels)), bool)
-        targets[self.positives(rows)] = True
-        return targets
+    @cached_property
+    def row_lengths(self) -> np.ndarray:
+        """[rows] tokens in each row, over all its windows."""
+        return self.counts("id")
+
+    @property
+    def most_windows(self) -> int:
+        return int(self.get("windows").max())
+
+    @property
+    def full_lengths(self) -> np.ndarray:
+        """[rows] tokens that each row would have with no `--max-length`."""
+        return self.get("full_length")
+
+    @property
+    def truncated(self) -> np.ndarray:
+        """[rows] whether the model misses some of the text."""
+        return self.get("truncated")
+
+    @property
+    def paired(self) -> np.ndarray:
+        """[rows] whether the model reads two texts in one sequence."""
+        return self.get("paired")
+
+    def token_counts(self, vocab_size: int) -> np.ndarray:
+        """[vocab_size] how often each token occurs."""
+        counts = np.zeros(vocab_size, np.int64)
+        for rows in self.portions():
+            counts += np.bincount(self.flat("id", rows), minlength=vocab_size)
+        return counts
+
+    def used_ids(self, vocab_size: int) -> np.ndarray:
+        return np.flatnonzero(self.token_counts(vocab_size))
+
+    # Labels and targets
+
+    @cached_property
+    def extra_labels(self) -> tuple[str, ...]:
+        """Those that its files name and the model lacks."""
+        named = {*self.arrays["label"].names, *self.findings.declared}
+        return label_names.ordered(named - set(self.model_labels))
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        return self.model_labels + self.extra_labels
+
+    @cached_property
+    def _label_places(self) -> np.ndarray:
+        places = {name: at for at, name in enumerate(self.labels)}
+        return np.array([places[name] for name in self.arrays["label"].names], np.int32)
 
     def positives(self, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The row (as a place in `rows`) and label of each true target, with no dense matrix."""
-        stored = self._stored_rows(np.arange(len(self)) if rows is None else rows)
-        found, counts = items(self._arrays["label_bounds"], stored)
-        return np.repeat(np.arange(len(stored)), counts), self._places[self._arrays["label"][found]]
-
-    def signatures(self, rows: np.ndarray) -> np.ndarray:
-        """[rows] a number that is equal for rows with the same labels."""
-        of_label = np.array([hashes.exact(label) for label in self.labels], np.uint64)
-        signatures = np.zeros(len(rows), np.uint64)
-        holders, labels = self.positives(rows)
-        np.add.at(signatures, holders, of_label[labels])
-        return signatures
+        found = self.get("label", rows)
+        return found.owners, self._label_places[found.values]
 
     @cached_property
     def label_counts(self) -> np.ndarray:
@@ -85,109 +160,78 @@ class Split:
             counts += np.bincount(self.positives(rows)[1], minlength=len(counts))
         return counts
 
-    @cached_property
-    def row_lengths(self) -> np.ndarray:
-        """[rows] tokens in each row, over all its windows."""
-        return np.diff(self._arrays["token_bounds"][self._arrays["sequence_bounds"]])[self._rows]
+    def targets(self, rows: np.ndarray) -> np.ndarray:
+        """The task's own, or else [rows, labels] multi-hot."""
+        if "target" in self.arrays:
+            return self.flat("target", rows)
+        targets = np.zeros((len(rows), len(self.labels)), bool)
+        targets[self.positives(rows)] = True
+        return targets
 
-    @property
-    def most_windows(self) -> int:
-        """The most sequences that any one row has."""
-        return int(np.diff(self._arrays["sequence_bounds"])[self._rows].max())
+    def signatures(self, rows: np.ndarray) -> np.ndarray:
+        """[rows] a number that is equal for rows with the same targets."""
+        if "signature" in self.arrays:
+            return self.get("signature", rows)
+        of_label = np.array([hashes.exact(label) for label in self.labels], np.uint64)
+        signatures = np.zeros(len(rows), np.uint64)
+        holders, labels = self.positives(rows)
+        np.add.at(signatures, holders, of_label[labels])
+        return signatures
 
-    @property
-    def full_lengths(self) -> np.ndarray:
-        """[rows] tokens that each row would have with no `--max-length`."""
-        return self._arrays["full_length"][self._rows]
+    # Which rows are the same, or belong together
 
-    @property
-    def truncated(self) -> np.ndarray:
-        """[rows] whether the model misses some of the text."""
-        return self._arrays["truncated"][self._rows]
-
-    @property
-    def paired(self) -> np.ndarray:
-        return self._arrays["paired"][self._rows]
-
-    @property
-    def half_empty(self) -> np.ndarray:
-        """Whether a row is a pair that lacks one of its texts."""
-        bounds = self._arrays["text_bounds"]
-        lacking = (bounds[1:] == bounds[:-1]).reshape(-1, 2).any(axis=1)
-        return lacking[self._rows] & self.paired
+    def digest(self) -> str:
+        """A hash of the rows as they were read: their order, texts and targets. Runs store it."""
+        digest, own = hashlib.sha256(self.get("row_hash").tobytes()), "content" in self.arrays
+        for rows in self.portions():
+            digest.update((self.flat("content", rows) if own else self.signatures(rows)).tobytes())
+        return digest.hexdigest()
 
     @property
     def text_hashes(self) -> np.ndarray:
-        return self._arrays["text_hash"][self._rows]
+        return self.get("text_hash")
 
     @property
     def folded_hashes(self) -> np.ndarray:
         """Equal for texts that differ only in width, case and white space."""
-        return self._arrays["folded_hash"][self._rows]
+        return self.get("folded_hash")
 
     @cached_property
     def groups(self) -> np.ndarray:
         """[rows] each row's document or group, numbered from 0 in order of appearance."""
-        keys = self._arrays["group"][self._rows]
+        keys = self.get("group")
         if (keys < 0).all():
             return np.arange(len(self))
+        keys = np.where(keys < 0, -1 - np.arange(len(self)), keys)
         _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
         return np.argsort(np.argsort(first))[inverse]
 
-    def token_counts(self, vocab_size: int) -> np.ndarray:
-        """[vocab_size] how often each token occurs."""
-        counts = np.zeros(vocab_size, np.int64)
-        for rows in self.portions():
-            counts += np.bincount(self.take(rows).ids, minlength=vocab_size)
-        return counts
-
-    def used_ids(self, vocab_size: int) -> np.ndarray:
-        return np.flatnonzero(self.token_counts(vocab_size))
-
-    def portions(self) -> Iterator[np.ndarray]:
-        """All rows, a few at a time, so that a pass over them needs little memory."""
-        for rows in portions(np.append(0, np.cumsum(self.row_lengths)), 500_000):
-            yield np.arange(rows.start, rows.stop)
+    # Texts, and where they came from
 
     def text(self, row: int) -> str:
         """The row's text; the first one, of a pair."""
-        return self._string(2 * self._stored_row(row))
+        return self._texts(row)[0]
 
     def pair(self, row: int) -> str | None:
-        stored = self._stored_row(row)
-        return self._string(2 * stored + 1) if self._arrays["paired"][stored] else None
+        return self._texts(row)[1]
 
-    def whole_texts(self, rows: np.ndarray) -> list[str]:
+    def whole_texts(self, rows: np.ndarray | None = None) -> list[str]:
         """Each row's text, followed by its second one if it is a pair."""
-        data, bounds = self._arrays["text"].data, self._arrays["text_bounds"]
-        starts, ends = (bounds[2 * self._stored_rows(rows) + at].tolist() for at in (0, 2))
-        return [str(data[start:end], "utf-8") for start, end in zip(starts, ends, strict=True)]
-
-    @property
-    def text_sizes(self) -> np.ndarray:
-        """[rows] the bytes of `whole_texts`."""
-        return np.diff(self._arrays["text_bounds"][::2])[self._rows]
+        text, stored = self.arrays["text"], self.stored_rows(rows)
+        data, edges = text.values.data, (text.bounds[stored + at].tolist() for at in (0, 1))
+        return [str(data[start:end], "utf-8") for start, end in zip(*edges, strict=True)]
 
     def where(self, row: int) -> str:
         """Where a row came from, such as `train.csv, line 7`."""
-        stored = self._stored_row(row)
-        file, line, item = (int(self._arrays[name][stored]) for name in ("file", "line", "item"))
-        return place(self.stored.paths[file], self.stored.findings.units[file], line, item)
+        file, line, item = self.arrays["origin"][self.stored_row(row)].tolist()
+        return place(self.paths[file], self.findings.units[file], line, item)
 
-    def _stored_rows(self, rows: np.ndarray) -> np.ndarray:
-        rows = np.asarray(rows, np.int64)
-        return rows if isinstance(self._rows, slice) else self._rows[rows]
+    @property
+    def left_out(self) -> int:
+        """The bad and the unlabelled rows of its files. A part of the files lacks none."""
+        return self.findings.left_out if self.chosen is None else 0
 
-    def _stored_row(self, row: int) -> int:
-        return int(self._stored_rows(np.array([range(len(self))[row]]))[0])
-
-    def _string(self, item: int) -> str:
-        start, end = self._arrays["text_bounds"][item : item + 2]
-        return self._arrays["text"][start:end].tobytes().decode()
-
-
-def items(bounds: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The places that the chosen runs cover, and each run's length."""
-    first = bounds[chosen]
-    lengths = bounds[chosen + 1] - first
-    return spans(first, lengths), lengths
+    def _texts(self, row: int) -> tuple[str, str | None]:
+        stored = self.stored_row(row)
+        data, cut = self.arrays["text"].row(stored).tobytes(), self.arrays["pair_start"][stored]
+        return (data.decode(), None) if cut < 0 else (data[:cut].decode(), data[cut:].decode())

@@ -18,6 +18,7 @@ from trainer.machine.quiet import tf
 from trainer.nn.architecture import Architecture
 from trainer.nn.encoder import Encoder
 from trainer.tasks.base import Task
+from trainer.tasks.row_blocks import packed
 from trainer.tasks.signature import Padded, Signature
 from trainer.text.tokens import Tokens
 
@@ -50,7 +51,7 @@ class Format(ABC):
 
     @property
     def signature(self) -> Signature:
-        return self.source.task.signature if self.has_head else Signature()
+        return self.source.task.exporter.signature if self.has_head else Signature()
 
     def losses(self) -> list[str]:
         """Each part of the model that this format would lose, with what to do about it."""
@@ -63,7 +64,7 @@ class Format(ABC):
                 f"each row. For texts beyond {card.max_length} tokens, its scores differ from "
                 "`predict`'s."
             )
-        return found + task.export_warnings()
+        return [*found, *task.exporter.warnings]
 
     @abstractmethod
     def write(self, folder: Path) -> None:
@@ -86,5 +87,4 @@ class Format(ABC):
         source, output = self.source, HEAD if self.has_head else "mean"
         predictor = Predictor(model, [output], source.ranks, source.device, snapshot=snapshot)
         with closing(predictor):
-            outputs = predictor.run_local(output, tokens)
-        return source.task.packed(outputs) if self.has_head else outputs
+            return packed(predictor.run_local(output, tokens))

@@ -19,9 +19,9 @@ _LONGEST = 512  # tokens. An export's attention needs memory for the square of t
 def check(export: Format, folder: Path) -> dict[str, Any]:
     source = export.source
     exported = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-    if (length := source.saved.card.max_length) > _LONGEST:
-        exported.enable_truncation(length := _LONGEST)
     vocabulary = source.saved.tokenizer().vocabulary
+    if (length := source.saved.card.max_length) > _LONGEST:
+        exported.enable_truncation(length := _LONGEST, direction=vocabulary.truncation_side)
     tokens, inputs = export.signature.samples(vocabulary, length, exported)
     expected = scoring.finite(export.by_predictor(source.saved, source.snapshot, tokens))
     source.snapshot.weights.clear()  # Their last use was above, and loading needs the memory.

@@ -23,7 +23,7 @@ class ServingGraph:
     weights: Weights  # by the name of that placeholder
 
 
-class Trace(NamedTuple):
+class Endpoints(NamedTuple):
     inputs: dict[str, tf.Tensor]
     outputs: dict[str, tf.Tensor]
     parameters: Parameters
@@ -31,14 +31,14 @@ class Trace(NamedTuple):
 
 def trace(
     config: Architecture, head: Callable[[Encoder], tf.Tensor], signature: Signature
-) -> Trace:
+) -> Endpoints:
     """Add the model to the current graph, between the signature's inputs and outputs."""
     inputs, parameters = signature.placeholders(), Parameters()
     with tf.name_scope("model"):
         inferred = head(Encoder(config, parameters, inputs, Tuning(buckets=1)))
         served = zip(signature.outputs, signature.served(inferred, inputs), strict=True)
     outputs = {name: tf.identity(output, name) for name, output in served}
-    return Trace(inputs.placeholders, outputs, parameters)
+    return Endpoints(inputs.placeholders, outputs, parameters)
 
 
 def build(

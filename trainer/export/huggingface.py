@@ -24,18 +24,19 @@ class Export(Format):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         classes = source.config.CLASSES
-        self._config = source.config.to_json() | source.task.transformers_config(classes)
+        self._config = source.config.to_json() | source.task.exporter.transformers_config(classes)
         self._whole = self._config["architectures"] != [classes.encoder]
         self.has_head = self._whole and source.saved.predicts
 
     def losses(self) -> list[str]:
         if self._whole:
             return super().losses()
-        advice = " Or train with --head cls." * ("cls" in self.source.task.card.spec.heads)
+        task = self.source.task
+        advice = " Or train with --head cls." * ("cls" in task.card.spec.heads)
+        head = task.exporter.head_name or f"--head {task.card.head}"
         return [
-            f"transformers has no head like {self.source.task.head_description}, so this format "
-            "holds the encoder alone. For the whole model, use --format onnx, savedmodel or pb."
-            + advice
+            f"transformers has no head like {head}, so this format holds the encoder alone. For "
+            f"the whole model, use --format onnx, savedmodel or pb.{advice}"
         ]
 
     def head(self) -> Callable[[Encoder], tf.Tensor]:

@@ -7,15 +7,13 @@ as 1.0, and so would lift the whole interval above the score.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from trainer.data.corpus import Split
 from trainer.tasks.row_blocks import row_blocks
-
-if TYPE_CHECKING:
-    from trainer.tasks.base import Task
+from trainer.tasks.scorer import Scorer
 
 LEVEL, DRAWS = 0.95, 1000
 FEWEST_DOCUMENTS = 10  # With fewer, the interval comes out far too narrow.
@@ -24,28 +22,28 @@ _MOST_SUMS = 1 << 24  # With many labels there are fewer bundles, to keep their 
 
 
 def interval(
-    task: Task, outputs: np.ndarray, split: Split, rows: np.ndarray
+    scorer: Scorer, outputs: np.ndarray, split: Split, rows: np.ndarray
 ) -> dict[str, Any] | None:
     """The bootstrap interval of the headline metric, for the `outputs` of `rows`. It is seeded."""
     names, documents = np.unique(split.groups[rows], return_inverse=True)
     if len(names) < FEWEST_DOCUMENTS:
         return None
-    sample = task.row_statistics(outputs[:1], split, rows[:1])
+    sample = scorer.statistics(outputs[:1], split, rows[:1])
     if sample is None:
         return None
     random, width = np.random.default_rng(0), sample.shape[1]
     # Random bundles of whole documents vary in their sum as the documents do, at a bounded cost.
     most = np.clip(_MOST_SUMS // width, _FEWEST_BUNDLES, _MOST_BUNDLES)
     bundles = (random.permutation(len(names)) % most)[documents]
-    statistics = _summed(task, outputs, split, rows, bundles, width)
+    statistics = _summed(scorer, outputs, split, rows, bundles, width)
     weights = random.standard_exponential((DRAWS, len(statistics)))
     draws = row_blocks(DRAWS, width)
-    scores = np.concatenate([task.headline(weights[block] @ statistics) for block in draws])
+    scores = np.concatenate([scorer.headline(weights[block] @ statistics) for block in draws])
     if not np.isfinite(scores).all():
         return None
     low, high = np.quantile(scores, [(1 - LEVEL) / 2, (1 + LEVEL) / 2]).tolist()
     return {
-        "metric": task.headline_metric,
+        "metric": scorer.names[0],
         "low": round(low, 6),
         "high": round(high, 6),
         "level": LEVEL,
@@ -54,12 +52,17 @@ def interval(
 
 
 def _summed(
-    task: Task, outputs: np.ndarray, split: Split, rows: np.ndarray, bundles: np.ndarray, width: int
+    scorer: Scorer,
+    outputs: np.ndarray,
+    split: Split,
+    rows: np.ndarray,
+    bundles: np.ndarray,
+    width: int,
 ) -> np.ndarray:
     order, totals = np.argsort(bundles, kind="stable"), np.zeros((bundles.max() + 1, width))
     for block in row_blocks(len(rows), width):
         part = order[block]
-        statistics = task.row_statistics(outputs[part], split, rows[part])
+        statistics = scorer.statistics(outputs[part], split, rows[part])
         assert statistics is not None
         present, starts = np.unique(bundles[part], return_index=True)
         totals[present] += np.add.reduceat(statistics, starts, dtype=float)

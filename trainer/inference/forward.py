@@ -29,8 +29,9 @@ from trainer.nn.inputs import Feed
 from trainer.nn.parameters import Parameters
 from trainer.nn.passes import Head, PlainModel
 from trainer.nn.tuning import Tuning
-from trainer.tasks.base import Chunks, Task
+from trainer.tasks.base import Task
 from trainer.tasks.row_blocks import assembled
+from trainer.tasks.scorer import Chunks
 from trainer.text.tokens import Tokens, by_row
 
 ROWS_AT_ONCE = 2048  # for each rank: enough to sort by length, and little to hold
@@ -107,21 +108,21 @@ class Forward:
         advance: Callable[[int], None] = lambda done: None,
     ) -> np.ndarray:
         """The outputs for a whole split, to be scored. `advance` is told how many rows are done."""
-        parts, done = task.encoded(split), 0
+        parts, done = task.scorer.encoded(split), 0
 
         def chunks(part: Split) -> Chunks:
             nonlocal done
-            take = functools.partial(task.tokens, part)
+            take = functools.partial(task.scorer.tokens, part)
 
             def keep(outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
-                return task.compacted(scoring.finite(outputs), part, rows)
+                return task.scorer.compacted(scoring.finite(outputs), part, rows)
 
             for rows in _chunks(part, session.ranks):
                 yield rows, self.run_sharded(session, rows, take, keep)
                 done += len(rows)
                 advance(math.ceil(done * len(split) / sum(map(len, parts))))
 
-        return task.collected([chunks(part) for part in parts], split, session.ranks)
+        return task.scorer.collected([chunks(part) for part in parts], split, session.ranks)
 
     def compile(self, session: Session, splits: Sequence[Split], take: Take) -> None:
         """Compile now, for one shape, so that evaluating these splits never has to."""

@@ -29,6 +29,7 @@ from trainer.nn.parameters import Parameters
 from trainer.nn.pooling import POOLINGS
 from trainer.tasks import drift
 from trainer.tasks.base import Student, Task, create
+from trainer.tasks.row_blocks import packed
 from trainer.text.tokenizer import Tokenizer
 from trainer.text.tokens import Tokens
 
@@ -98,8 +99,8 @@ class Predictor:
         """On rank 0, the record that `trainer predict` writes for each row. The others get []."""
         records, tokenizer, size = [], self.model.tokenizer(), chunk_size(self._ranks)
         for first in range(0, len(rows), size):
-            chunk = rows[first : first + size]
-            parts = list(self._run_rows(HEAD, tokenizer, self.task.encoded_rows(chunk)))
+            chunk = tokenizer.as_read(rows[first : first + size])
+            parts = list(self._run_rows(HEAD, tokenizer, chunk))
             if self._ranks.rank == 0:
                 records += self.task.predictions(np.concatenate(parts), chunk)
         return records
@@ -135,13 +136,13 @@ class Predictor:
         if output == LOGITS and isinstance(self.task, Student):
             return self.task.label_logits
         if output == LABELLED:
-            return self.task.infer_labelled
+            return self.task.scorer.infer
         return self.task.infer if output == HEAD else POOLINGS[output]
 
     def _drift_measure(self) -> drift.Measure:
         if (task := self._task) is None:
             return drift.of_vectors
-        return lambda exact, found: task.signature.drift(task.packed(exact), task.packed(found))
+        return lambda exact, found: task.exporter.signature.drift(packed(exact), packed(found))
 
     def _run_rows(
         self, output: str, tokenizer: Tokenizer, rows: Sequence[Row]

@@ -113,7 +113,7 @@ def constant_files(pretrained: Pretrained, task: Task) -> dict[str, bytes]:
         ),
         CARD: formats.encode("model", card.to_json()),  # After the tokenizer that it promises.
         "config.json": formats.json_bytes(
-            config.to_json() | task.transformers_config(config.CLASSES)
+            config.to_json() | task.exporter.transformers_config(config.CLASSES)
         ),
     }
 

@@ -19,10 +19,11 @@ from trainer.data.corpus import Split
 from trainer.errors import UsageError
 from trainer.inference import bootstrap
 from trainer.inference.seen_texts import SeenTexts
-from trainer.tasks.row_blocks import MOST_CELLS_IN_FP32
+from trainer.tasks.row_blocks import MOST_CELLS_IN_FP32, assembled
+from trainer.tasks.scorer import Baseline
 
 if TYPE_CHECKING:
-    from trainer.tasks.base import Baseline, Task
+    from trainer.tasks.base import Task
 
 Scores = dict[str, Any]
 _MOST_IN_A_LINE = 4  # metrics, besides the loss and the one that chooses the model
@@ -49,7 +50,7 @@ def score(
 ) -> Scores:
     """Every score of a split. Without `seen_texts`, the counts of seen rows are None."""
     if seen_texts and seen_texts.majority is not None:
-        baselines = {"baseline": task.majority_baseline(seen_texts.majority, split), **baselines}
+        baselines = {"baseline": task.scorer.baseline(seen_texts.majority, split), **baselines}
     of_file = {"left_out": split.left_out} if split.left_out else {}
     seen_examples = int(seen_texts.seen(split).sum()) if seen_texts else None
 
@@ -59,16 +60,16 @@ def score(
 
     def of(found: np.ndarray, rows: np.ndarray) -> Scores:
         stage(f"the metrics of {count(len(rows), 'row')}")
-        scores = task.metrics(found, split, rows)
+        scores = task.scorer.metrics(found, split, rows)
         own = {k: v for k, v in scores.items() if k == "per_label" or k in _numbers(scores)}
         scores |= _raw_metrics(task, found, split, rows)
         crossed = _cross_tuned(task, found, split, rows, seen_texts)
         stage("their interval")
         scores["interval"] = bootstrap.interval(
-            task, found if crossed is None else crossed, split, rows
+            task.scorer, found if crossed is None else crossed, split, rows
         )
         if crossed is not None:
-            fair = task.metrics(crossed, split, rows)
+            fair = task.scorer.metrics(crossed, split, rows)
             scores |= {key: fair[key] for key in own} | {"self_tuned": own}
             scores["cross_tuned"] = _numbers(fair) | {"interval": scores["interval"]}
         _annotate(task, scores.get("per_label", {}), split, seen_texts)
@@ -88,26 +89,22 @@ def brief(
 
     def of(found: np.ndarray, rows: np.ndarray) -> Scores:
         crossed = _cross_tuned(task, found, split, rows, seen_texts)
-        metrics = task.metrics(found if crossed is None else crossed, split, rows)
+        metrics = task.scorer.metrics(found if crossed is None else crossed, split, rows)
         return _numbers(metrics) | _raw_metrics(task, found, split, rows)
 
     return _unseen_first(of, outputs, split, seen_texts)
 
 
 def choose(task: Task, outputs: np.ndarray, dev: Split, seen_texts: SeenTexts | None) -> Scores:
-    """`Task.choose`, on the rows that count."""
+    """`Scorer.tune`, on the rows that count."""
     rows = counted_rows(dev, seen_texts)
-    return task.choose(_of_rows(outputs, rows), part(dev, rows)) if task.choices else {}
+    return task.scorer.tune(_of_rows(outputs, rows), dev, rows) if task.scorer.choices else {}
 
 
 def counted_rows(split: Split, seen_texts: SeenTexts | None) -> np.ndarray:
     """Those that training did not see; all of them, if it saw every one."""
     unseen = np.flatnonzero(~seen_texts.seen(split)) if seen_texts else np.arange(0)
     return unseen if len(unseen) else np.arange(len(split))
-
-
-def part(split: Split, rows: np.ndarray) -> Split:
-    return split if len(rows) == len(split) else split.subset(rows)
 
 
 def headline(scores: Scores, best_metric: str) -> str:
@@ -139,15 +136,25 @@ def _unseen_first(
 def _cross_tuned(
     task: Task, outputs: np.ndarray, split: Split, rows: np.ndarray, seen_texts: SeenTexts | None
 ) -> np.ndarray | None:
-    """None unless most of the rows tuned the model. A test file may share a few with dev."""
+    """Outputs that decide each half of the documents as the other half would tune the model.
+
+    None unless most of the rows tuned it. A test file may share a few with dev.
+    """
     chose = seen_texts.rows_by_choice(split, rows) if seen_texts else {}
     if not any(2 * number > len(rows) for what, number in chose.items() if what != "step"):
         return None
-    return task.cross_tuned(outputs, part(split, rows))
+    odd, halves = split.subset(rows).groups % 2 == 1, []
+    for half in (odd, ~odd) if odd.any() else ():
+        if theirs := task.scorer.tune(outputs[~half], split, rows[~half]):
+            scorer = task.with_tuned(theirs).scorer
+            halves.append((half, scorer.decided(outputs[half], split, rows[half])))
+    return assembled(halves, len(rows)) if halves else None
 
 
 def _raw_metrics(task: Task, outputs: np.ndarray, split: Split, rows: np.ndarray) -> Scores:
-    return {k: v for k, v in task.raw_metrics(outputs, split, rows).items() if math.isfinite(v)}
+    return {
+        k: v for k, v in task.scorer.raw_metrics(outputs, split, rows).items() if math.isfinite(v)
+    }
 
 
 def _numbers(scores: Scores) -> Scores:
@@ -173,13 +180,13 @@ def _note(task: Task, entry: dict[str, Any], known: bool) -> str | None:
     """Why a label's F1 is zero."""
     trained, predicted = entry["train_support"], entry["predicted"]
     if entry["absent"]:
-        return f"absent: {task.absent_label}"
+        return f"absent: {task.scorer.absent_label}"
     if entry["f1"]:
         return None
     if not known:
         return "not one of the model's labels"
     if not entry["support"]:
-        return f"no examples here, yet predicted for {count(predicted, task.UNIT)}"
+        return f"no examples here, yet predicted for {count(predicted, task.scorer.UNIT)}"
     if trained is not None and trained < FEW_POSITIVES:
         return count(trained, "training example") if trained else "no training examples"
     return f"{count(predicted, 'prediction')}, none right" if predicted else "never predicted"

@@ -22,7 +22,7 @@ class SeenTexts:
         str, np.ndarray
     ]  # dev texts, by what they were used to choose: "step", "thresholds"
     positives: dict[str, int]  # each label's rows in the latest training
-    majority: np.ndarray | None = None  # `Task.majority` of that training, for the baseline
+    majority: np.ndarray | None = None  # `Scorer.majority` of that training, for the baseline
 
     @classmethod
     def of(

@@ -6,6 +6,7 @@ import json
 import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 from trainer import formats, storage
@@ -60,6 +61,9 @@ def earlier_readings(name: str, lowercase: bool | None, commit: str | None) -> I
             model := describe(name, lowercase, commit, pieces_only=True)
         ).config.MODEL_TYPE == "bert":
             yield model
+    with suppress(UsageError):  # A long text always lost its end.
+        if (model := describe(name, lowercase, commit)).vocabulary.keeps_end:
+            yield replace(model, vocabulary=replace(model.vocabulary, keeps_end=False))
 
 
 def other_counts(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -69,18 +68,12 @@ def _vocabulary(
     folder: Path, config: dict[str, Any], size: int, lowercase: bool | None, pieces_only: bool
 ) -> Vocabulary:
     card, is_bert = formats.json_file(folder / CARD), config.get("model_type", "bert") == "bert"
-    pieces_only = pieces_only or old_models.reads_pieces_only(card)
-    if card and not pieces_only and not (folder / files.DEFINITION).exists():
+    if pieces_only or old_models.reads_pieces_only(card):
+        return _fitting(old_models.vocabulary(folder, lowercase), folder, size)
+    if card and not (folder / files.DEFINITION).exists():
         raise UsageError(f"{folder} has no {files.DEFINITION}. Copy the model again.")
-    if pieces_only or (
-        is_bert and "tokenizer_class" not in config and files.has_only_pieces(folder)
-    ):
-        return _fitting(files.read_pieces(folder, lowercase), folder, size)
     own = _fitting(files.read(folder, config, size, lowercase), folder, size)
-    with suppress(UsageError):  # One tokenizer has one fingerprint, whichever files spell it.
-        if is_bert and files.give_same_ids(own, plain := files.read_pieces(folder, lowercase)):
-            return plain
-    return own
+    return old_models.with_its_fingerprint(own, folder, lowercase) if is_bert else own
 
 
 def _fitting(vocabulary: Vocabulary, where: Path, vocab_size: int) -> Vocabulary:

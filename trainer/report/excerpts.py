@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from trainer.tasks.mistakes import Characters
+from trainer.tasks.scorer import Characters
 
 _MOST_CHARACTERS = 600
 _CONTEXT = 120  # characters on each side of a span, in a text that is longer than that

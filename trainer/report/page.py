@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 import numpy as np
 
-from trainer import console, migrations
+from trainer import console
 from trainer.data.audit import Audit
 from trainer.data.corpus import Split
 from trainer.report import charts, excerpts, scores
 from trainer.report.charts import Chart, Series
 from trainer.settings import flag
 from trainer.tasks import registry
-from trainer.tasks.mistakes import Mistake
+from trainer.tasks.scorer import Mistake
 
 if TYPE_CHECKING:
     from trainer.tasks.base import Task
@@ -41,8 +41,8 @@ class Review:
     ) -> Review:
         """The confusion matrix is of the `rows` that the scores count."""
         fits = 0 < len(split.labels) <= _MOST_CONFUSED_LABELS
-        confusion = task.confusion(outputs[rows], split.subset(rows)) if fits else None
-        return cls(name, split, task.mistakes(outputs, split, _MOST_MISTAKES), confusion)
+        confusion = task.scorer.confusion(outputs[rows], split.subset(rows)) if fits else None
+        return cls(name, split, task.scorer.mistakes(outputs, split, _MOST_MISTAKES), confusion)
 
 
 def render(
@@ -100,9 +100,7 @@ def _curves(
     def of_training(title: str, key: str, lines: Sequence[dict[str, Any]] = lines) -> Chart | None:
         return charts.over_steps(title, [Series(key, charts.curve(lines, key))], summary["steps"])
 
-    dev = [
-        {"step": line["step"], **migrations.scores(line["dev"])} for line in lines if "dev" in line
-    ]
+    dev = [{"step": line["step"], **line["dev"]} for line in lines if "dev" in line]
     whole = [{"step": line["step"], **line["all_rows"]} for line in dev if "all_rows" in line]
 
     def of_dev(title: str, names: Sequence[str]) -> Chart | None:

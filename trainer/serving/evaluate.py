@@ -39,10 +39,9 @@ def evaluate(settings: EvaluateSettings, ranks: Ranks, device: Device) -> dict[s
         ranks.together(lambda: _check_shares_labels(settings, split, card.labels))
     given = settings.machine, settings.batch_size, settings.task_options
     predictor = Predictor(model, [LABELLED], ranks, device, *given, rows=len(split))
-    ranks.together(predictor.task.check_scoring)
+    task = predictor.task.with_tuned(ranks.together(lambda: predictor.task.scorer.assumed(split)))
     with row_progress(len(split), predictor.compile_seconds) as advance:
         outputs = predictor.run_split(split, advance)
-    task = predictor.task.for_scoring(split)
     return ranks.from_first(lambda: scoring.score(task, outputs, split, seen_texts))
 
 

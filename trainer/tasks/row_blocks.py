@@ -50,13 +50,18 @@ def losses(rows: np.ndarray) -> np.ndarray:
     return np.frombuffer(b"".join(row[: _LOSS.itemsize] for row in rows), _LOSS)
 
 
-def joined(rows: np.ndarray) -> np.ndarray:
-    """Compressed rows as one uint8 vector: the size of each, and then their bytes."""
-    return np.frombuffer(np.array(list(map(len, rows)), "<u4").tobytes() + b"".join(rows), np.uint8)
+def packed(outputs: np.ndarray) -> np.ndarray:
+    """Rows of any size as one array of numbers. Compressed ones follow a list of their sizes."""
+    if outputs.dtype != object:
+        return outputs
+    if not isinstance(outputs[0], bytes):
+        return np.concatenate(list(outputs))
+    sizes = np.array(list(map(len, outputs)), "<u4")
+    return np.frombuffer(sizes.tobytes() + b"".join(outputs), np.uint8)
 
 
 def separated(vector: np.ndarray, rows: int) -> np.ndarray:
-    """The inverse of `joined`."""
+    """Compressed rows, from what `packed` made of them."""
     sizes = np.frombuffer(vector[: 4 * rows].tobytes(), "<u4")
     parts = np.split(vector[4 * rows :], np.cumsum(sizes[:-1], dtype=np.int64))
     return np.array([part.tobytes() for part in parts], object)

@@ -14,13 +14,13 @@ from trainer.data import columns, labels, names, numbers
 from trainer.data.columns import LabelColumn
 from trainer.data.label_parser import NO_LABEL, LabelParser
 from trainer.data.labels import BadRow, Labelling, Unlabelled
+from trainer.data.ragged import Arrays
 from trainer.data.readers.records import Key, Record, Table, cell_of
 from trainer.data.rows import Row, RowMaker
 from trainer.data.schema import AuditDetails, Schema
 from trainer.data.settings import ReadSettings
 from trainer.data.split import Split
 from trainer.data.text_rows import TextRowMaker
-from trainer.data.token_cache import CacheWriter, Stored
 from trainer.errors import UsageError
 from trainer.tasks.head_match import with_earlier_labels
 
@@ -114,7 +114,7 @@ class LabelSet(Schema):
         self._check_enough(names, path)
         return self._knowing(known=names, closed=True, numbered=True)
 
-    def fitted(self, train: Stored, path: str) -> Self:
+    def fitted(self, train: Split, path: str) -> Self:
         if self.labelling.closed:
             return self
         known = with_earlier_labels(labels.ordered(train.labels), self.earlier)
@@ -135,11 +135,11 @@ class LabelSet(Schema):
             file, table, chosen, keep_empty, hidden, parser, self.labelling.single
         )
 
-    def has_labels(self, stored: Stored) -> bool:
-        return len(stored.arrays["label"]) > 0
+    def has_labels(self, stored: Split) -> bool:
+        return len(stored.get("label").values) > 0
 
-    def split(self, stored: Stored) -> Split:
-        return Split(stored, self.labelling.known)
+    def split(self, stored: Split) -> Split:
+        return stored.under(self.labelling.known)
 
     def _knowing(self, **facts: Any) -> Self:
         return dataclasses.replace(self, labelling=dataclasses.replace(self.labelling, **facts))
@@ -193,26 +193,11 @@ class _NumberRowMaker(_TargetRowMaker):
         self.table.file_findings.warn(f"{where} looks like a total. If it is one, remove it.")
 
 
-class _NumberWriter(CacheWriter):
-    def add(self, rows: list[Row]) -> None:
-        self.writer.append(value=[row.extra for row in rows])
-
-
-class _NumberSplit(Split):
-    def targets(self, rows: np.ndarray) -> np.ndarray:
-        return self._arrays["value"][self._stored_rows(rows), None]
-
-    def signatures(self, rows: np.ndarray) -> np.ndarray:
-        return self.targets(rows)[:, 0]
-
-
 @dataclass(frozen=True)
 class Number(Schema):
     """One number for each row. `Split.targets` is float32 [rows, 1]."""
 
     HOLDS = "a number"
-    ARRAYS: ClassVar[Mapping[str, str]] = {"value": "<f4"}
-    WRITER = _NumberWriter
     COLUMN: ClassVar[LabelColumn] = LabelColumn(
         (("label",), ("labels",), names.NUMBERS), numeric=True
     )
@@ -248,5 +233,6 @@ class Number(Schema):
         }
         return AuditDetails({"targets": ranges}, figures)
 
-    def split(self, stored: Stored) -> Split:
-        return _NumberSplit(stored, ())
+    def arrays(self, rows: Sequence[Row], tokenizer: Any) -> Arrays:
+        values = np.array([row.extra for row in rows], np.float32)
+        return super().arrays(rows, tokenizer) | {"target": values[:, None], "signature": values}

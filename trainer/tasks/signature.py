@@ -36,7 +36,7 @@ class Signature:
 
     def inferred(self, outputs: Padded, inputs: Padded) -> np.ndarray:
         """The inverse of `served`."""
-        return outputs["scores"]
+        return outputs[self.outputs[0]]
 
     def drift(self, exact: np.ndarray, found: np.ndarray) -> Drift:
         """How far int8 moves what the head gives."""

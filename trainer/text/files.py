@@ -46,6 +46,7 @@ def read(
             document = formats.json_file(folder / DEFINITION)
         else:
             document = json.loads(_built(folder, family, config).to_str())
+        side = config.get("truncation_side") or (document.get("truncation") or {}).get("direction")
         _configure(document, {} if family is families.PLAIN else config, lowercase)
         definition = json.dumps(document, sort_keys=True)
         backend = tokenizers.Tokenizer.from_str(definition)
@@ -70,46 +71,11 @@ def read(
     more = sorted(tokens[n] for n in backend.get_added_tokens_decoder().keys() - listed)
     identity = [definition, roles, *(token for token in more if token not in roles.values())]
     digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
-    vocabulary = Vocabulary(backend.to_str(), pieces, roles, digest)
+    vocabulary = Vocabulary(
+        backend.to_str(), pieces, roles, digest, keeps_end=side in ("left", "Left")
+    )
     _check_templates(vocabulary, folder / names[0])
     return vocabulary
-
-
-def has_only_pieces(folder: Path) -> bool:
-    return [name for name in READ if (folder / name).exists()] == [PIECES]
-
-
-def read_pieces(folder: Path, lowercase: bool | None = None) -> Vocabulary:
-    """BERT's usual tokenizer, with the pieces of `vocab.txt` or else of `tokenizer.json`."""
-    config = formats.json_file(folder / CONFIG)
-    if (folder / PIECES).exists():
-        pieces = _lines(folder / PIECES)
-    else:
-        model = formats.json_file(folder / DEFINITION).get("model", {})
-        if model.get("type") != "WordPiece":
-            raise UsageError(f"{folder} has no {PIECES}, nor a WordPiece {DEFINITION}")
-        pieces = sorted(model["vocab"], key=model["vocab"].get)
-    if missing := [piece for piece in wordpiece.REQUIRED if piece not in pieces]:
-        raise UsageError(f"{folder}: its vocabulary lacks {', '.join(missing)}")
-    if lowercase is None:
-        lowercase = config.get("do_lower_case", not wordpiece.looks_cased(pieces))
-    split_chinese = config.get("tokenize_chinese_chars", True)
-    return wordpiece.from_pieces(
-        pieces, bool(lowercase), config.get("strip_accents"), split_chinese
-    )
-
-
-def give_same_ids(one: Vocabulary, other: Vocabulary) -> bool:
-    """Whether the two are one tokenizer, however differently their files spell it."""
-
-    def essence(vocabulary: Vocabulary) -> list[Any]:
-        document = json.loads(vocabulary.definition)
-        parts = [document[part] for part in ("added_tokens", "pre_tokenizer", "model")]
-        for template in (vocabulary.single, vocabulary.pair):
-            parts += [template.ids.tolist(), template.types.tolist()]
-        return [*parts, vocabulary.normalizers, vocabulary.roles]
-
-    return essence(one) == essence(other)
 
 
 def for_model(vocabulary: Vocabulary, max_length: int) -> dict[str, bytes]:
@@ -123,6 +89,7 @@ def for_model(vocabulary: Vocabulary, max_length: int) -> dict[str, bytes]:
         "do_lower_case": vocabulary.lowercase,
         "strip_accents": vocabulary.strip_accents,
         "tokenize_chinese_chars": vocabulary.split_chinese,
+        **({"truncation_side": "left"} if vocabulary.keeps_end else {}),
         **vocabulary.roles,
     }
     return {
@@ -142,7 +109,7 @@ def piece_list(vocabulary: Vocabulary) -> dict[str, bytes]:
 def for_server(vocabulary: Vocabulary, max_length: int) -> bytes:
     """A `tokenizer.json` that also truncates and pads, so that no setting is left to its user."""
     backend, pad_id = _with_cleaning(vocabulary), vocabulary.pad_id
-    backend.enable_truncation(max_length)
+    backend.enable_truncation(max_length, direction=vocabulary.truncation_side)
     backend.enable_padding(pad_id=pad_id, pad_token=vocabulary.pieces[pad_id])
     return backend.to_str().encode()
 
@@ -152,6 +119,9 @@ def _with_cleaning(vocabulary: Vocabulary) -> tokenizers.Tokenizer:
     if vocabulary.space_mark:  # The library would also strip the spaces around added tokens.
         cleaning = [step for step in _CLEANING[1:] if step not in own[:1]]
     document = json.loads(vocabulary.definition) | {"normalizer": sequence(cleaning + own)}
+    if any(step.get("add_prefix_space") for step in steps(document["pre_tokenizer"])[1:]):
+        for step in steps(document["post_processor"]):  # Those spaces are not in the text.
+            step |= {"trim_offsets": False} if "trim_offsets" in step else {}
     return tokenizers.Tokenizer.from_str(json.dumps(document))
 
 
@@ -163,7 +133,7 @@ def _built(folder: Path, family: families.Family, config: dict[str, Any]) -> tok
         backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
         backend.decoder = tokenizers.decoders.ByteLevel()
         return backend
-    pieces = _lines(folder / PIECES)
+    pieces = lines(folder / PIECES)
     unknown = added.content(config.get("unk_token")) or "[UNK]"
     return wordpiece.unframed(pieces, not wordpiece.looks_cased(pieces), unknown=unknown)
 
@@ -210,7 +180,7 @@ def _check_templates(vocabulary: Vocabulary, path: Path) -> None:
             )
 
 
-def _lines(path: Path) -> list[str]:
+def lines(path: Path) -> list[str]:
     try:
         # Not splitlines(): Chinese BERT has U+2028 as a piece.
         return path.read_text(encoding="utf-8-sig").removesuffix("\n").split("\n")

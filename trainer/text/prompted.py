@@ -31,5 +31,4 @@ class PromptedTokenizer(Tokenizer):
     def count_truncated(self, rows: Sequence[TextRow]) -> int:
         if not self.prompt:
             return super().count_truncated(rows)
-        measured = self.measure([row.text for row in rows], [row.pair for row in rows])
-        return int(measured.truncated.sum())
+        return int(self.measure_rows(rows).truncated.sum())

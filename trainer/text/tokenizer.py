@@ -6,7 +6,7 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -67,7 +67,14 @@ class Tokenizer:
         return self.measure(texts, pairs).tokens
 
     def encode_rows(self, rows: Sequence[TextRow]) -> Tokens:
-        return self.encode([row.text for row in rows], [row.pair for row in rows])
+        return self.measure_rows(rows).tokens
+
+    def measure_rows(self, rows: Sequence[TextRow]) -> Measured:
+        return self.measure([row.text for row in rows], [row.pair for row in rows])
+
+    def as_read(self, rows: Sequence[Any]) -> list[Any]:
+        """The rows that the encoder reads to predict on these, and that `predictions` gets."""
+        return list(rows)
 
     def count_truncated(self, rows: Sequence[TextRow]) -> int:
         """How many of the rows lose some of their text."""
@@ -75,8 +82,7 @@ class Tokenizer:
         # A token takes at least a byte, unless it is a space that the tokenizer put there.
         room //= 2 if self.vocabulary.space_mark else 1
         long = [row for row in rows if len(f"{row.text} {row.pair}".encode()) > room]
-        measured = self.measure([row.text for row in long], [row.pair for row in long])
-        return int(measured.truncated.sum())
+        return int(self.measure_rows(long).truncated.sum())
 
     def measure(self, texts: Sequence[str], pairs: Sequence[str | None] | None = None) -> Measured:
         """`encode`, and how much of each row was too long."""
@@ -114,15 +120,12 @@ class Tokenizer:
 
     def pieces(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """The ids of whole texts, end to end and without special tokens; and each text's count."""
-        ids, counts = [np.zeros(0, np.int32)], np.zeros(len(texts), np.int64)
+        ids, counts = [b""], np.zeros(len(texts), np.int64)
         for segments in _portions(texts, self.vocabulary):
-            encodings = self.vocabulary.backend.encode_batch_fast(
-                [text for _, _, text in segments], add_special_tokens=False
-            )
-            lists = [encoding.ids for encoding in encodings]
-            ids.append(np.fromiter(itertools.chain.from_iterable(lists), np.int32))
-            np.add.at(counts, [owner for owner, _, _ in segments], list(map(len, lists)))
-        return np.concatenate(ids), counts
+            found = self.vocabulary.word_cache.encode([text for _, _, text in segments])
+            ids.append(b"".join(found))
+            np.add.at(counts, [owner for owner, _, _ in segments], list(map(len, found)))
+        return np.frombuffer(b"".join(ids), np.int32), counts // 4
 
     def _cut(
         self, ids: np.ndarray, counts: np.ndarray, paired: np.ndarray
@@ -137,6 +140,8 @@ class Tokenizer:
         windows, stride = self._windows(have, kept)
         row = np.repeat(np.arange(len(paired)), windows)
         offset = stride[:, row] * (np.arange(len(row)) - starts(windows)[row])
+        if self.vocabulary.keeps_end and self.window_overlap is None:
+            offset = have - kept
         taken = np.minimum(kept[:, row], have[:, row] - offset)
         framed = self._frame(ids, origin[:, row] + offset, taken, paired[row])
         tokens = Tokens(framed.ids, framed.types, framed.lengths, windows)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,9 +12,11 @@ import numpy as np
 import tokenizers
 
 from trainer.text.template import Template
+from trainer.text.word_cache import WordCache
 
 BYTE_SPACE = "Ġ"  # a space, as byte-level BPE writes it
 _LISTS = ("normalizers", "pretokenizers", "processors")
+_BY_CHARACTER = {"BertNormalizer", "Lowercase", "StripAccents", "NFC", "NFD"}
 
 
 @dataclass(frozen=True)
@@ -25,10 +28,23 @@ class Vocabulary:
     roles: dict[str, str]  # special tokens by transformers' names: {"mask_token": "[MASK]", …}
     digest: str | None = None  # of the file that it was read from, if its pieces do not say all
     has_types: bool = True  # whether the model takes token types
+    keeps_end: bool = False  # whether a long text loses its start, by `truncation_side`
 
     @cached_property
     def backend(self) -> tokenizers.Tokenizer:
-        return tokenizers.Tokenizer.from_str(self.definition)
+        """Its offsets include spaces: the library would also trim those that it made up."""
+        untrimmed = re.sub(r'"trim_offsets": ?true', '"trim_offsets":false', self.definition)
+        return tokenizers.Tokenizer.from_str(untrimmed)
+
+    @cached_property
+    def word_cache(self) -> WordCache:
+        """It is used where no step of the tokenizer looks across a space."""
+        kinds = {step["type"] for step in self.normalizers}
+        splitters = [step["type"] for step in steps(self._pipeline["pre_tokenizer"])]
+        added = (token.content for token in self.backend.get_added_tokens_decoder().values())
+        plain = all(token.isascii() and len(token.split()) == 1 for token in added)
+        splits = plain and kinds <= _BY_CHARACTER and splitters == ["BertPreTokenizer"]
+        return WordCache(self.backend, splits)
 
     @cached_property
     def single(self) -> Template:
@@ -41,7 +57,12 @@ class Vocabulary:
     @property
     def fingerprint(self) -> Any:
         """A JSON value that stands for this vocabulary in a run's identity."""
-        return self.digest or self.pieces
+        own = self.digest or self.pieces
+        return [own, "left"] if self.keeps_end else own
+
+    @property
+    def truncation_side(self) -> str:
+        return "left" if self.keeps_end else "right"
 
     @property
     def unknown_id(self) -> int | None:

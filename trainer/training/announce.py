@@ -23,7 +23,7 @@ _MOST_LABELS = 30  # in the closing table; the report has all
 
 def plan(job: Job, output: str, audit: Audit, seen_texts: SeenTexts) -> None:
     settings, corpus, config = job.settings, job.corpus, job.config
-    optimiser, metric = settings.optimiser, job.task.metric_title(job.metric)
+    optimiser, metric = settings.optimiser, job.task.scorer.title(job.metric)
     frozen, commit = settings.model.freeze_layers, job.pretrained.location.commit
     say(
         f"Model: {settings.model.model}{f' (commit {commit[:7]})' if commit else ''}, "

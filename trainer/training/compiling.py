@@ -28,7 +28,7 @@ def compile_all(job: Job, graph: TrainingGraph, batching: Batching, session: Ses
     kernel_check.require(session, graph.config, job.tuning, plan, job.task.card.max_length)
     for shape, call in calls:
         compile_call(graph, session, call, 1, shape.tokens)
-    graph.forward.compile(session, evaluated(job.task, job.corpus), job.task.tokens)
+    graph.forward.compile(session, evaluated(job.task, job.corpus), job.task.scorer.tokens)
 
 
 def planned_calls(graph: TrainingGraph, batching: Batching) -> Iterator[tuple[Shape, Call]]:

@@ -15,6 +15,7 @@ from trainer.distributed.session import Session
 from trainer.errors import TrainerError
 from trainer.inference import scoring
 from trainer.progress import Show
+from trainer.tasks.row_blocks import packed
 from trainer.training import heartbeat
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job
@@ -25,7 +26,7 @@ from trainer.training.state import State
 
 def starts_trained(job: Job) -> bool:
     """Whether the starting model can already do the task, and so may be the best."""
-    return job.task.SCORED_UNTRAINED or job.keeps_head
+    return job.task.scorer.SCORES_UNTRAINED or job.keeps_head
 
 
 @dataclass
@@ -90,7 +91,7 @@ class Evaluator:
 
         scores, choices = job.ranks.from_first(judge)
         if state.evaluated(scores, choices, job.metric, job.lower_is_better):
-            job.ranks.together(lambda: recorder.keep_best(state, job.task.packed(outputs)))
+            job.ranks.together(lambda: recorder.keep_best(state, packed(outputs)))
         return scores
 
     def _rescored_best(self) -> scoring.Scores:
@@ -98,9 +99,9 @@ class Evaluator:
         state, dev = self.state, self.job.corpus.dev
         if dev is None or not self.recorder.best_dev:
             return state.best_dev
-        outputs = self.job.task.unpacked(self.recorder.best_dev["outputs"], dev)
+        outputs = self.job.task.scorer.unpacked(self.recorder.best_dev["outputs"], dev)
         return self._brief(outputs, dev, state.best_choices)
 
     def _brief(self, outputs: np.ndarray, split: Split, choices: dict[str, Any]) -> scoring.Scores:
-        task = self.job.task.having(choices)
+        task = self.job.task.with_tuned(choices)
         return scoring.brief(task, outputs, split, self.recorder.seen_texts)

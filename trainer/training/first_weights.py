@@ -27,7 +27,7 @@ def first_weights(job: Job, needed: Iterable[Weight], pretrained: Weights) -> We
     used = found.keys() | {origin.name for origin in origins.values()}
     new = [w for w in added if w.name not in found and w.name not in origins]
 
-    prior = job.task.output_bias(job.corpus.train)
+    prior = job.task.training.output_bias
     for weight in (w for w in added if w.name not in found):
         values = weight.initial(job.settings.optimiser.seed, config.initializer_range, prior)
         if origin := origins.get(weight.name):

@@ -51,7 +51,7 @@ class TrainingGraph:
             self.loss, self.gradients = backward.loss, self._with_word_rows(backward)
             tuned = tuning.for_inference(job.settings.machine, job.device, job.config, xla=xla)
             self.forward = Forward(
-                self.config, self.parameters, job.task.infer_labelled, tuned, job.words.renumber
+                self.config, self.parameters, job.task.scorer.infer, tuned, job.words.renumber
             )
             passes = Passes(
                 tf.where(self.loss_weight > 0, self.loss, 0.0),

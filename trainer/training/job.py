@@ -49,7 +49,7 @@ class Job:
 
     @property
     def metric(self) -> str:
-        return self.settings.run.best_metric or self.task.headline_metric
+        return self.settings.run.best_metric or self.task.scorer.names[0]
 
     @property
     def lower_is_better(self) -> bool:
@@ -81,4 +81,4 @@ class Job:
 
 def evaluated(task: Task, corpus: Corpus) -> list[Split]:
     """All that the encoder reads to score dev and test."""
-    return [part for split in corpus.scored.values() for part in task.encoded(split)]
+    return [part for split in corpus.scored.values() for part in task.scorer.encoded(split)]

@@ -70,7 +70,7 @@ def prepare(
     task = create(card, vocabulary, settings.task_options).for_training(corpus.train)
     metric = ranks.together(lambda: _best_metric(settings, task, corpus.dev))
     trained = list(teacher.splits.values()) if teacher else [corpus.train]
-    count, repeats = sum(map(len, trained)), task.repeats(corpus.train)
+    count, repeats = sum(map(len, trained)), task.training.repeats
     if repeats is not None:  # An unlabelled row comes once.
         repeats = np.pad(repeats, (0, count - len(repeats)), constant_values=1)
     plan = BatchPlan(count, optimiser.batch_size, optimiser.seed, repeats)
@@ -137,13 +137,13 @@ def as_trained(found: Pretrained, settings: TrainSettings) -> Pretrained:
 
 
 def _best_metric(settings: TrainSettings, task: Task, dev: Split | None) -> str:
-    metric = settings.run.best_metric or task.headline_metric
-    if metric not in task.metric_names:
+    metric = settings.run.best_metric or task.scorer.names[0]
+    if metric not in task.scorer.names:
         raise UsageError(
             f"these rows are not scored by --best-metric {metric}. "
-            f"Choose from: {', '.join(task.metric_names)}"
+            f"Choose from: {', '.join(task.scorer.names)}"
         )
-    if dev is not None and (reason := task.why_undefined(metric, dev)):
+    if dev is not None and (reason := task.scorer.why_undefined(metric, dev)):
         raise UsageError(f"the dev rows cannot be scored by --best-metric {metric}: {reason}.")
     return metric
 

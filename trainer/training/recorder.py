@@ -147,7 +147,7 @@ class RankZeroRecorder(Recorder):
         self._trackers.finish(summary)
 
     def _chosen_by(self, state: State) -> dict[str, Any]:
-        tuned = self._job.task.having(state.best_choices).card.tuned
+        tuned = self._job.task.with_tuned(state.best_choices).card.tuned
         return {"step": state.step if state.best_step is None else state.best_step, **tuned}
 
     def _submit_best(self) -> None:

@@ -30,8 +30,14 @@ def seen_texts(job: Job) -> SeenTexts:
     # With a single evaluation, at the end, dev has no steps to choose between.
     step = ["step"] if every < job.steps or starts_trained(job) else []
     parent = saved.seen_texts_of(job.pretrained.location)
-    own = SeenTexts.of(job.corpus, [*step, *task.choices], parent, task.majority(job.corpus.train))
-    if tuner := saved.seen_texts_of(hub.locate(task.tuned_from)) if task.tuned_from else parent:
+    own = SeenTexts.of(
+        job.corpus, [*step, *task.scorer.choices], parent, task.scorer.majority(job.corpus.train)
+    )
+    if (
+        tuner := saved.seen_texts_of(hub.locate(task.training.tuned_from))
+        if task.training.tuned_from
+        else parent
+    ):
         own.chose.update({k: v for k, v in tuner.chose.items() if k in task.card.tuned})
     return own
 
@@ -50,7 +56,7 @@ def best_outputs(
     if dev is not None and job.ranks.from_first(lambda: bool(recorder.best_dev)):
         del to_run["dev"]
         if first:
-            outputs["dev"] = job.task.unpacked(first.best_dev["outputs"], dev)
+            outputs["dev"] = job.task.scorer.unpacked(first.best_dev["outputs"], dev)
     if to_run and state.best_step not in (None, state.step):
         variables.load({"weights": first.best} if first else None)
     for name, split in to_run.items():
@@ -80,11 +86,11 @@ def conclude(
     """On rank 0: add the scores to `summary`, and write the report."""
     assert audit is not None
     assert isinstance(recorder, RankZeroRecorder)
-    task, splits, review = job.task.having(state.best_choices), job.corpus.scored, None
+    task, splits, review = job.task.with_tuned(state.best_choices), job.corpus.scored, None
     recorder.stepped()  # This attempt may have resumed after the last step.
     summary |= {"restarts": recorder.restarts.summary(), "dev": None, "test": None}
     summary["best_step"] = recorder.best_step
-    linear = task.linear_baselines(job.corpus.train, splits)
+    linear = task.scorer.linear_baselines(job.corpus.train, splits)
     start: dict[str, Any] = next((line for line in recorder.logs.lines if line["step"] == 0), {})
     for name, found in outputs.items():
         split, baselines = splits[name], {"linear_baseline": linear[name]} if name in linear else {}
@@ -105,6 +111,6 @@ def _add_untrained(scores: scoring.Scores, untrained: scoring.Scores) -> None:
 
 def _try_out(job: Job, graph: TrainingGraph, session: Session) -> None:
     train = job.corpus.train
-    texts = job.task.encoded(train.subset(np.arange(min(_TRIAL_ROWS, len(train)))))[0]
-    rows, take = np.arange(len(texts)), partial(job.task.tokens, texts)
+    texts = job.task.scorer.encoded(train.subset(np.arange(min(_TRIAL_ROWS, len(train)))))[0]
+    rows, take = np.arange(len(texts)), partial(job.task.scorer.tokens, texts)
     graph.forward.run_sharded(session, rows, take, lambda outputs, _: scoring.finite(outputs))

@@ -128,7 +128,7 @@ def _config(job: Job, weights_digest: str) -> Config:
         "automatic": list(job.automatic),
         "model_commit": job.pretrained.location.commit,
         "fingerprints": job.corpus.fingerprints
-        | {k: identity.fingerprint(v) for k, v in job.task.fingerprints().items() if v}
+        | {k: identity.fingerprint(v) for k, v in job.task.training.fingerprints.items() if v}
         | (job.teacher.fingerprints if job.teacher else {})
         | {"model": _hash(job.pretrained, weights_digest)},
         "rows": {name: split.digest() for name, split in splits.items()},

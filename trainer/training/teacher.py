@@ -52,7 +52,7 @@ class Teacher:
         fingerprints = {"teacher": ranks.from_first(lambda: _fingerprint(model, snapshot))}
         if path := chosen.unlabelled:
             unlabelled = ranks.together(lambda: corpora.load_unlabelled(path, read, corpus))
-            fingerprints["unlabelled"] = unlabelled.stored.fingerprint
+            fingerprints["unlabelled"] = unlabelled.fingerprint
         return cls(chosen, model, corpus, unlabelled, fingerprints, seen_texts, snapshot)
 
     @property

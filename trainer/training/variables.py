@@ -74,7 +74,7 @@ class Variables:
         return weight_files.digest(self._read("weights"))
 
     def _rescaled(self, weights: Weights, to_data_units: bool) -> Weights:
-        found, scaling = dict(weights), self._job.task.scaling
+        found, scaling = dict(weights), self._job.task.training.scaling
         for weight in self._parameters.weights():
             if scaling and weight.is_output and weight.name in found:
                 values, by = found[weight.name].astype(float), scaling.deviation

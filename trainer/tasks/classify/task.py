@@ -3,45 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from trainer.data.corpus import Split
-from trainer.data.labels import listed
-from trainer.data.rows import Row
-from trainer.errors import UsageError
-from trainer.machine.quiet import tf
-from trainer.nn.encoder import Encoder
-from trainer.tasks import ranking
-from trainer.tasks.base import Examples, Setup
-from trainer.tasks.card import Card
-from trainer.tasks.counts import Counts
-from trainer.tasks.labelled import LabelledTask, cross_entropies
+from trainer.tasks.base import Card, Encoder, Examples, Row, Setup, Split, tf
+from trainer.tasks.classify.scorer import ClassScorer, positive_of
+from trainer.tasks.labelled import LabelledTask
 from trainer.tasks.published import SINGLE_LABEL
-
-_POSITIVE = {"1", "1.0", "+1", "true", "yes", "positive", "pos", "label_1"}
 
 
 class Classify(LabelledTask):
     PROBLEM_TYPE = SINGLE_LABEL
-    ONE_LABEL = True
-
-    @property
-    def absent_label(self) -> str:
-        return "left out of macro_f1"
-
-    @property
-    def positive(self) -> int | None:
-        """The place of the positive label. Of more than two, none is positive unless named."""
-        labels = self.card.labels
-        if named := self.options.positive_label or self.card.details.get("positive_label"):
-            return labels.index(named)
-        return _positive_of(labels, (0, 0)) if len(labels) == 2 else None
 
     def configure(self, setup: Setup) -> Card:
-        self.check_scoring()
+        self.scorer.assumed(setup.corpus.train)  # It checks --positive-label.
         card, named, earlier = super().configure(setup), self.options.positive_label, setup.earlier
         if not named and earlier and set(earlier.labels) == set(card.labels):
             named = earlier.details.get("positive_label")
@@ -50,23 +27,8 @@ class Classify(LabelledTask):
             corpus, counts = setup.corpus, setup.corpus.train.label_counts
             if corpus.dev is not None and corpus.dev_is_held_out:
                 counts = counts + corpus.dev.label_counts
-            named = card.labels[_positive_of(card.labels, counts.tolist())]
+            named = card.labels[positive_of(card.labels, counts.tolist())]
         return card.with_details(positive_label=named) if named else card
-
-    def for_scoring(self, split: Split) -> Classify:
-        """A model from elsewhere, or from an earlier release, may name no positive label."""
-        labels = self.card.labels
-        if len(labels) != 2 or self.card.details.get("positive_label"):
-            return self
-        named = labels[_positive_of(labels, split.label_counts.tolist())]
-        return replace(self, card=self.card.with_details(positive_label=named))
-
-    def check_scoring(self) -> None:
-        if (named := self.options.positive_label) and named not in self.card.labels:
-            raise UsageError(
-                f"--positive-label {named} is not one of the model's labels. "
-                f"Choose from: {listed(self.card.labels)}"
-            )
 
     def examples(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> Examples:
         truth = split.targets(rows).astype(np.float32)
@@ -81,88 +43,10 @@ class Classify(LabelledTask):
     def infer(self, encoder: Encoder) -> tf.Tensor:
         return tf.nn.softmax(self.label_logits(encoder))
 
-    def to_bytes(self, probabilities: np.ndarray) -> np.ndarray:
-        levels = (probabilities * 254).astype(np.uint8)
-        levels[np.arange(len(levels)), probabilities.argmax(axis=1)] += 1  # so that it has no tie
-        return levels
-
-    def from_bytes(self, levels: np.ndarray) -> np.ndarray:
-        return levels / np.float32(255)
-
-    def decide(self, probabilities: np.ndarray) -> np.ndarray:
-        return probabilities.argmax(axis=1)[:, None] == np.arange(probabilities.shape[1])
-
     def predictions(self, outputs: np.ndarray, rows: Sequence[Row]) -> list[dict[str, Any]]:
         labels = self.card.labels
         return [{"label": labels[row.argmax()], "scores": self.scores(row)} for row in outputs]
 
-    def metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
-        counts = self.counts(outputs, split, rows)
-        return {
-            "examples": len(rows),
-            **self.count_metrics(counts),
-            **({} if self.positive is None else {"positive_label": split.labels[self.positive]}),
-            "per_label": counts.per_label(split.labels),
-        }
-
-    def count_metrics(self, counts: Counts) -> dict[str, float]:
-        found = {
-            "accuracy": float(counts.micro_f1()),  # They are equal when each row has one label.
-            "macro_f1": float(counts.f1()[counts.present].mean()),
-        }
-        if np.count_nonzero(counts.positives) > 1:
-            found["mcc"] = counts.mcc()
-        if self.positive is not None and counts.present[self.positive]:
-            found["f1"] = float(counts.f1()[self.positive])
-        return found
-
-    def row_losses(self, probabilities: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
-        holders, labels = split.positives(rows)
-        known, losses = labels < len(self.card.labels), np.zeros(len(rows), np.float32)
-        losses[holders[known]] = cross_entropies(probabilities[holders[known], labels[known]])
-        return losses
-
-    def rows_with_loss(self, split: Split, rows: np.ndarray) -> int:
-        """A row whose label the model lacks would have an infinite loss."""
-        return int((split.positives(rows)[1] < len(self.card.labels)).sum())
-
-    @property
-    def ranked_labels(self) -> slice:
-        return slice(None) if self.positive is None else slice(self.positive, self.positive + 1)
-
-    def why_undefined(self, metric: str, split: Split) -> str | None:
-        if metric == "mcc" and np.count_nonzero(split.label_counts) < 2:
-            return "they all have the same label. Add other rows, or choose another metric"
-        if metric == "f1" and self.positive is None:
-            return (
-                f"it is the F1 of one label, and there are {len(self.card.labels):,}. Name one "
-                "with --positive-label, or choose macro_f1"
-            )
-        if metric == "f1" and not split.label_counts[self.ranked_labels].any():
-            return (
-                f"none has the positive label, {listed(split.labels[self.ranked_labels])}. "
-                "Add such rows, or name another with --positive-label"
-            )
-        return super().why_undefined(metric, split)
-
-    def metric_title(self, metric: str) -> str:
-        if self.positive is None or metric not in ("f1", *ranking.METRICS):
-            return metric
-        return f"{metric} of the label {listed(self.card.labels[self.ranked_labels])}"
-
-    def majority(self, train: Split) -> np.ndarray:
-        return train.label_counts.argmax(0, keepdims=True)
-
-    def headline(self, totals: np.ndarray) -> np.ndarray:
-        return Counts.from_totals(totals).micro_f1()
-
-    def confusion(self, outputs: np.ndarray, split: Split) -> np.ndarray:
-        rows, truth = split.positives(np.arange(len(split)))
-        counts = np.zeros((len(split.labels),) * 2, np.int64)
-        np.add.at(counts, (truth, self.expanded(outputs).argmax(axis=1)[rows]), 1)
-        return counts
-
-
-def _positive_of(labels: Sequence[str], counts: Sequence[int]) -> int:
-    """Of two labels, the one whose name says so; or else the rarer; or else the second."""
-    return min((1, 0), key=lambda at: (labels[at].casefold() not in _POSITIVE, counts[at]))
+    @cached_property
+    def scorer(self) -> ClassScorer:
+        return ClassScorer(self.card, self.options, self.infer)

@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from trainer.data.corpus import Split
 from trainer.errors import UsageError
-from trainer.machine.quiet import tf
 from trainer.nn import ops, pooling
-from trainer.nn.architecture import TransformersClasses
 from trainer.nn.arrays import Array
 from trainer.nn.batch import MicroBatch
-from trainer.nn.encoder import Encoder
 from trainer.nn.hashing import mix
-from trainer.tasks.base import Card, Examples, Setup, Task
+from trainer.tasks.base import Card, Encoder, Examples, Setup, Split, Task, tf
+from trainer.tasks.exporter import Exporter
 from trainer.tasks.mlm import Options
+from trainer.tasks.scorer import Scorer
 from trainer.text.tokens import Tokens, spans
 from trainer.text.word_starts import WordStarts
 
@@ -40,6 +38,21 @@ def _masked_tokens(batch: MicroBatch) -> _MaskedTokens:
     )
 
 
+@dataclasses.dataclass(frozen=True)
+class _MaskScorer(Scorer):
+    masked: Callable[[Tokens, np.ndarray, float], Tokens]
+
+    def tokens(self, split: Split, rows: np.ndarray) -> Tokens:
+        """A text always gets the same masks here, so losses compare across steps and models."""
+        return self.masked(split.take(rows), split.get("text_hash", rows), Options.mask_rate)
+
+    def metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
+        return {"examples": len(rows), "loss": float(self.headline(outputs.sum(0, dtype=float)))}
+
+    def statistics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
+        return outputs
+
+
 class MaskedWords(Task):
     USES_ALL_WORDS = True
 
@@ -53,10 +66,6 @@ class MaskedWords(Task):
         assert tokens.targets is not None
         return Examples(tokens, {}, int((tokens.targets >= 0).sum()))
 
-    def tokens(self, split: Split, rows: np.ndarray) -> Tokens:
-        """A text always gets the same masks here, so losses compare across steps and models."""
-        return self._masked(split.take(rows), split.text_hashes[rows], Options.mask_rate)
-
     def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
         return self._losses(encoder)
 
@@ -67,18 +76,13 @@ class MaskedWords(Task):
         rows = tf.shape(inputs(pooling.row_windows).counts)[0]
         return tf.math.unsorted_segment_sum(both, inputs(_masked_tokens).rows, rows + 1)[:-1]
 
-    def transformers_config(self, classes: TransformersClasses) -> dict[str, Any]:
-        return {"architectures": [classes.masked_lm]}
+    @cached_property
+    def scorer(self) -> Scorer:
+        return _MaskScorer(self.card, self.options, self.infer, self._masked)
 
-    def metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
-        totals = outputs.sum(axis=0, dtype=float)
-        return {"examples": len(rows), "loss": float(self.headline(totals))}
-
-    def row_statistics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
-        return outputs
-
-    def headline(self, totals: np.ndarray) -> np.ndarray:
-        return totals[..., 0] / np.where(totals[..., 1] > 0, totals[..., 1], 1)
+    @property
+    def exporter(self) -> Exporter:
+        return Exporter(kind="masked_lm")
 
     def _losses(self, encoder: Encoder) -> tf.Tensor:
         masked = encoder.inputs(_masked_tokens)

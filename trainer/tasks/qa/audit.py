@@ -7,9 +7,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from trainer.console import count
-from trainer.data.schema import AuditDetails
+from trainer.data.schema import AuditDetails, count_figures
 from trainer.data.split import Split
-from trainer.tasks.qa.cache import QuestionSplit, questions
 
 _TITLES = {
     "contexts": "contexts",
@@ -21,45 +20,41 @@ _TITLES = {
 
 
 def details(splits: Mapping[str, Split]) -> AuditDetails:
-    own = {name: questions(split) for name, split in splits.items()}
-    shared = {
-        name: np.isin(split.context_hashes, own["train"].context_hashes)
-        for name, split in own.items()
-        if name != "train"
+    found = {name: _counts(split, splits["train"]) for name, split in splits.items()}
+    counts = {key: {name: its[key] for name, its in found.items() if key in its} for key in _TITLES}
+    return AuditDetails(counts, count_figures(_TITLES, found), list(_warnings(splits)))
+
+
+def _counts(split: Split, train: Split) -> dict[str, int]:
+    return {
+        "contexts": len(np.unique(split.get("context_hash"))),
+        **({} if split is train else {"shared_contexts": int(_shared(split, train).sum())}),
+        "unanswerable": int((~split.get("answerable")).sum()),
+        "windows": int(split.get("windows").sum()),
+        "unreachable": len(_unreachable(split)),
     }
-    counts = {
-        "contexts": {name: len(np.unique(split.context_hashes)) for name, split in own.items()},
-        "shared_contexts": {name: int(rows.sum()) for name, rows in shared.items()},
-        "unanswerable": {name: int((~split.answerable).sum()) for name, split in own.items()},
-        "windows": {name: int(split.windows.sum()) for name, split in own.items()},
-        "unreachable": {name: len(_unreachable(split)) for name, split in own.items()},
-    }
-    figures = {
-        _TITLES[key]: {name: f"{number:,}" for name, number in by_split.items()}
-        for key, by_split in counts.items()
-    }
-    return AuditDetails(counts, figures, list(_warnings(own, shared)))
 
 
-def _unreachable(split: QuestionSplit) -> np.ndarray:
-    return np.flatnonzero(split.answerable & (split.answer_lengths == 0))
+def _shared(split: Split, train: Split) -> np.ndarray:
+    return np.isin(split.get("context_hash"), train.get("context_hash"))
 
 
-def _warnings(
-    splits: Mapping[str, QuestionSplit], shared: Mapping[str, np.ndarray]
-) -> Iterator[str]:
+def _unreachable(split: Split) -> np.ndarray:
+    return np.flatnonzero(split.get("answerable") & (split.get("answer_length") == 0))
+
+
+def _warnings(splits: Mapping[str, Split]) -> Iterator[str]:
     train = splits["train"]
-    for name, rows in shared.items():
-        split = splits[name]
-        if rows.any():
+    for name, split in splits.items():
+        if split is not train and (rows := _shared(split, train)).any():
             row = int(rows.argmax())
-            other = int((train.context_hashes == split.context_hashes[row]).argmax())
+            other = int((train.get("context_hash") == split.get("context_hash")[row]).argmax())
             yield (
                 f"{rows.sum():,} of {len(split):,} {name} rows ask about a context that is also in "
                 f"train ({rows.mean():.1%}), so their score may overestimate that on new contexts. "
                 f"For one, {split.where(row)} has the context of {train.where(other)}."
             )
-        if train.answerable.all() and not split.answerable.all():
+        if train.get("answerable").all() and not split.get("answerable").all():
             yield f"{name} has questions with no answer, and train has none to learn that from."
     if len(lost := _unreachable(train)):
         yield (

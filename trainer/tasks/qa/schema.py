@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
+from trainer.data.ragged import Arrays
 from trainer.data.readers.records import Table
 from trainer.data.rows import Row, RowMaker
 from trainer.data.schema import AuditDetails, Schema
 from trainer.data.settings import ReadSettings
 from trainer.data.split import Split
-from trainer.data.token_cache import Stored
 from trainer.errors import UsageError
-from trainer.tasks.qa import audit, cache, rows
+from trainer.tasks.qa import arrays, audit, rows
 from trainer.tasks.qa.tokenizer import QuestionTokenizer
 from trainer.text.cleaning import clean
 from trainer.text.vocabulary import Vocabulary
@@ -26,12 +26,10 @@ class Questions(Schema):
     HOLDS = "answers"
     LENGTH = 384  # with a third of it as overlap, as BERT was trained on SQuAD
     GIVEN_TYPES = (str, dict)
-    ARRAYS: ClassVar[Mapping[str, str]] = cache.TYPES
-    WRITER = cache.QuestionWriter
 
     labelled: bool = True
 
-    def fitted(self, train: Stored, path: str) -> Self:
+    def fitted(self, train: Split, path: str) -> Self:
         if not self.has_labels(train):
             raise UsageError(f"no row of {path} has an answer. Check the data, or --label-column.")
         return self
@@ -68,12 +66,15 @@ class Questions(Schema):
             )
         return QuestionTokenizer(vocabulary, max_length, window_overlap)
 
-    def split(self, stored: Stored) -> Split:
-        return cache.QuestionSplit(stored, ())
+    def arrays(self, rows: Sequence[Row], tokenizer: Any) -> Arrays:
+        return arrays.of_rows(rows, tokenizer)
 
-    def has_labels(self, stored: Stored) -> bool:
+    def split(self, stored: Split) -> Split:
+        return arrays.split(stored)
+
+    def has_labels(self, stored: Split) -> bool:
         """A file with no answer at all is taken for one whose answers are hidden."""
-        return bool(stored.arrays["answerable"].any())
+        return bool(stored.get("answerable").any())
 
     def audit(self, splits: Mapping[str, Split]) -> AuditDetails:
         return audit.details(splits)

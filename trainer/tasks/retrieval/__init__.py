@@ -70,7 +70,7 @@ def check(options: Options, head: str) -> None:
 
 
 SPEC = TaskSpec(
-    task="trainer.tasks.retrieval.task:for_card",
+    task="trainer.tasks.retrieval.task:Retrieval",
     schema="trainer.tasks.retrieval.schema:Pairs",
     metrics=(*SEARCH_METRICS, *GRADED_METRICS, "loss"),
     lower_is_better=("loss",),

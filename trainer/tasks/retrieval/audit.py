@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from trainer.console import count
-from trainer.data.schema import AuditDetails
-from trainer.tasks.retrieval import search
-from trainer.tasks.retrieval.split import SearchSplit
+from trainer.data.schema import AuditDetails, count_figures
+from trainer.data.split import Split
+from trainer.tasks.retrieval import arrays, search
 
 _TITLES = {
     "queries": "distinct queries",
@@ -22,33 +22,29 @@ _TITLES = {
 }
 
 
-def details(splits: Mapping[str, SearchSplit]) -> AuditDetails:
+def details(splits: Mapping[str, Split]) -> AuditDetails:
     found = {name: _counts(split, splits["train"]) for name, split in splits.items()}
-    figures = {
-        title: {name: f"{counts[key]:,}" for name, counts in found.items() if key in counts}
-        for key, title in _TITLES.items()
-    }
     warnings = [line for name in splits for line in _warnings(name, splits[name], found[name])]
-    corpus = splits["train"].corpus
-    if corpus is not None and (cut := int(corpus.arrays["truncated"].sum())):
+    corpus = splits["train"].related.get("corpus")
+    if corpus is not None and (cut := int(corpus.truncated.sum())):
         warnings.append(f"{cut:,} of the {len(corpus):,} passages of --corpus are truncated.")
-    return AuditDetails({"retrieval": found}, figures, warnings)
+    return AuditDetails({"retrieval": found}, count_figures(_TITLES, found), warnings)
 
 
-def _counts(split: SearchSplit, train: SearchSplit) -> dict[str, int]:
+def _counts(split: Split, train: Split) -> dict[str, int]:
     passages = np.unique(_answers(split))
     counts = {"queries": len(np.unique(split.folded_hashes)), "passages": len(passages)}
-    if negatives := len(split.negatives(np.arange(len(split)))[0]):
+    if negatives := len(arrays.negatives(split).values):
         counts |= {"negatives": negatives, "answering_negatives": len(_contradicted(split))}
     if split is not train:
         counts["passages_in_train"] = int(np.isin(passages, _answers(train)).sum())
-        counts["searched"] = search.of(split).size
-        if split.corpus is not None:
-            counts["not_in_corpus"] = search.of(split).lacking
+        counts["searched"] = split.derived(search.Search).size
+        if "corpus" in split.related:
+            counts["not_in_corpus"] = split.derived(search.Search).lacking
     return counts
 
 
-def _warnings(name: str, split: SearchSplit, counts: Mapping[str, int]) -> Iterator[str]:
+def _warnings(name: str, split: Split, counts: Mapping[str, int]) -> Iterator[str]:
     if wrong := counts.get("answering_negatives"):
         yield (
             f"{name} has {count(wrong, 'hard negative')} that it also gives as an answer to the "
@@ -67,12 +63,12 @@ def _warnings(name: str, split: SearchSplit, counts: Mapping[str, int]) -> Itera
         )
 
 
-def _answers(split: SearchSplit) -> np.ndarray:
-    return split.keys[split.queries() + 1]
+def _answers(split: Split) -> np.ndarray:
+    return arrays.keys(split, arrays.queries(split) + 1)
 
 
-def _contradicted(split: SearchSplit) -> np.ndarray:
+def _contradicted(split: Split) -> np.ndarray:
     """The row of each hard negative that answers that row's query."""
-    numbers, counts = split.negatives(np.arange(len(split)))
-    rows, queries = np.repeat(np.arange(len(split)), counts), 3 * split.folded_hashes
-    return rows[np.isin(queries[rows] + split.keys[numbers], queries + _answers(split))]
+    negatives, queries = arrays.negatives(split), 3 * split.folded_hashes
+    pairs = queries[negatives.owners] + arrays.keys(split, negatives.values)
+    return negatives.owners[np.isin(pairs, queries + _answers(split))]

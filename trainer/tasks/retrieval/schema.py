@@ -6,23 +6,22 @@ import dataclasses
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self, cast
+from typing import Any, Self
 
 import numpy as np
 
 from trainer.data import names, sources, token_cache
 from trainer.data.columns import Unassigned, as_flag
+from trainer.data.ragged import Arrays
 from trainer.data.readers.records import Table
 from trainer.data.remembered import Input
 from trainer.data.rows import Row, RowMaker
 from trainer.data.schema import AuditDetails, Schema
 from trainer.data.settings import ReadSettings
 from trainer.data.split import Split
-from trainer.data.token_cache import CacheWriter, Stored
 from trainer.errors import UsageError
 from trainer.models.embedding import Recipe
-from trainer.tasks.retrieval import HEAD, Options, audit, cache, check, rows
-from trainer.tasks.retrieval.split import GradedSplit, SearchSplit
+from trainer.tasks.retrieval import HEAD, Options, arrays, audit, check, rows
 from trainer.tasks.retrieval.tokenizer import PairTokenizer, with_prompts
 from trainer.tasks.schemas import Number
 from trainer.text.vocabulary import Vocabulary
@@ -41,9 +40,6 @@ def is_graded(details: Mapping[str, Any], options: Options) -> bool | None:
 class _Embedded(Schema):
     """Rows whose texts are each embedded on their own."""
 
-    ARRAYS: ClassVar[Mapping[str, str]] = cache.TYPES
-    WRITER: ClassVar[type[CacheWriter]] = cache.PairWriter
-
     recipe: Recipe = field(default_factory=Recipe)
 
     def tokenizer(
@@ -55,6 +51,9 @@ class _Embedded(Schema):
                 "long text answers. Remove --window-overlap, and cut such texts into passages."
             )
         return PairTokenizer(vocabulary, max_length, self.recipe)
+
+    def arrays(self, rows: Sequence[Row], tokenizer: Any) -> Arrays:
+        return arrays.of_rows(rows, tokenizer)
 
 
 @dataclass(frozen=True)
@@ -96,7 +95,7 @@ def _for_corpus(message: str) -> str:
 
 @dataclass(frozen=True)
 class Pairs(_Embedded):
-    """A row's `text` is the query, its `pair` the passage, and its `extra` as `PairWriter` says."""
+    """A row's `text` is the query, its `pair` the passage, and its `extra` as `of_rows` says."""
 
     HOLDS = "a query and a passage"
 
@@ -105,7 +104,7 @@ class Pairs(_Embedded):
     negative_columns: tuple[str, ...] = ()
     # These two do not change how the pairs are read, and so are not in the cache's key.
     options: Options = field(default_factory=Options, repr=False)
-    corpus: Stored | None = field(default=None, repr=False)
+    corpus: Split | None = field(default=None, repr=False)
 
     @classmethod
     def for_training(cls, options: Any) -> Self:
@@ -148,15 +147,14 @@ class Pairs(_Embedded):
         return self.recipe.max_length is None
 
     def longest(self, splits: Iterable[Split]) -> int:
-        searched = [] if self.corpus is None else [Split(self.corpus, ())]
+        searched = [] if self.corpus is None else [self.corpus]
         return super().longest([*splits, *searched])
 
-    def fitted(self, train: Stored, path: str) -> Self:
-        split = self.split(train)
-        if isinstance(split, SearchSplit):
-            if len(split.candidates(np.arange(len(split))).keys) < 2:
+    def fitted(self, train: Split, path: str) -> Self:
+        if not self.graded:
+            if len(arrays.candidates(train).keys) < 2:
                 raise UsageError(f"every row of {path} has the same passage. Check --pair-column.")
-        elif np.ptp(train.arrays["grade"]) == 0:
+        elif np.ptp(train.get("target")) == 0:
             raise UsageError(
                 f"every pair of {path} has the same number, which leaves nothing to learn. If "
                 "every passage answers its query, remove --graded."
@@ -186,12 +184,9 @@ class Pairs(_Embedded):
             )
         return super().given_rows(texts, pairs)
 
-    def split(self, stored: Stored) -> Split:
-        return (GradedSplit if self.graded else SearchSplit)(stored, self.corpus)
+    def split(self, stored: Split) -> Split:
+        return arrays.split(stored, self.corpus)
 
     def audit(self, splits: Mapping[str, Split]) -> AuditDetails:
-        if self.graded:
-            found = Number().audit(splits)
-        else:
-            found = audit.details(cast(Mapping[str, SearchSplit], splits))
+        found = Number().audit(splits) if self.graded else audit.details(splits)
         return dataclasses.replace(found, long_text_advice="cut long texts into passages")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,10 +10,9 @@ import numpy as np
 from trainer.console import count
 from trainer.data.split import Split
 from trainer.distributed.ranks import Ranks
-from trainer.tasks.mistakes import Mistake
-from trainer.tasks.retrieval import SEARCH_METRICS
-from trainer.tasks.retrieval.split import SearchSplit, Texts
+from trainer.tasks.retrieval import SEARCH_METRICS, arrays
 from trainer.tasks.row_blocks import row_blocks
+from trainer.tasks.scorer import Mistake
 
 DEPTH = 10
 _DISCOUNTS = 1 / np.log2(np.arange(2, DEPTH + 2))
@@ -27,21 +25,19 @@ LOSS, _RANK, _COSINE, _RIVAL_COSINE, _RIVAL = range(-5, 0)
 class Search:
     """A split's distinct queries, the passages that they search, and which answer which."""
 
-    def __init__(self, split: SearchSplit) -> None:
-        self._split, self._own = split, split.candidates(np.arange(len(split)))
+    def __init__(self, split: Split) -> None:
+        own = arrays.candidates(split)
         _, firsts, of_row = np.unique(split.folded_hashes, return_index=True, return_inverse=True)
-        self.queries = split.texts(split.queries(firsts))
-        self.passages = [split.texts(self._own.numbers)]
+        self.queries, self._query_of = arrays.texts(split, arrays.queries(split, firsts)), of_row
+        self.passages = [arrays.texts(split, own.numbers)]
         self.lacking = 0  # answers that the corpus does not have
-        if split.corpus is not None:
-            keys, rows = np.unique(split.corpus.arrays["key"], return_index=True)
-            self._corpus_rows = np.sort(rows[~np.isin(keys, self._own.keys)])
-            self.passages.append(Texts(split.corpus, (), self._corpus_rows))
-            self.lacking = len(np.setdiff1d(self._own.keys[self._own.answers], keys))
+        if corpus := split.related.get("corpus"):
+            keys, rows = np.unique(corpus.folded_hashes, return_index=True)
+            self.passages.append(arrays.texts(corpus, np.sort(rows[~np.isin(keys, own.keys)])))
+            self.lacking = len(np.setdiff1d(own.keys[own.answers], keys))
         self.size = sum(map(len, self.passages))
-        width = len(self._own.keys)
-        cells, self._of_row = np.unique(of_row * width + self._own.answers, return_inverse=True)
-        self._asked, self._answers = np.divmod(cells, width)  # of each distinct pair
+        cells, self._of_row = np.unique(of_row * len(own.keys) + own.answers, return_inverse=True)
+        self._asked, self._answers = np.divmod(cells, len(own.keys))  # of each distinct pair
 
     def run(
         self,
@@ -80,7 +76,7 @@ class Search:
         """The queries whose best answer is farthest behind a wrong passage."""
         behind = outputs[:, _RIVAL_COSINE] - outputs[:, _COSINE]
         order = np.argsort(behind, kind="stable")
-        best = order[np.unique(self._split.folded_hashes[order], return_index=True)[1]]
+        best = order[np.unique(self._query_of[order], return_index=True)[1]]
         worst = sorted(best[behind[best] >= 0].tolist(), key=lambda row: (-behind[row], row))
 
         def mistake(row: int) -> Mistake:
@@ -100,10 +96,9 @@ class Search:
         return np.column_stack([1 / answers, ndcg, mrr, (ranks == 1) / answers, found / answers])
 
     def _passage(self, place: int) -> str:
-        if place < len(self._own.numbers):
-            return self._split.passage(self._own.numbers[place])
-        assert self._split.corpus is not None
-        return Split(self._split.corpus, ()).text(self._corpus_rows[place - len(self._own.numbers)])
+        own = self.passages[0]
+        part, row = (own, place) if place < len(own) else (self.passages[1], place - len(own))
+        return part.whole_texts(np.array([row]))[0]
 
 
 class Ranking:
@@ -166,12 +161,6 @@ class Ranking:
         with np.errstate(divide="ignore", invalid="ignore"):  # All may be answers, or NaN.
             logs = self._scale * highest.astype(float) + np.log(sums)
             self._log_wrong[block] = np.logaddexp(self._log_wrong[block], logs)
-
-
-@functools.lru_cache(maxsize=2)  # dev and test
-def of(split: Split) -> Search:
-    assert isinstance(split, SearchSplit)
-    return Search(split)
 
 
 def _all_pairs(queries: np.ndarray, passages: np.ndarray, kind: str) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 
 from trainer.models.embedding import Recipe
 from trainer.text.tokenizer import Measured, Tokenizer
-from trainer.text.tokens import Tokens, joined
+from trainer.text.tokens import joined
 from trainer.text.vocabulary import Vocabulary
 
 QUERY, PASSAGE = "query", "passage"
@@ -25,9 +25,8 @@ def with_prompts(recipe: Recipe, query: str | None, passage: str | None) -> Reci
     default = own.get(recipe.default_prompt or "", "")
     query = query or own.get(QUERY, default)
     named = [own[name] for name in _PASSAGE_NAMES if name in own] or [default]
-    passages = passage or next(
-        filter(None, named), ""
-    )  # It saves an empty "document" for any model.
+    # That library saves an empty "document" prompt for any model.
+    passages = passage or next(filter(None, named), "")
     prompts = {**own, QUERY: query, PASSAGE: passage or own.get(PASSAGE) or passages}
     prompts[_PASSAGE_NAMES[0]] = passages
     default_prompt = QUERY if query and query == passages else recipe.default_prompt
@@ -45,25 +44,22 @@ class PairTokenizer(Tokenizer):
         one = self._queries.measure(list(itertools.compress(texts, is_query)))
         two = self._passages.measure(list(itertools.compress(texts, ~is_query)))
         order = np.argsort(np.argsort(~is_query, kind="stable"))
-        skipped = np.append(prompt_lengths(one.tokens), prompt_lengths(two.tokens))
-        tokens = dataclasses.replace(joined([one.tokens, two.tokens]), prompt_lengths=skipped)
-        full_lengths = np.append(one.full_lengths, two.full_lengths)[order]
+        skipped = np.where(is_query, self._queries.prompt_length, self._passages.prompt_length)
+        tokens = joined([one.tokens, two.tokens]).take(order)
         return Measured(
-            tokens.take(order), full_lengths, np.append(one.truncated, two.truncated)[order]
+            dataclasses.replace(tokens, prompt_lengths=skipped),
+            np.append(one.full_lengths, two.full_lengths)[order],
+            np.append(one.truncated, two.truncated)[order],
         )
 
-    def encode_rows(self, rows: Sequence[Any]) -> Tokens:
-        """Of rows with one text each, whose `extra` is QUERY or PASSAGE."""
+    def as_read(self, rows: Sequence[Any]) -> list[Any]:
+        """The queries, and then the passages."""
+        queries = [row._replace(pair=None, extra=QUERY) for row in rows]
+        return queries + [row._replace(text=row.pair, pair=None, extra=PASSAGE) for row in rows]
+
+    def measure_rows(self, rows: Sequence[Any]) -> Measured:
         is_query = np.array([row.extra == QUERY for row in rows], bool)
-        return self.measure_apart([row.text for row in rows], is_query).tokens
+        return self.measure_apart([row.text for row in rows], is_query)
 
     def count_truncated(self, rows: Sequence[Any]) -> int:
-        queries = self._queries.measure([row.text for row in rows])
-        passages = self._passages.measure([row.pair for row in rows])
-        return int((queries.truncated | passages.truncated).sum())
-
-
-def prompt_lengths(tokens: Tokens) -> np.ndarray:
-    """[rows] the tokens at the start of each that pooling skips."""
-    given = tokens.prompt_lengths
-    return np.zeros(len(tokens), np.int64) if given is None else given
+        return int(self.measure_rows(self.as_read(rows)).truncated.reshape(2, -1).any(0).sum())

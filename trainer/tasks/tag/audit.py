@@ -10,8 +10,8 @@ from trainer.console import count
 from trainer.data.labels import listed
 from trainer.data.schema import AuditDetails
 from trainer.data.split import Split
-from trainer.tasks.tag import schemes
-from trainer.tasks.tag.split import TaggedSplit
+from trainer.tasks.tag import arrays, schemes
+from trainer.tasks.tag.tagging import Column, Tagging
 
 _EXAMPLES = 5
 
@@ -27,8 +27,11 @@ class Tags:
     examples: list[dict[str, str]]  # `where`, `word` and `tags` of some that are broken
 
 
-def details(splits: Mapping[str, Split]) -> AuditDetails:
-    found = _columns(splits)
+def details(splits: Mapping[str, Split], tagging: Tagging) -> AuditDetails:
+    found = {
+        column.name: {name: _tags(split, at, column) for name, split in splits.items()}
+        for at, column in enumerate(tagging.columns)
+    }
     figures = {
         f"sentences whose {column!r} break {scheme}": {
             name: f"{tags.broken:,}" for name, tags in by_split.items()
@@ -37,16 +40,6 @@ def details(splits: Mapping[str, Split]) -> AuditDetails:
         if (scheme := by_split["train"].scheme)
     }
     return AuditDetails({"tags": found}, figures, list(_warnings(found)))
-
-
-def _columns(splits: Mapping[str, Split]) -> dict[str, dict[str, Tags]]:
-    """What was found, by column and then by split."""
-    found: dict[str, dict[str, Tags]] = {}
-    for name, split in splits.items():
-        if isinstance(split, TaggedSplit):
-            for at, column in enumerate(split.tagging.columns):
-                found.setdefault(column.name, {})[name] = _tags(split, at)
-    return found
 
 
 def _warnings(found: Mapping[str, Mapping[str, Tags]]) -> Iterator[str]:
@@ -75,17 +68,16 @@ def _warnings(found: Mapping[str, Mapping[str, Tags]]) -> Iterator[str]:
             )
 
 
-def _tags(split: TaggedSplit, at: int) -> Tags:
-    column = split.tagging.columns[at]
+def _tags(split: Split, at: int, column: Column) -> Tags:
     counts: Counter[str] = Counter()
     broken, examples = 0, list[dict[str, str]]()
     for row in range(len(split)):
-        counts.update(tags := split.tags(row)[at])
+        counts.update(tags := arrays.tags(split, row)[at])
         if column.scheme and (places := schemes.broken(tags, column.scheme)):
             broken += 1
             if len(examples) < _EXAMPLES:
                 place = places[0]
-                word = f"word {place + 1} ({split.words(row)[place]!r:.40})"
+                word = f"word {place + 1} ({arrays.words(split, row)[place]!r:.40})"
                 shown = " ".join(tags[max(0, place - 1) : place + 1])
                 examples.append({"where": split.where(row), "word": word, "tags": shown})
     unknown = sorted(counts.keys() - column.places.keys())

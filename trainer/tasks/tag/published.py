@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
-
 from trainer.tasks.published import Published, PublishedHead, unnamed
 from trainer.tasks.tag import schemes
 from trainer.tasks.tag.columns import TAGS
@@ -26,8 +24,8 @@ def recognise(model: Published) -> PublishedHead | None:
             remarks.append("Its tags such as PER-B are written as B-PER.")
         if unnamed(tags):
             remarks.append("Its tags have no names, so they mark no spans: each word is scored.")
-        tagging = Tagging((Column(TAGS, tags, schemes.detect(_real(tags))),))
-    details = {"tagging": dataclasses.asdict(tagging)}
+        tagging = Tagging((Column(TAGS, tags, schemes.detect(_real(tags))),), running_text=True)
+    details = {"tagging": tagging.to_json()}
     return PublishedHead("softmax", tagging.labels(), details, remarks=tuple(remarks))
 
 

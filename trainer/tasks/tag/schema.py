@@ -6,9 +6,10 @@ import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from trainer.data.labels import BadRow, Labelling, Unlabelled
+from trainer.data.ragged import Arrays
 from trainer.data.readers.records import Record, Table, keyed
 from trainer.data.remembered import Input
 from trainer.data.rows import Row, RowMaker
@@ -16,15 +17,13 @@ from trainer.data.schema import AuditDetails, Schema
 from trainer.data.settings import ReadSettings
 from trainer.data.split import Split
 from trainer.data.text_rows import group_of, optional
-from trainer.data.token_cache import Stored
 from trainer.errors import UsageError
-from trainer.tasks.tag import audit, cache, columns, schemes
+from trainer.tasks.tag import arrays, audit, columns, schemes
 from trainer.tasks.tag.columns import ColumnFlags
 from trainer.tasks.tag.sentences import SentenceMaker
-from trainer.tasks.tag.split import TaggedSplit, settled
 from trainer.tasks.tag.tagging import Tagging
+from trainer.tasks.tag.tokenizer import SentenceTokenizer, usual_overlap
 from trainer.text.vocabulary import Vocabulary
-from trainer.text.word_tokenizer import WordTokenizer, usual_overlap
 
 
 @dataclass(frozen=True)
@@ -35,8 +34,6 @@ class Sentences(Schema):
     UNIT = "span"
     BY_WORD = True
     GIVEN_TYPES = (str, list, tuple, dict)
-    ARRAYS: ClassVar[Mapping[str, str]] = cache.TYPES
-    WRITER = cache.WordWriter
 
     labelled: bool = True
     labelling: Labelling = field(default_factory=Labelling)
@@ -70,8 +67,8 @@ class Sentences(Schema):
         names = tuple(map(schemes.prefixed, names)) if schemes.has_suffixes(names) else names
         return dataclasses.replace(self, labelling=Labelling(names, closed=True, numbered=True))
 
-    def fitted(self, train: Stored, path: str) -> Self:
-        tagging = settled(train, self.labelling.known, self.earlier)
+    def fitted(self, train: Split, path: str) -> Self:
+        tagging = arrays.settled(train, self.labelling.known, self.earlier)
         for column in tagging.columns:
             if len(column.values) < 2:
                 raise UsageError(
@@ -82,7 +79,7 @@ class Sentences(Schema):
 
     def details(self) -> dict[str, Any]:
         assert self.tagging is not None
-        return {"tagging": dataclasses.asdict(self.tagging)}
+        return {"tagging": self.tagging.to_json()}
 
     def row_maker(
         self, file: int, name: str, table: Table, read: ReadSettings, keep_empty: bool
@@ -109,16 +106,19 @@ class Sentences(Schema):
 
     def tokenizer(
         self, vocabulary: Vocabulary, max_length: int, window_overlap: int | None
-    ) -> WordTokenizer:
-        features = self.tagging.features if self.tagging else ()
-        return WordTokenizer(vocabulary, max_length, window_overlap, features)
+    ) -> SentenceTokenizer:
+        return SentenceTokenizer(vocabulary, max_length, window_overlap, self.tagging)
 
-    def split(self, stored: Stored) -> TaggedSplit:
+    def arrays(self, rows: Sequence[Row], tokenizer: Any) -> Arrays:
+        return arrays.of_rows(rows, tokenizer)
+
+    def split(self, stored: Split) -> Split:
         assert self.tagging is not None
-        return TaggedSplit(stored, self.tagging)
+        return arrays.split(stored, self.tagging)
 
     def audit(self, splits: Mapping[str, Split]) -> AuditDetails:
-        return audit.details(splits)
+        assert self.tagging is not None
+        return audit.details(splits, self.tagging)
 
 
 class _SentenceRowMaker:

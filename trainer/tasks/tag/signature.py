@@ -13,9 +13,9 @@ from trainer.nn.padded import NAMES, GraphBackend, PaddedInputs, placeholder
 from trainer.tasks.drift import Drift
 from trainer.tasks.signature import MIXED, Padded, RandomWords, Signature, padded
 from trainer.tasks.tag.tagging import Sentence, Tagging
+from trainer.tasks.tag.tokenizer import SentenceTokenizer
 from trainer.text.tokens import Tokens, Words
 from trainer.text.vocabulary import Vocabulary
-from trainer.text.word_tokenizer import WordTokenizer
 
 
 class _WordInputs(PaddedInputs):
@@ -92,9 +92,8 @@ class TaggedWords(Signature):
             return Row("", extra=Sentence(tuple(sentence), {}, features, predicate))
 
         lists = [[], MIXED.split(), *map(words.some, (1, 2, 5, most // 4, most // 2, most))]
-        tokens = WordTokenizer(vocabulary, max_length, None, tagging.features).encode_rows(
-            list(map(row, lists))
-        )
+        tokenizer = SentenceTokenizer(vocabulary, max_length, None, tagging)
+        tokens = tokenizer.encode_rows(list(map(row, lists)))
         fitting = np.flatnonzero(tokens.windows == 1)
         tokens = tokens.take(fitting)
         assert tokens.words is not None

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import bisect
+import itertools
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from trainer.data import labels
 from trainer.tasks.tag import schemes
 
+_BLANK_LINE = re.compile(r"(?:\n|\r(?!\n))[^\S\r\n]*[\r\n]|\u2029")
 _OUTSIDE = ("O", "_")
 _PREDICATE = ("V", "C-V")  # It is given, so finding it earns nothing.
 
@@ -27,6 +33,26 @@ class Sentence(NamedTuple):
     features: Mapping[str, Sequence[str]]
     predicate: int | None = None  # the word whose semantic roles the tags are
     raw: Raw | None = None
+    goes_on: bool = False  # whether it continues the raw text of the row before
+
+    @staticmethod
+    def joined(parts: Sequence[Sentence]) -> Sentence:
+        """The words of a raw text that was cut into these parts."""
+        if (raw := parts[0].raw) is None:
+            return parts[0]
+        offsets = [word for part in parts if part.raw for word in part.raw.offsets]
+        words = tuple(word for part in parts for word in part.words)
+        return parts[0]._replace(words=words, raw=raw._replace(offsets=offsets))
+
+    def paragraph_starts(self) -> list[int]:
+        """The words of a raw text that follow a blank line."""
+        if self.raw is None:
+            return []
+        blanks = (found.start() for found in _BLANK_LINE.finditer(self.raw.text))
+        after = {
+            bisect.bisect_left(self.raw.offsets, at, key=lambda word: word[0]) for at in blanks
+        }
+        return sorted(after - {0, len(self.words)})
 
     def text(self) -> str:
         """The words, with one space between them and the predicate in brackets."""
@@ -64,6 +90,9 @@ class Tagging:
     features: tuple[Column, ...] = ()
     roles: bool = False  # whether each sentence comes with a predicate
     by_character: bool = False  # whether the words are single characters, as is usual in Chinese
+    running_text: bool = (
+        False  # whether raw text is tokenised whole, as transformers' pipeline does
+    )
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Tagging:
@@ -71,11 +100,28 @@ class Tagging:
             tuple(Column(c["name"], tuple(c["values"]), c["scheme"]) for c in document[part])
             for part in ("columns", "features")
         )
-        return cls(columns, features, document["roles"], document["by_character"])
+        return cls(**{**document, "columns": columns, "features": features})
 
-    def spans(self, tags: Sequence[Sequence[str]]) -> list[Span]:
-        """What is scored in one sentence, from its tags in each column."""
-        return [span for at, column in enumerate(tags) for span in self._spans(at, column)]
+    def to_json(self) -> dict[str, Any]:
+        """A model that reads by word is stored as it was before there were others."""
+        return {k: v for k, v in asdict(self).items() if v or k != "running_text"}
+
+    def named(self, output: np.ndarray) -> list[list[str]]:
+        """The tags in each column, from a row's [words, columns, …] output."""
+        pairs = zip(self.columns, output[:, :, 0].T.astype(int).tolist(), strict=True)
+        return [[column.values[place] for place in places] for column, places in pairs]
+
+    def spans(self, tags: Sequence[Sequence[str]], paragraphs: Sequence[int] = ()) -> list[Span]:
+        """What is scored in one sentence, from its tags in each column.
+
+        No span runs on into a word that starts one of the `paragraphs`.
+        """
+        return [
+            span._replace(start=first + span.start, end=first + span.end)
+            for at, column in enumerate(tags)
+            for first, end in itertools.pairwise([0, *paragraphs, len(column)])
+            for span in self._spans(at, column[first:end])
+        ]
 
     def label(self, span: Span) -> str:
         """A type's name in scores and in the audit."""
