@@ -6,8 +6,9 @@ import zipfile
 import pytest
 
 from tests.data.reading import SET, json_lines, labelled, rows_of, save
-from trainer.data.readers.records import DEEPEST_NESTING, LONGEST_RECORD
+from trainer.data.readers.json_values import DEEPEST_NESTING
 from trainer.data.rows import Findings
+from trainer.data.table import LONGEST_RECORD
 from trainer.errors import UsageError
 
 GOOD = '{"text": "très bien à côté", "labels": ["a"]}\n'.encode()

@@ -88,14 +88,12 @@ def test_the_header_is_reported_and_can_be_refused(saved):
     path, findings = saved(pd.DataFrame({"chunk": TEXTS})), Findings()
     rows_of(path, NONE, findings=findings)
     assert " 1 is taken for its header; see --no-header" in findings.layouts[0]
-    assert findings.changes == ["the first row is now read as the header"]
     assert texts(path, header=False) == ["chunk", *TEXTS]
 
 
-def test_a_header_that_was_always_found_is_no_change(saved):
-    frame, findings = pd.DataFrame({"Wortlaut": TEXTS, "Art": list("ababab")}), Findings()
-    assert len(rows_of(saved(frame), ONE, findings=findings)) == 6
-    assert findings.changes == []
+def test_unusual_names_beside_an_index(saved):
+    frame = pd.DataFrame({"Wortlaut": TEXTS, "Art": list("ababab")})
+    assert len(rows_of(saved(frame), ONE)) == 6
 
 
 def test_a_first_row_without_labels_is_no_header(read):
@@ -107,9 +105,7 @@ def test_a_first_row_without_labels_is_no_header(read):
 @pytest.mark.parametrize("title", [",Survey", "Survey,", "Survey,\nof May,"])
 def test_a_title_is_no_header(read, title):
     content = f"{title}\nNr,Wortlaut\n" + "".join(f"{n},{t}\n" for n, t in enumerate(TEXTS[1:]))
-    rows = read(content, NONE, findings=(findings := Findings()))
-    assert [row.text for row in rows] == TEXTS[1:]
-    assert findings.changes == ["a table is no longer read as plain text"]
+    assert [row.text for row in read(content, NONE)] == TEXTS[1:]
 
 
 @pytest.mark.parametrize("name", ["text", "Customer feedback", 0])

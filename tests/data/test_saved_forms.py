@@ -243,11 +243,10 @@ def test_parquet_lists(read):
     assert labelled(read(parquet(records), SET, known="xyz")) == [("a b", "x", "z"), ("c",)]
 
 
-@pytest.mark.parametrize(("form", "module"), [("xlsx", "openpyxl"), ("parquet", "pyarrow.parquet")])
-def test_a_missing_extra_is_named(read, monkeypatch, form, module):
-    monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(UsageError, match=f"needs {module.partition('.')[0]} .the `{form}` extra"):
-        read(FORMS[form])
+def test_a_missing_extra_is_named(read, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    with pytest.raises(UsageError, match=r"needs openpyxl \(the `xlsx` extra"):
+        read(FORMS["xlsx"])
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,7 @@ def test_several_answers_and_negatives_that_come_late(load, tmp_path):
     [
         ([*ROWS, {"query": " ", "passage": "a"}], "line 13: it has no query"),
         ([*ROWS, {"query": "a"}], "line 13: it has no passage"),
-        ([*ROWS, ROWS[0] | {"negatives": [{"text": "a"}]}], "line 13: its text is {'text"),
+        ([*ROWS, ROWS[0] | {"negatives": [{"url": "a"}]}], "line 13: its text is {'url"),
         ([*ROWS, ROWS[0] | {"negatives": "['a', ..., 'b']"}], "line 13: its list of passages"),
         ([row | {"passage": "a", "negatives": []} for row in ROWS], "has the same passage"),
         ([{"query": "a", "other": "b"}] * 3, "no column called passage. Choose with --pair-column"),

@@ -62,7 +62,7 @@ def written(path, chunks):
     with closing(output.writer_for(str(path))("in")) as writer, path.open("wb") as file:
         for lines in chunks:
             writer.add(file, lines)
-        writer.finish(file, [])
+        writer.finish(file, {})
     return path
 
 
@@ -232,10 +232,9 @@ def test_a_table_is_not_held_in_memory(form, tmp_path, monkeypatch):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize(("form", "package"), [("xlsx", "openpyxl"), ("parquet", "pyarrow")])
-def test_a_missing_extra_is_named_first(form, package, monkeypatch):
+def test_a_missing_extra_is_named_first(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    assert f"Run `pip install {package}`" in predicted("nowhere", f"out.{form}", status=2)
+    assert "Run `pip install openpyxl`" in predicted("nowhere", "out.xlsx", status=2)
 
 
 def test_two_ranks_write_the_same_table_to_s3(bucket, tmp_path):

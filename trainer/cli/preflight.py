@@ -31,7 +31,8 @@ def training(settings: TrainSettings) -> None:
     with _on_every_rank() as possible:
         if not possible:
             return
-        train, *others = map(_first_file, (data.train, data.dev, data.test, data.labels))
+        paths = (data.train, data.dev, data.test, data.labels)
+        train, *others = map(_first_file, paths, ("train", "dev", "test", None))
         _local_model(settings.model.model)
         _first_file(settings.distillation.unlabelled)
         if teacher := settings.distillation.teacher:
@@ -48,7 +49,7 @@ def training(settings: TrainSettings) -> None:
         schema = spec.schema_class().for_training(spec.own_options(settings.task_options))
         schema, _ = corpus.with_given_labels(data.labels, read, schema)
         if train:
-            with offering_weights(settings.run.output), rows.opened(0, train, read, schema):
+            with offering_weights(settings.run.output), rows.opened(train, read, schema):
                 pass
         for other in filter(None, others[:-1]):
             rows.check_flags(other, read, schema)
@@ -61,14 +62,17 @@ def inference(settings: InferenceSettings, options: Any = None, *, labelled: boo
             return
         if settings.machine.precision == "int8":
             onnx.require("--precision int8")
-        file, model = _first_file(settings.data), _local_model(settings.model)
+        file, model = (
+            _first_file(settings.data, "test" if labelled else None),
+            _local_model(settings.model),
+        )
         if isinstance(settings, WritingSettings):
             output_file.check(settings)
         card = saved.card_of(model) if model else None
         # A model that is not here yet may remember its columns.
         if file and (card or (model and options is None)):
             schema = card.schema(options) if card and options else vectors.schema(card)
-            with rows.opened(0, file, settings.read, schema if labelled else schema.unlabelled()):
+            with rows.opened(file, settings.read, schema if labelled else schema.unlabelled()):
                 pass
 
 
@@ -93,13 +97,13 @@ def _on_every_rank() -> Iterator[bool]:
         raise (FlagError(str(error)) if size > 1 else error) from None
 
 
-def _first_file(path: str | None) -> sources.Source | None:
+def _first_file(path: str | None, split: str | None = None) -> sources.Source | None:
     """Raises for a wrong path. None for what is slow to fetch or can be read only once."""
     if path is None:
         return None
     first = sources.names(path)[0]
     is_local = not storage.is_remote(path) and storage.fetch(first).is_file()
-    return sources.find(path)[0] if is_local else None
+    return sources.first(path, split) if is_local else None
 
 
 def _local_model(name: str) -> hub.Location | None:

@@ -1,311 +1,194 @@
-"""Which column holds what: by flag, else by its usual name, else by its cells."""
+"""Which column holds what: by flag, else as in training, else by its usual name or its cells."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from trainer.data import labels, names, printed
-from trainer.data.readers.records import Key, Table, cell_of
+from trainer.data import labels, names
 from trainer.data.remembered import Input
 from trainer.data.settings import ReadSettings
+from trainer.data.table import Column, Record, Table
 from trainer.errors import UsageError
 from trainer.settings import suggestion
 
-_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)?")  # as pandas names one
-
 
 @dataclass(frozen=True)
-class LabelColumn:
-    """How to recognise the column of a task's labels where no flag names it."""
+class Role:
+    """A column that a task declares."""
 
-    names: tuple[tuple[str, ...], ...]  # Its usual names. An earlier tuple wins.
-    numeric: bool = False  # it holds one number, not names
-    multi_hot: bool = False  # several unnamed 0/1 columns may stand for it
+    name: str
+    flag: str = ""
+    names: Sequence[Sequence[str]] = ()  # An earlier tuple wins; a tie within one is ambiguous.
+    incidental: bool = False  # It may have another role too, and only later records may have it.
 
 
-@dataclass(frozen=True)
+TEXT = Role("text", "--text-column", names.TEXT)
+PAIR = Role("pair", "--pair-column", ((names.PAIR,),))
+GROUP = Role("group", "--group-column", tuple(zip(names.GROUP)), incidental=True)
+ID = Role("id", "--id-column", tuple(zip(names.ID)), incidental=True)
+
+
+@dataclass
+class OpenFile:
+    """A table that is being read: what is known beforehand, and what is learned on the way."""
+
+    name: str
+    table: Table
+    read: ReadSettings
+    trained: Input | None = None  # None for the training rows themselves
+    number: int = 0  # among the files of its split
+    keep_empty: bool = False  # whether a null text is an empty one, and no bad row
+    reread: Callable[[], Iterator[Record]] | None = None  # without using up `table.records`
+    # For each column, the first spelling of each case-folded label. A split's files share them.
+    spellings: dict[str, dict[str, str]] = field(default_factory=dict)
+    input: dict[str, Any] = field(default_factory=dict)  # fields of `Input`, for a model to keep
+    assumed_mark: str | None = None  # for decimals in 1.200, where this file does not show it
+    doubts: dict[str, tuple[int, str]] = field(default_factory=dict)  # by flag: line, message
+    line: int = 0  # of the record that is being read
+
+    def doubt(self, flag: str, message: str) -> None:
+        """Only the flag can settle this. The command stops, once it has reported any bad rows."""
+        self.doubts.setdefault(flag, (self.line, message))
+
+    def whole(self, column: Column) -> Iterator[Any]:
+        """All its cells, for what the sample cannot decide. It reads the file again."""
+        records = self.reread() if self.reread else self.table.sample
+        return (column.get(record) for record in records if not record.problem)
+
+    def has(self, word: str) -> bool:
+        """Whether it has this column of the training file."""
+        found, trained = self.table.find(word), self.trained or Input()
+        if len(found) != 1 or not word.isdecimal() or found[0].title == word:
+            return len(found) == 1
+        # A task's other columns may be followed by any number more, as predicates are.
+        open_ended = self.table.by_word and bool(trained.other_columns)
+        return not found[0].title and (len(self.table.titles) == trained.width or open_ended)
+
+
 class Columns:
-    text: Key
-    pair: Key | None
-    label: Key | None
-    indicators: dict[Key, str]  # instead of `label`: a 0/1 column for each label
-    group: Key | None
-    id: Key | None
-    unused: tuple[Key, ...] = ()  # other columns that hold text
+    """Gives a file's columns their roles. Those that flags name have theirs from the start."""
 
-    def describe(self, table: Table) -> str:
-        if table.plain and not table.columns[0]:
-            return "one text a line"
-        roles = {"text": self.text, "pair": self.pair, "labels": self.label}
-        roles |= {"group": self.group, "id": self.id}
-        parts = [
-            f"{role} from {title_of(table, key)}"
-            for role, key in roles.items()
-            if key in table.columns
+    def __init__(
+        self, file: OpenFile, roles: Sequence[Role], flags: Sequence[tuple[str, str]] = ()
+    ) -> None:
+        self._file, self._flags = file, [*file.read.columns, *flags]
+        self.free = list(file.table.columns)
+        self._chosen: dict[Role, list[Column]] = {role: [] for role in roles}
+        for role in roles:
+            if not role.incidental:
+                self._take_flagged(role)
+
+    def __getitem__(self, role: Role) -> list[Column]:
+        return self._chosen[role]
+
+    def take(self, role: Role, *columns: Column) -> list[Column]:
+        self._chosen[role] += columns
+        self.free = [column for column in self.free if column not in columns]
+        return self._chosen[role]
+
+    def find(self, role: Role) -> Column | None:
+        """The column that has this role, or that has a usual name for it."""
+        self._take_flagged(role)
+        for tier in () if self[role] else role.names:
+            found = self.called(tier)
+            if len(found) > 1 and not role.incidental:
+                raise self.ambiguous(role, found)
+            if found:
+                return self.take(role, found[0])[0]
+        table = self._file.table
+        if role.incidental and not self[role] and isinstance(table.sample[0].values, dict):
+            late = role.names[0][0]
+            return None if late in table.titles else Column(table, late, late)
+        return next(iter(self[role]), None)
+
+    def need(self, role: Role, problem: str) -> Column:
+        if (found := self.find(role)) is None:
+            raise self.unclear(problem, role.flag)
+        return found
+
+    def find_pair(self, first: Role, second: Role, pairs: Sequence[tuple[str, str]]) -> None:
+        """Two columns whose names go together, unless either role has one or `text` is there."""
+        for one, other in () if self[first] or self[second] or self.called(["text"]) else pairs:
+            if (ones := self.called([one])) and (others := self.called([other])):
+                self.take(first, ones[0])
+                self.take(second, others[0])
+                return
+
+    def wordiest(self, role: Role, advice: str = "") -> Column:
+        """The role's column or else the one with by far the most words, not counting repeats."""
+        if not self[role]:
+            texts = {each: {c for c in each.sample if isinstance(c, str)} for each in self.free}
+            words = {column: sum(map(names.words, cells)) for column, cells in texts.items()}
+            rivals = [column for column in words if words[column] * 2 > max(words.values())]
+            rivals = self.free if len(self._file.table.titles) == 1 else rivals
+            if not rivals:
+                raise self.unclear("has no column that looks like text", role.flag)
+            if len(rivals) > 1:
+                raise self.ambiguous(role, rivals, advice)
+            self.take(role, *rivals)
+        return self[role][0]
+
+    def called(self, usual: Sequence[str]) -> list[Column]:
+        return [column for column in self.free if column.name in usual]
+
+    def unread_texts(self) -> list[Column]:
+        """The free columns whose cells are phrases, or that are named as texts are."""
+        usual = {*names.TEXT[0], *names.TEXT[1], *names.MAYBE_TEXT}
+        return [
+            column
+            for column in self.free
+            if column.words >= len(column.filled) * (1 if column.name in usual else 3) > 0
         ]
-        if self.indicators:
-            parts.append(f"labels from the 0/1 columns {labels.listed(self.indicators.values())}")
-        unused = labels.listed(title_of(table, key) for key in self.unused)
-        return ", ".join(parts) + (f"; not read: {unused}" if unused else "")
 
+    def describe(self) -> str:
+        table = self._file.table
+        if table.plain and not table.titles[0]:
+            return "one text a line"
+        chosen = ((role, columns) for role, columns in self._chosen.items() if columns)
+        return ", ".join(f"{role.name} from {listed(columns)}" for role, columns in chosen)
 
-def choose(
-    name: str,
-    table: Table,
-    read: ReadSettings,
-    wanted: LabelColumn | None,
-    known: Collection[str],
-    trained: Input | None = None,
-) -> Columns:
-    """Give each column its role; with no `wanted`, none is the labels'. `known` are label names."""
-    if table.plain and wanted:
-        raise UsageError(
-            f"{name} has one column, so no labels. Give each text a label, in a second column. If "
-            "it has one already, name what stands between the two with --delimiter."
-        )
-    unassigned = Unassigned(name, table)
-    text = unassigned.flagged("--text-column", read.text_column) if read.text_column else None
-    pair = unassigned.flagged("--pair-column", read.pair_column) if read.pair_column else None
-    chosen = [unassigned.flagged("--label-column", word) for word in read.label_column]
-    if text is None and pair is None:
-        text, pair = unassigned.usual_pair(names.PAIRS)
-    if text is None and pair is None and (trained is None or trained.may_be_paired):
-        text, pair = unassigned.usual_pair(names.SEARCH_PAIRS)
-        if pair is not None:
-            table.file_findings.changed(f"{title_of(table, pair)} is now the second text of a pair")
-    if text is None:
-        text = unassigned.named(names.TEXT, "the text", "--text-column")
-    if pair is None:
-        pair = unassigned.named([(names.PAIR,)], "the second text", "--pair-column")
-    group = unassigned.optional("--group-column", read.group_column, names.GROUP)
-    identifier = unassigned.optional("--id-column", read.id_column, names.ID)
-    if wanted and not chosen:
-        chosen = unassigned.named_labels(wanted, known)
-    if text is None:
-        text = unassigned.wordiest()
-    if names.mostly([isinstance(cell, dict) for cell in table.sampled(text)]):
-        raise unassigned.unclear(f"has objects in {title_of(table, text)}", "--text-column")
-    if wanted and not chosen:
-        chosen = unassigned.likely_labels(wanted)
-    if len(chosen) > 1 and wanted and wanted.numeric:
-        raise UsageError("this task learns one number: give --label-column once")
-    titles = {key: labels.tidy(table.columns[key]) or str(key) for key in chosen}
-    if len(set(titles.values())) < len(titles):
-        raise UsageError(f"{name} has two label columns of the same name. Rename one.")
-    indicators = len(chosen) > 1
-    if len(chosen) == 1 and titles[chosen[0]] in known and unassigned.is_binary(chosen[0]):
-        # Column 1 may hold the labels 0 and 1. It then does not say whether a row has the label 1.
-        indicators = bool(table.columns[chosen[0]]) and labels.binary(titles[chosen[0]]) is None
-        if not indicators:
-            table.file_findings.changed("a column of 0 and 1 is now read alike in every split")
-    label = chosen[0] if chosen and not indicators else None
-    unused = unassigned.with_text()
-    found = Columns(text, pair, label, titles if indicators else {}, group, identifier, unused)
-    _report(table, read, found, chosen, trained)
-    return found
-
-
-def as_flag(table: Table, key: Key) -> str:
-    """What a flag would call a column."""
-    return table.columns[key] or str(key)
-
-
-def _report(
-    table: Table, read: ReadSettings, found: Columns, labelled: list[Key], trained: Input | None
-) -> None:
-    """Note the choice for a model to remember, and warn where it may be the wrong one."""
-    text = as_flag(table, found.text)
-    table.file_findings.input |= {
-        "text": None if table.plain and not table.columns[0] else text,
-        "pair": None if found.pair is None else as_flag(table, found.pair),
-        "paired": found.pair is not None,
-        "labels": [as_flag(table, key) for key in labelled],
-        "width": None if all(table.columns.values()) else len(table.columns),
-        "unused": [table.columns[key] for key in found.unused if table.columns[key]],
-    }
-    if trained and names.plain(text) in map(names.plain, trained.unused):
-        table.file_findings.warn(
-            f"{text!r} is read, but the model was trained on {trained.text!r}."
-        )
-    elif found.unused and read.text_column is None:
-        unused = labels.listed(title_of(table, key) for key in found.unused)
-        table.file_findings.warn(
-            f"the text in {unused} is not read. Choose with --text-column and --pair-column."
-        )
-
-
-class Unassigned:
-    """The columns that have no role yet."""
-
-    def __init__(self, name: str, table: Table) -> None:
-        self._name, self._table = name, table
-        self._keys = {key: names.plain(title) for key, title in table.columns.items()}
-        self._keyed = isinstance(table.sample[0].values, dict)
-
-    def __contains__(self, key: Key) -> bool:
-        return key in self._keys
-
-    def flagged(self, flag: str, word: str, share: bool = False) -> Key:
-        """The column that a flag names. With `share`, it may have another role too."""
-        columns = self._table.columns
-        found = [key for key, title in columns.items() if title == word]
-        found = found or [key for key in columns if names.plain(columns[key]) == names.plain(word)]
-        if not found and word.isdecimal():
-            found = list(columns)[int(word) : int(word) + 1]
+    def flagged(self, flag: str, word: str) -> Column:
+        found = self._file.table.find(word)
         if len(found) > 1:
             raise self.unclear(f"has several columns named {word!r}", f"{flag} and a number")
         if not found:
-            hint = suggestion(word, filter(None, columns.values()))
-            raise UsageError(
-                f"{self._name} has no column {word!r} ({flag}).{hint} {self._overview()}"
-            )
-        if found[0] not in self._keys and not share:
-            raise UsageError(
-                f"{flag} names {title_of(self._table, found[0])}, which is taken already"
-            )
-        return self._take(found[0])
+            hint = suggestion(word, filter(None, self._file.table.titles.values()))
+            problem = f"{self._file.name} has no column {word!r} ({flag})."
+            raise UsageError(f"{problem}{hint} {self._overview()}")
+        return found[0]
 
-    def usual_pair(self, pairs: Sequence[tuple[str, str]]) -> tuple[Key | None, Key | None]:
-        if not self._called(names.TEXT[0]):
-            for first, second in pairs:
-                if (text := self._called([first])) and (pair := self._called([second])):
-                    return self._take(text[0]), self._take(pair[0])
-        return None, None
-
-    def named(self, tiers: Sequence[Sequence[str]], role: str, flag: str) -> Key | None:
-        for tier in tiers:
-            found = self._called(tier)
-            if len(found) > 1:
-                raise self.unclear(f"may have {role} in {self._either(found)}", flag)
-            if found:
-                return self._take(found[0])
-        return None
-
-    def optional(self, flag: str, word: str | None, usual: Sequence[str]) -> Key | None:
-        """A column that need not exist. Records with keys may have it only after the sample."""
-        if word is not None:
-            return self.flagged(flag, word, share=True)
-        found = [key for name in usual for key in self._called([name])]
-        if found:
-            return self._take(found[0])
-        return usual[0] if self._keyed and usual[0] not in self._table.columns else None
-
-    def named_labels(self, wanted: LabelColumn, known: Collection[str]) -> list[Key]:
-        if not self._called(["label", "labels"]) and not wanted.numeric:
-            binary = self._binary_columns()
-            if listed := [key for key in binary if labels.tidy(self._table.columns[key]) in known]:
-                return [self._take(key) for key in listed]
-            usual = self._called(names.CLASSES + names.NUMBERS)
-            if wanted.multi_hot and len(binary) > 1 and set(usual) <= set(binary):
-                return [self._take(key) for key in binary]
-        found = self.named(wanted.names, "the labels", "--label-column")
-        return [] if found is None else [found]
-
-    def wordiest(self) -> Key:
-        """The column with by far the most words, where repeated cells count for little."""
-        scores = {
-            key: sum(map(names.words, {cell for cell in self._cells(key) if isinstance(cell, str)}))
-            for key in self._keys
-        }
-        ranked = sorted(scores, key=lambda key: -scores[key])
-        if len(self._table.columns) == 1 and ranked:
-            return self._take(ranked[0])
-        if not ranked or not scores[ranked[0]]:
-            raise self.unclear("has no column that looks like text", "--text-column")
-        rivals = [key for key in ranked if scores[key] * 2 > scores[ranked[0]]]
-        if len(rivals) > 1:
-            flags = "--text-column (and --pair-column, to use two)"
-            raise self.unclear(f"may have the text in {self._either(rivals)}", flags)
-        return self._take(ranked[0])
-
-    def likely_labels(self, wanted: LabelColumn) -> list[Key]:
-        cells = {key: [str(cell) for cell in self._cells(key)] for key in self._keys}
-        found = [key for key in cells if cells[key] and not self._is_index(key, cells[key])]
-        if wanted.numeric:
-            found = [key for key in found if names.mostly(list(map(names.is_numeric, cells[key])))]
-        else:
-            binary = [key for key in found if self._keys[key] and self.is_binary(key)]
-            if len(binary) > 1 and all(
-                sum(labels.binary(cell_of(record.values, key)) is True for key in binary) == 1
-                for record in self._table.sample
-            ):
-                return binary
-            if len(found) > 1 or len(self._table.sample) > 50:  # Labels repeat; ids do not.
-                found = [key for key in found if len(set(cells[key])) < 0.9 * len(cells[key])]
-        if len(found) > 1:
-            raise self.unclear(f"may have the labels in {self._either(found)}", "--label-column")
-        if not found:
-            raise self.unclear("has no column that looks like labels", "--label-column")
-        return found
-
-    def with_text(self) -> tuple[Key, ...]:
-        """The columns whose cells are phrases, or that are named as texts are."""
-        usual = {*names.TEXT[0], *names.TEXT[1], *names.MAYBE_TEXT}
-        found = []
-        for key, name in self._keys.items():
-            words = [names.words(cell) for cell in self._cells(key)]
-            if words and sum(words) >= len(words) * (1 if name in usual else 3):
-                found.append(key)
-        return tuple(found)
-
-    def is_binary(self, key: Key) -> bool:
-        cells = self._cells(key)
-        return names.mostly([labels.binary(cell) is not None for cell in cells])
-
-    def _is_index(self, key: Key, cells: list[str]) -> bool:
-        """Whether a column numbers the rows, in order or as a shuffled data frame's index does."""
-        titles = self._table.columns
-        untitled = key == 0 and not titles[0] and any(titles.values())
-        distinct = len(set(cells)) == len(cells) and all(map(str.isdecimal, cells))
-        named = _INDEX.fullmatch(titles[key]) is not None
-        return _counts_rows(cells) or (distinct and (untitled or named))
-
-    def _binary_columns(self) -> list[Key]:
-        """The 0/1 columns. Where a blank means 0, so is one that is blank in the whole sample."""
-        filled = {key: len(self._cells(key)) for key, name in self._keys.items() if name}
-        binary = [key for key in filled if self.is_binary(key)]
-        sparse = binary and all(all(map(labels.binary, self._cells(key))) for key in binary)
-        return [key for key in filled if key in binary or (sparse and not filled[key])]
-
-    def _cells(self, key: Key) -> list[Any]:
-        cells = (cell_of(record.values, key) for record in self._table.sample)
-        return [cell for cell in cells if not names.is_blank(cell)]
-
-    def _called(self, usual: Sequence[str]) -> list[Key]:
-        return [key for key, name in self._keys.items() if name in usual]
-
-    def _take(self, key: Key) -> Key:
-        self._keys.pop(key, None)
-        return key
-
-    def _either(self, keys: Sequence[Key]) -> str:
-        return " or ".join(title_of(self._table, key) for key in keys[:6])
+    def ambiguous(self, role: Role, found: Sequence[Column], advice: str = "") -> UsageError:
+        either = " or ".join(map(str, found[:6]))
+        return self.unclear(f"may have the {role.name} in {either}", role.flag + advice)
 
     def unclear(self, problem: str, flag: str) -> UsageError:
-        return UsageError(f"{self._name} {problem}. Choose with {flag}. {self._overview()}")
+        return UsageError(f"{self._file.name} {problem}. Choose with {flag}. {self._overview()}")
+
+    def _take_flagged(self, role: Role) -> None:
+        for flag, word in [each for each in self._flags if each[0] == role.flag]:
+            self._flags.remove((flag, word))
+            if (column := self.flagged(flag, word)) in self[role]:
+                continue
+            if not (column in self.free or column.path or role.incidental):
+                raise UsageError(f"{flag} names {column}, which is taken already")
+            self.take(role, column)
 
     def _overview(self) -> str:
-        first = self._table.sample[0].values
+        table = self._file.table
         shown = [
-            f"{number} {title:.40}" if title else f"{number} ({cell_of(first, key)!s:.20}…)"
-            for number, (key, title) in enumerate(self._table.columns.items())
+            f"{number} {each.title:.40}" if each.title else f"{number} ({each.sample[0]!s:.20}…)"
+            for number, each in enumerate(table.columns)
         ]
-        shown += [
-            f"{title}.{inner}"
-            for key, title in self._table.columns.items()
-            if title and isinstance(nested := printed.unpacked(cell_of(first, key)), dict)
-            for inner in nested
-        ]
-        return f"Read as {self._table.form}, its columns are: {labels.listed(shown, 30)}."
+        nested = (each for each in table.columns if each.title and type(each.values[0]) is dict)
+        shown += [f"{each.title}.{inner}" for each in nested for inner in each.values[0]]
+        return f"Read as {table.form}, its columns are: {labels.listed(shown, 30)}."
 
 
-def title_of(table: Table, key: Key) -> str:
-    return repr(table.columns[key]) if table.columns[key] else f"column {key}"
+def listed(columns: Sequence[Column]) -> str:
+    return labels.listed(map(str, columns))
 
 
-def _counts_rows(cells: list[str]) -> bool:
-    counting = ([str(start + n) for n in range(len(cells))] for start in (0, 1))
-    return len(cells) > 3 and cells in counting
+def is_binary(cells: Sequence[Any]) -> bool:
+    return names.mostly([labels.binary(cell) is not None for cell in cells])

@@ -66,15 +66,15 @@ def load(
     """`longest` is the most tokens that the model takes."""
     if data.train is None:
         raise UsageError("--train is required: the rows to learn from")
-    train_path = data.train
+    train_path, data = data.train, sources.with_splits(data)
     max_length = data.max_length or min(schema.default_length, longest or schema.default_length)
     data = replace(data, max_length=max_length)
     if data.window_overlap is None:
         data = replace(data, window_overlap=schema.default_overlap(max_length))
     paths = {"train": train_path, "dev": data.dev, "test": data.test}
-    files = {name: sources.find(path) for name, path in paths.items() if path is not None}
+    files = {name: sources.find(path, name) for name, path in paths.items() if path is not None}
     schema, fingerprints = with_given_labels(data.labels, read, schema)
-    schema, of_options = schema.with_other_files(read, vocabulary, max_length)
+    schema, of_options = schema.with_other_files(files["train"], read, vocabulary, max_length)
     fingerprints |= of_options
     splits: dict[str, Split] = {}
     for name, found in files.items():
@@ -109,8 +109,8 @@ def load_labelled(
     window_overlap: int | None,
 ) -> Split:
     """Rows to score a finished model on. Labels that it lacks follow its own in `Split.labels`."""
-    files = sources.find(path)
-    schema, _ = schema.with_other_files(read, vocabulary, max_length)
+    files = sources.find(path, "test")
+    schema, _ = schema.with_other_files(files, read, vocabulary, max_length)
     stored = token_cache.load(files, read, schema, vocabulary, max_length, window_overlap)
     if not (len(stored) and schema.has_labels(stored)):
         raise UsageError(f"no row of {path} has a label, so there is nothing to score. {_PREDICT}.")
@@ -133,7 +133,7 @@ def load_unlabelled(path: str, read: ReadSettings, corpus: Corpus) -> Split:
     read = replace(
         read, text_column=None, pair_column=None, label_column=(), group_column=None, id_column=None
     )
-    schema, files = corpus.schema.unlabelled(), sources.find(path)
+    schema, files = corpus.schema.unlabelled(), sources.find(path, "train")
     extent = corpus.max_length, corpus.settings.window_overlap
     split = token_cache.load(files, read, schema, corpus.vocabulary, *extent)
     _check_pairs_alike(corpus.train, split)

@@ -10,10 +10,12 @@ from functools import cached_property
 from typing import Any
 
 from trainer.data import printed
-from trainer.data.labels import LONGEST_LABEL, BadRow, Labelling, Unlabelled, is_on, listed, tidy
-from trainer.data.readers.records import SAMPLE, Key, Table
+from trainer.data.columns import OpenFile
+from trainer.data.labels import LONGEST_LABEL, Labelling, is_on, listed, tidy
+from trainer.data.layouts.texts import FASTTEXT_LABEL
 from trainer.data.readers.text import UNDECODABLE
 from trainer.data.remembered import Input
+from trainer.data.table import SAMPLE, BadRow, Column, Unlabelled
 from trainer.settings import suggestion
 from trainer.text.cleaning import SURROGATE
 
@@ -21,57 +23,42 @@ NO_LABEL = ("-", "-1")  # what data sets write for a row that nobody labelled
 _SEPARATORS = {",": "[,，]", ";": "[;；]", "|": r"\|", "、": "、"}
 _SHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!)")
 _NUMBERS = re.compile(r"[-\d.\s,;|]*")
-_PLAIN_LIST = re.compile(r"\[\s*((('[^']*'|\d+)\s*)*|[^\]]*,.*|\"[^\"]*\"\s*)\]", re.DOTALL)
 _MOST_REMEMBERED = 20_000
 
 
 class LabelParser:
-    """Reads the labels in column `key` of a table. Without a `key`, it only checks names."""
+    """Reads the labels in a column. Without a column, it only checks names."""
 
     def __init__(
         self,
         labelling: Labelling,
-        table: Table,
-        key: Key | None = None,
-        separator: str | None = None,
+        file: OpenFile,
+        column: Column | None = None,
         trained: Input | None = None,
     ) -> None:
         self._labelling, self._known = labelling, frozenset(labelling.known)
-        self._table, self._key, self._file_findings = table, key, table.file_findings
-        self._separator, self._trained = separator, trained or Input()
+        self._file, self._column, self._trained = file, column, trained or Input()
         self._numbered = labelling.numbered and not any(map(str.isdecimal, labelling.known))
-        self._case = table.read.label_case or ("merge" if self._trained.published else None)
+        self._case = file.read.label_case or ("merge" if self._trained.published else None)
         # By its case-folded form, each known label that no other shares it with.
         folded = Counter(map(str.casefold, labelling.known))
         self._spellings = {n.casefold(): n for n in labelling.known if folded[n.casefold()] == 1}
         self._separators_seen: set[str] = set()
         self._remembered: dict[Any, tuple[str, ...]] = {}
-        self._sample = [] if key is None else list(map(printed.unpacked, table.sampled(key)))
         self._file_names = self._names_in_file()
         self.remark = ""  # to add to a description of the file's columns, once its cells are read
 
-    def names(self, cell: Any) -> tuple[str, ...]:
-        key = cell if isinstance(cell, str) else (repr(cell),)
+    def names(self, cell: Any, split: bool = True) -> tuple[str, ...]:
+        key = cell if type(cell) is str else (repr(cell),)
         found = self._remembered.get(key)
         if found is None:
-            parts = self._parts(cell)
-            if len(parts) == 1 and parts[0] in NO_LABEL and self._means_unlabelled(parts[0]):
-                self._file_findings.changed(f"rows labelled {parts[0]} now count as unlabelled")
+            parts = self._parts(cell) if split else [tidy(cell)]
+            if split and len(parts) == 1 and self._means_unlabelled(parts[0]):
                 raise Unlabelled(f"the label {parts[0]}")
             found = self.checked(parts)
             if len(self._remembered) < _MOST_REMEMBERED:
                 self._remembered[key] = found
         return found
-
-    def whole(self, cell: Any) -> str | None:
-        """The one label that a cell names, without splitting it; None for an empty cell."""
-        key = cell if isinstance(cell, str) else (repr(cell),)
-        found = self._remembered.get(key) or self.checked([tidy(cell)])
-        if not found:
-            return None
-        if len(self._remembered) < _MOST_REMEMBERED:
-            self._remembered[key] = found
-        return found[0]
 
     def checked(self, parts: Iterable[str]) -> tuple[str, ...]:
         found = tuple(dict.fromkeys(self._resolved(part) for part in parts if part))
@@ -96,9 +83,9 @@ class LabelParser:
 
     def _names_in_file(self) -> tuple[str, ...]:
         """What the file calls its integer labels, unless the model knows them otherwise."""
-        names = () if self._key is None else self._table.label_names.get(self._key, ())
+        names = self._file.table.classes.get(self._column.key, ()) if self._column else ()
         if names:
-            self._file_findings.input["label_names"] = names
+            self._file.input["label_names"] = names
         elif self._holds_numbers and not any(map(str.isdecimal, self._trained.label_names)):
             names = self._trained.label_names
         if not self._known:
@@ -111,20 +98,20 @@ class LabelParser:
     @cached_property
     def _holds_numbers(self) -> bool:
         """Whether most cells hold only numbers. Among words, `3` is a name like any other."""
-        members = (m for cell in self._sample for m in (cell if type(cell) is list else [cell]))
+        members = self._column.members if self._column else ()
         numeric = [bool(_NUMBERS.fullmatch(str(m))) for m in members if m not in ("", None)]
         return 2 * sum(numeric) >= len(numeric)
 
     @cached_property
     def _holds_two_bit_vectors(self) -> bool:
         """Whether `[0, 1]` is a multi-hot vector here, and not the labels 0 and 1."""
-        bits = [tuple(re.findall(r"\d+", re.sub(r"\.0*", "", str(cell)))) for cell in self._sample]
-        kinds = set(bits) - {()}
+        cells = self._column.values if self._column else ()
+        kinds = {tuple(re.findall(r"\d+", re.sub(r"\.0*", "", str(cell)))) for cell in cells} - {()}
         return len(kinds) > 1 and kinds <= set(itertools.product("01", repeat=2))
 
     def _means_unlabelled(self, mark: str) -> bool:
-        named = self._file_names or self._file_findings.input.get("label_names", ())
-        if mark in self._known or mark in named:
+        named = self._file_names or self._file.input.get("label_names", ())
+        if mark not in NO_LABEL or mark in self._known or mark in named:
             return False
         if named or self._labelling.closed:
             return True
@@ -133,12 +120,12 @@ class LabelParser:
             return any(re.search(r"\w", other) for other in others)  # Beside `+` it is a class.
         if any(not _NUMBERS.fullmatch(other.lstrip("+")) for other in others):
             return True
-        if self._table.read.minus_one:
-            return self._table.read.minus_one == "unlabelled"
+        if self._file.read.minus_one:
+            return self._file.read.minus_one == "unlabelled"
         is_sign = bool({"1", "+1"} & set(others)) and set(others) <= {"0", "1", "+1"}
         is_scale = any(other.startswith("-") for other in others)
         if self._known or not (is_sign or is_scale):
-            self._file_findings.doubt(
+            self._file.doubt(
                 "--minus-one",
                 "-1 may be a label, or mark a row that has none. Say which: --minus-one label or "
                 "--minus-one unlabelled.",
@@ -150,7 +137,7 @@ class LabelParser:
         """Some labels beside `NO_LABEL`. A sorted file may have none in its sample."""
 
         def others() -> Iterator[str]:
-            for cell in () if self._key is None else self._table.cells(self._key):
+            for cell in self._file.whole(self._column) if self._column else ():
                 value = printed.unpacked(cell)
                 for member in value if isinstance(value, list) else [value]:
                     if isinstance(member, str | int) and tidy(member) not in ("", *NO_LABEL):
@@ -170,12 +157,11 @@ class LabelParser:
         parts = [tidy(part) for part in cell]
         if len(parts) < 2 or not set(parts) <= {"0", "1"}:
             return parts
-        if len(parts) == 2 and self._holds_two_bit_vectors:
-            self._file_findings.changed("pairs of 0 and 1 are now multi-hot vectors")
-        elif len(set(parts)) == len(parts):
-            return parts
-        elif len(parts) == 2:
-            raise BadRow("its labels look like a multi-hot vector, but other rows' do not")
+        if not (len(parts) == 2 and self._holds_two_bit_vectors):
+            if len(set(parts)) == len(parts):
+                return parts
+            if len(parts) == 2:
+                raise BadRow("its labels look like a multi-hot vector, but other rows' do not")
         if len(parts) != len(self._labelling.known):
             raise BadRow(
                 f"its labels look like a multi-hot vector of {len(parts)} entries; list the "
@@ -184,22 +170,20 @@ class LabelParser:
         return [name for name, bit in zip(self._labelling.known, parts, strict=True) if bit == "1"]
 
     def _split(self, text: str) -> list[Any] | dict[Any, Any]:
-        single, separator = self._labelling.single, self._separator or self._trained.separator
+        single, given = self._labelling.single, self._file.read.label_separator
+        separator = given or self._trained.separator
         if text in self._known or separator == "none":
             return [text]
         if (value := printed.parse(text)) is not None:
-            if not _PLAIN_LIST.fullmatch(text):
-                self._file_findings.changed("lists and objects printed into a cell are now parsed")
             return value
         if printed.looks_printed(text):
-            self._file_findings.changed("a damaged list in a cell is now a bad row")
             raise BadRow(f"its labels {text!r:.40} look like a list or an object, but are damaged")
         if not single and re.fullmatch(r"\[[^\[]*\]|\{[^{]*\}", text):
-            if text.startswith("{"):
-                self._file_findings.changed("braces around labels are now dropped")
             text = text[1:-1]
-        if self._separator is not None:
-            return _cut(text, self._separator)
+        if given is not None:
+            return _cut(text, given)
+        if (marked := FASTTEXT_LABEL.findall(text)) and not FASTTEXT_LABEL.sub("", text):
+            return marked
         if single and not self._labelling.closed:
             return [text]
         for mark in (*filter(None, [separator]), *_SEPARATORS, "space") if self._known else ():
@@ -211,14 +195,10 @@ class LabelParser:
     def _split_unknown(self, text: str) -> list[str]:
         """Split a cell that names new labels: as in training, or else at the column's one mark."""
         found = [mark for mark, pattern in _SEPARATORS.items() if re.search(pattern, text)]
-        if (trained := self._trained.separator) is not None:
-            if set(found) - {trained}:
-                self._file_findings.changed("labels are now split at the same mark in every split")
-            return _cut(text, trained, wide=True)
-        if re.fullmatch(r"\d+( +\d+)+", text):
-            if self._holds_numbers:
-                return text.split()
-            self._file_findings.changed("digits among named labels are no longer split at spaces")
+        if self._trained.separator is not None:
+            return _cut(text, self._trained.separator, wide=True)
+        if re.fullmatch(r"\d+( +\d+)+", text) and self._holds_numbers:
+            return text.split()
         if len(marks := self._separators_seen.union(found)) > 1:
             raise BadRow(
                 f"the labels hold both {' and '.join(map(repr, sorted(marks)))}; say which stands "
@@ -227,16 +207,13 @@ class LabelParser:
         self._separators_seen = marks
         if not found:
             return [text]
-        self._file_findings.input["separator"] = found[0]
+        self._file.input["separator"] = found[0]
         return _cut(text, found[0], wide=True)
 
     def _is_place(self, name: str) -> bool:
         """Whether a name is a number that stands for a label."""
-        if not (name.isdecimal() and len(name) < 10 and (self._numbered or self._file_names)):
-            return False
-        if not self._holds_numbers:
-            self._file_findings.changed("a number among named labels no longer stands for a label")
-        return self._holds_numbers
+        has_places = bool(self._numbered or self._file_names)
+        return has_places and name.isdecimal() and len(name) < 10 and self._holds_numbers
 
     def _spelled(self, name: str) -> str:
         """As the model spells it, where case does not count: POSITIVE for positive."""
@@ -244,13 +221,13 @@ class LabelParser:
 
     def _new(self, name: str) -> str:
         """A label that is not known, and that may be another in a different case."""
-        if self._key is None or self._case == "keep":
+        if self._column is None or self._case == "keep":
             return name
-        seen = self._table.spellings.setdefault(self._table.columns.get(self._key) or self._key, {})
+        seen = self._file.spellings.setdefault(self._column.as_flag, {})
         first = self._spellings.get(name.casefold()) or seen.setdefault(name.casefold(), name)
         if first == name or self._case == "merge":
             return first
-        self._file_findings.doubt(
+        self._file.doubt(
             "--label-case",
             f"the labels {first!r} and {name!r} differ only in case. Add --label-case merge to "
             "read them as one, or --label-case keep if they are two.",
@@ -260,10 +237,6 @@ class LabelParser:
     def _resolved(self, name: str) -> str:
         known, name = self._labelling.known, self._spelled(name)
         if self._file_names and self._is_place(name) and int(name) < len(self._file_names):
-            if self._file_names != known:
-                self._file_findings.changed(
-                    "integer labels now get the names that the file has for them"
-                )
             self.remark = f"; numbers stand for labels (0 is {self._file_names[0]!r})"
             name = self._file_names[int(name)]
         if name in self._known:
@@ -271,7 +244,7 @@ class LabelParser:
         if self._numbered and self._is_place(name) and int(name) < len(known):
             self.remark = f"; numbers stand for labels (0 is {known[0]!r})"
             if self._trained.numbered is False:
-                self._file_findings.warn(
+                self._file.table.warn(
                     "its labels are numbers, but the model was trained on names. They are taken "
                     f"to count from 0 in this order: {listed(known)}. If not, write the names."
                 )

@@ -11,6 +11,7 @@ from typing import Any
 
 from trainer.data.readers.text import UNDECODABLE, TextFile
 from trainer.data.sources import Source
+from trainer.data.table import BadRow
 from trainer.errors import UsageError
 from trainer.text.cleaning import printable
 
@@ -18,18 +19,6 @@ LONGEST_LABEL = 1000  # characters
 _BINARY = dict.fromkeys(["1", "true", "yes", "y", "x", "是"], True)
 _BINARY |= dict.fromkeys(["0", "false", "no", "n", "", "否"], False)
 _WHOLE = re.compile(r"(-?\d+)\.0+")
-
-
-class BadRow(Exception):
-    """One row cannot be used. The message is the cause, without the place."""
-
-    def __init__(self, cause: str, line: int | None = None) -> None:
-        super().__init__(cause)
-        self.line = line  # where it is not the row's first
-
-
-class Unlabelled(BadRow):
-    """A sound row that nobody labelled. It is counted and left out. The message is the sign."""
 
 
 @dataclass(frozen=True)

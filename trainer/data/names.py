@@ -30,8 +30,8 @@ PAIRS = (
     ("question", "sentence"),
     ("句子1", "句子2"),
 )
-# Version 1 read one column of these, and so its models still do.
-SEARCH_PAIRS = (
+# Each of these may also be read alone, as it is by a model that was not trained on pairs.
+LOOSE_PAIRS = (
     *(("query", second) for second in ("passage", "document", "doc")),
     *(("question", second) for second in ("passage", "context")),
     ("claim", "evidence"),
@@ -42,30 +42,13 @@ CLASSES = (
     *("intent", "emotion", "emotions", "target", "goldlabel", "y", "标签", "类别", "分类"),
 )
 NUMBERS = ("score", "similarity", "rating", "stars", "target", "y", "分数", "评分")
-WORDS = ("tokens", "words", "token", "word", "form")
-TAGS = (
-    ("tags", "tag"),
-    ("nertags", "nertag", "ner", "labels", "label", "bio", "iob", "entity"),
-    ("upos", "postags", "pos"),
-)
 ID = ("id", "idx", "guid", "uid", "index", "编号")
 GROUP = ("group", "groupid", "docid", "documentid")
-TOTALS = (
-    "total",
-    "totals",
-    "grandtotal",
-    "sum",
-    "average",
-    "mean",
-    "summe",
-    "合计",
-    "总计",
-    "平均",
-)
 KNOWN = frozenset().union(
     *TEXT, *PAIRS, MAYBE_TEXT, CLASSES, NUMBERS, ID, GROUP, (PAIR, "label", "labels")
 )
 
+ID_LIKE = re.compile(r"(?=.*\d)[\w-]+", re.ASCII)
 _WORD = re.compile("[\u3040-\u9fff]{1,2}|[^\\s\u3040-\u9fff]+")
 _NUMBERS = re.compile(r"[-+\d.,;|:/\s\[\]]+|[-+]?[\d.]+[eE][-+]?\d+")
 
@@ -93,7 +76,7 @@ def is_numeric(cell: Any) -> bool:
 
 
 def is_blank(cell: Any) -> bool:
-    return cell is None or (isinstance(cell, str) and not cell.strip())
+    return cell is None or cell != cell or (isinstance(cell, str) and not cell.strip())
 
 
 def mostly(answers: list[bool]) -> bool:

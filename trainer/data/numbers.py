@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
-from trainer.data.labels import BadRow
-from trainer.data.readers.records import Key, Table
+from trainer.data.columns import OpenFile
+from trainer.data.table import BadRow, Column
+from trainer.errors import UsageError
 
 _LARGEST_FLOAT32 = 3.4e38
 _AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
@@ -34,11 +35,10 @@ def number(cell: Any) -> float:
 class NumberColumn:
     """Decides once for a column whether `1.200` and `1,200` have thousands or decimals."""
 
-    def __init__(self, table: Table, key: Key, trained_mark: str | None) -> None:
-        self._table, self._key, self._trained_mark = table, key, trained_mark
-        self._sampled = _marks(table.sampled(key))
+    def __init__(self, file: OpenFile, column: Column) -> None:
+        self._file, self._column, self._sampled = file, column, _marks(column.sample)
         if len(self._sampled) == 1:
-            table.file_findings.input["decimal_mark"] = min(self._sampled)
+            file.input["decimal_mark"] = min(self._sampled)
 
     def ungrouped(self, cell: Any) -> Any:
         """The cell without the marks between its thousands."""
@@ -46,32 +46,43 @@ class NumberColumn:
         if grouped is None:
             return cell
         thousands = not _AMBIGUOUS.fullmatch(text) or grouped[1] != self._decimal_mark(text)
-        if thousands or grouped[1] == ",":
-            self._table.file_findings.changed(
-                "the column now decides what marks thousands and decimals"
-            )
         return text.replace(grouped[1], "") if thousands else text
 
     def _decimal_mark(self, text: str) -> str:
+        file = self._file
         if len(self._all_marks) == 1:
-            return self._table.file_findings.input.setdefault("decimal_mark", min(self._all_marks))
-        if self._table.read.decimal_mark:
-            return self._table.read.decimal_mark
-        found = self._table.file_findings
-        mark = self._trained_mark or found.assumed_mark or ("," if "," in text else ".")
-        if self._all_marks or not self._trained_mark:
-            found.doubt(
+            return file.input.setdefault("decimal_mark", min(self._all_marks))
+        if file.read.decimal_mark:
+            return file.read.decimal_mark
+        trained = file.trained.decimal_mark if file.trained else None
+        mark = trained or file.assumed_mark or ("," if "," in text else ".")
+        if self._all_marks or not trained:
+            file.doubt(
                 "--decimal-mark",
                 f"the mark in {text} may be for thousands or decimals, and the other rows do not "
                 "tell. Say which marks decimals: --decimal-mark . or --decimal-mark ,",
             )
         if not self._all_marks:
-            found.assumed_mark = mark
+            file.assumed_mark = mark
         return mark
 
     @cached_property
     def _all_marks(self) -> set[str]:
-        return self._sampled or _marks(self._table.cells(self._key))
+        return self._sampled or _marks(self._file.whole(self._column))
+
+
+def settle_marks(files: Sequence[OpenFile]) -> None:
+    """The files of one split hold one column, so none may assume a mark that another rules out."""
+    shown = {mark: file.name for file in files if (mark := file.input.get("decimal_mark"))}
+    for file in (file for file in files if file.assumed_mark):
+        for mark in shown.keys() - {file.assumed_mark}:
+            raise UsageError(
+                f"{file.name} has numbers whose mark may be for thousands or decimals, and "
+                f"{shown[mark]} marks decimals with {mark!r}. Join the files into one, or write "
+                "the numbers with no mark between thousands."
+            )
+        if shown:
+            file.doubts.pop("--decimal-mark", None)
 
 
 def _marks(cells: Iterable[Any]) -> set[str]:

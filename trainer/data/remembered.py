@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from trainer import console
-from trainer.data import names
-from trainer.data.readers.records import Table
-from trainer.data.settings import ReadSettings
 from trainer.errors import UsageError
 
 PAIR_FLAGS = "Name its two columns with --text-column and --pair-column."
@@ -18,7 +14,7 @@ PAIR_FLAGS = "Name its two columns with --text-column and --pair-column."
 
 @dataclass(frozen=True)
 class Input:
-    """Columns are written as a flag would name them. All is unknown for a version-1 model."""
+    """Columns are written as a flag would name them. A model may know none of this."""
 
     text: str | None = None
     pair: str | None = None
@@ -31,6 +27,7 @@ class Input:
     decimal_mark: str | None = None
     label_names: tuple[str, ...] = ()  # what the file called its integer labels
     other_columns: Mapping[str, str] = field(default_factory=dict)  # by their role in the task
+    by_syllable: bool = False  # whether Korean, Thai and the like were cut into syllables
     published: bool = False  # whether others trained it, so that they spelled its labels
     fitted_length: bool = False  # whether --max-length was fitted to the data, and not chosen
 
@@ -40,22 +37,6 @@ class Input:
             name: tuple(document.get(name, ())) for name in ("labels", "unused", "label_names")
         }
         return cls(**{**document, **lists})
-
-    def as_flags(self, read: ReadSettings, table: Table | None = None) -> ReadSettings:
-        """`read`, with the training's columns where it names none and `table` has them."""
-
-        def usable(*columns: str | None) -> bool:
-            given = {read.text_column, read.pair_column, *read.label_column}
-            return all(c and c not in given and self.is_in(c, table) for c in columns)
-
-        flags: dict[str, Any] = {}
-        if read.text_column is None and usable(self.text):
-            flags["text_column"] = self.text
-        if read.pair_column is None and (flags or read.text_column) and usable(self.pair):
-            flags["pair_column"] = self.pair
-        if not read.label_column and usable(*self.labels):
-            flags["label_column"] = self.labels
-        return dataclasses.replace(read, **flags)
 
     @property
     def may_be_paired(self) -> bool:
@@ -71,14 +52,3 @@ class Input:
             )
         if paired and self.paired is False:
             console.warn(f"the model was trained on single texts, but {name} has pairs.")
-
-    def is_in(self, column: str, table: Table | None) -> bool:
-        """Whether a table has a column of training. With no table, whether any may have it."""
-        if table is None:
-            return not column.isdecimal()
-        titles = list(table.columns.values())
-        if column.isdecimal() and self.width and int(column) < len(titles):
-            # A task's other columns may be followed by any number more, as predicates are.
-            fits = len(titles) == self.width or (table.by_word and bool(self.other_columns))
-            return fits and not titles[int(column)]
-        return [names.plain(title) for title in titles].count(names.plain(column)) == 1

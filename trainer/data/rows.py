@@ -2,60 +2,29 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, Protocol
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Protocol
 
 from trainer import console
-from trainer.data import cells, labels, names, readers
-from trainer.data.columns import Unassigned
-from trainer.data.labels import BadRow, Unlabelled
-from trainer.data.readers.records import FileFindings, Key, Record, Table, place
+from trainer.data import labels, names, numbers
+from trainer.data.columns import Columns, OpenFile
+from trainer.data.layouts import open_table
+from trainer.data.reader import Reader, Row
 from trainer.data.remembered import Input
 from trainer.data.settings import ReadSettings
 from trainer.data.sources import Source
+from trainer.data.table import BadRow, Record, Table, Unlabelled, place
 from trainer.errors import UsageError
-from trainer.text.cleaning import clean, printable
+from trainer.text.cleaning import SURROGATE, printable
+
+__all__ = ["Cells", "Findings", "Row", "RowSchema", "batches", "check_flags", "opened", "read_rows"]
 
 _SHOWN = 10
 _KEPT = 1000  # bad rows; without --skip-bad-rows, reading stops there
 _FEWEST_OF_A_CLASS = 3  # bad rows; a rarer label is taken for a slip
-
-
-class Row(NamedTuple):
-    text: str
-    pair: str | None = None
-    id: Any = None  # as the file has it, and fit for JSON
-    labels: tuple[str, ...] = ()
-    extra: Any = None  # whatever else its task's schema has read, such as a number to predict
-    group: str | None = None
-    file: int = 0
-    line: int = 0
-    item: int = 0
-    cells: dict[str, Any] | None = None  # all the values of its record, if they were asked for
-
-
-class RowMaker(Protocol):
-    """Makes rows from the records of one file."""
-
-    @property
-    def declared_labels(self) -> Sequence[str]:
-        """The labels that the file has, whether or not any row has them."""
-
-    def make(self, record: Record) -> list[Row]:
-        """Raises `BadRow` for a record that cannot be used."""
-
-    def labels_of_bad(self, record: Record) -> Sequence[str]:
-        """The labels that a bad row would have had, as far as they can be told."""
-
-    def describe(self) -> str:
-        """Which columns it reads, and how, in words."""
-
-    def finish(self) -> None:
-        """Called after the last record, to add to its table's findings."""
 
 
 class RowSchema(Protocol):
@@ -69,9 +38,23 @@ class RowSchema(Protocol):
     @property
     def trained_on(self) -> Input | None: ...
 
-    def row_maker(
-        self, file: int, name: str, table: Table, read: ReadSettings, keep_empty: bool
-    ) -> RowMaker: ...
+    def reader(self, file: OpenFile) -> Reader: ...
+
+
+class Cells(dict[str, Any]):
+    """A record's own values by column name, which `predict --keep-columns` copies."""
+
+    def __init__(self, table: Table, record: Record) -> None:
+        """A column without a name, or with that of an earlier one, is told apart by its number."""
+        self.types, values = table.types, record.values
+        if isinstance(values, list) and table.unit == "row":  # A sheet's empty cell has no type.
+            values = [None if value == "" else value for value in values]
+        for key, value in values.items() if isinstance(values, dict) else enumerate(values):
+            name = key if isinstance(key, str) else table.titles.get(key)
+            name = SURROGATE.sub("\ufffd", name or ("text" if table.plain else f"column_{key}"))
+            while name in self:
+                name += f"_{key}"
+            self[name] = SURROGATE.sub("\ufffd", value) if isinstance(value, str) else value
 
 
 @dataclass
@@ -85,7 +68,6 @@ class Findings:
     bad: list[tuple[int, int, int, str]] = field(default_factory=list)  # file, line, item, cause
     unlabelled: dict[str, int] = field(default_factory=dict)  # rows left out, by what marks them
     warnings: list[tuple[int, str]] = field(default_factory=list)  # file, message
-    changes: list[str] = field(default_factory=list)  # how version 1 read the files otherwise
     input: dict[str, Any] = field(default_factory=dict)  # of the first file: `remembered.Input`
 
     @property
@@ -129,33 +111,132 @@ def read_rows(
     keep_cells: bool = False,
 ) -> Iterator[Row]:
     """The rows of the files, in order. With `keep_empty`, null texts and blank lines count."""
-    kept, lost = Counter[str | None](), Counter[str]()  # rows by label; under None, all rows
-    by_file: dict[str, FileFindings] = {}
-    spellings: dict[Key, dict[str, str]] = {}
-    for file, source in enumerate(sources):
-        with opened(file, source, read, schema, keep_empty) as (table, maker):
-            table.spellings = spellings
-            for row, record in _file_rows(file, table, maker, read, findings, keep_empty, lost):
-                kept.update((None, *row.labels))
-                if read.skip_bad_rows or not findings.bad_count:
-                    yield row._replace(cells=cells.by_name(table, record)) if keep_cells else row
-            by_file[source.name] = table.file_findings
+    kept, lost = set[str | None](), Counter[str]()  # the labels of sound and bad rows
+    files: list[OpenFile] = []
+    for number, source in enumerate(sources):
+        with opened(source, read, schema, keep_empty) as (file, reader):
+            file.number, file.spellings = number, (files or [file])[0].spellings
+            table = file.table
+            findings.units.append(table.unit)
+            findings.layouts.append(_layout(table, reader))
+            for record in _with_empty_rows(table) if keep_empty else table.records:
+                file.line = record.line
+                for row in _rows_of(record, file, reader, findings, lost):
+                    kept.update(row.labels or [None])
+                    if (row.text or keep_empty or not table.plain) and (
+                        read.skip_bad_rows or not findings.bad_count
+                    ):
+                        yield row._replace(cells=Cells(table, record)) if keep_cells else row
+                if findings.bad_count >= _KEPT and not read.skip_bad_rows:
+                    break
+            if reader:
+                reader.finish()
+                findings.declared += reader.declared_labels
+        findings.layouts[-1] = _layout(table, reader)  # Now it knows how the labels were written.
+        findings.warnings += [(number, message) for message in table.warnings]
+        findings.input = findings.input or file.input
+        files.append(replace(file, table=Table("", {}, [], iter(()))))  # without its sample
     if findings.bad_count:
         _check_bad_rows(sources, read, findings, kept, lost)
-    _check_decimal_marks(by_file)
-    for (name, found), unit in zip(by_file.items(), findings.units, strict=False):
-        for line, message in found.doubts.values():
-            raise UsageError(f"{place(name, unit, line)}: {printable(message)}")
+    numbers.settle_marks(files)
+    for file, unit in zip(files, findings.units, strict=False):
+        for line, message in file.doubts.values():
+            raise UsageError(f"{place(file.name, unit, line)}: {printable(message)}")
+
+
+@contextmanager
+def opened(
+    source: Source, read: ReadSettings, schema: RowSchema, keep_empty: bool = False
+) -> Iterator[tuple[OpenFile, Reader | None]]:
+    """A file, and its reader if it has any rows. Columns are as in training, if it has those."""
+    if read.conll and not schema.BY_WORD:
+        raise UsageError("--conll is for --task tag and its models. Remove it.")
+    trained = schema.trained_on or Input()
+    if not schema.labelled:
+        read, trained = replace(read, label_column=()), replace(trained, labels=())
+    flags = _as_trained(read, trained, lambda word: not word.isdecimal())
+    added = {names.plain(word) for _, word in set(flags.columns) - set(read.columns)} - names.KNOWN
+
+    def reread() -> Iterator[Record]:
+        with open_table(source, flags, schema.labelled, schema.BY_WORD) as again:
+            yield from again.records
+
+    with ExitStack() as stack:
+        table = None
+        if added:  # Unusual names from training help to find a header, if this file has them.
+            with suppress(UsageError):
+                table = stack.enter_context(
+                    open_table(source, flags, schema.labelled, schema.BY_WORD)
+                )
+        if table is None or not added & {column.name for column in table.columns}:
+            flags = read
+            table = stack.enter_context(open_table(source, flags, schema.labelled, schema.BY_WORD))
+        file = OpenFile(source.name, table, read, schema.trained_on, 0, keep_empty, reread)
+        file.read = _as_trained(read, trained, file.has)
+        yield file, schema.reader(file) if table.sample else None
+
+
+def check_flags(source: Source, read: ReadSettings, schema: RowSchema) -> None:
+    """Raise if a file lacks a column that a flag names."""
+    with open_table(source, read, schema.labelled, schema.BY_WORD) as table:
+        for flag, word in read.columns if table.sample else ():
+            Columns(OpenFile(source.name, table, read), ()).flagged(flag, word)
+
+
+def batches(rows: Iterator[Row], most_rows: int, most_characters: int) -> Iterator[list[Row]]:
+    batch, size = [], 0
+    for row in rows:
+        batch.append(row)
+        size += len(row.text) + len(row.pair or "") + (len(str(row.cells)) if row.cells else 0)
+        if len(batch) == most_rows or size > most_characters:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _as_trained(read: ReadSettings, trained: Input, has: Callable[[str], bool]) -> ReadSettings:
+    """`read`, with the columns of training where it names none and the file `has` them."""
+
+    def usable(*words: str | None) -> bool:
+        given = {read.text_column, read.pair_column, *read.label_column}
+        return all(word and word not in given and has(word) for word in words)
+
+    text = read.text_column or (trained.text if usable(trained.text) else None)
+    pair = read.pair_column or (trained.pair if text and usable(trained.pair) else None)
+    label = read.label_column or (trained.labels if usable(*trained.labels) else ())
+    return replace(read, text_column=text, pair_column=pair, label_column=label)
+
+
+def _layout(table: Table, reader: Reader | None) -> str:
+    return f"{table.form}; {reader.describe()}" if reader else "no rows"
+
+
+def _rows_of(
+    record: Record, file: OpenFile, reader: Reader | None, findings: Findings, lost: Counter[str]
+) -> list[Row]:
+    try:
+        if record.problem or reader is None:
+            raise BadRow(record.problem or "too many bad rows come before it")
+        return reader.rows(record)
+    except Unlabelled as sign:
+        findings.unlabelled[str(sign)] = findings.unlabelled.get(str(sign), 0) + 1
+    except BadRow as error:
+        findings.bad_count += 1
+        lost.update(reader.labels_of_bad(record) if reader else ())
+        if len(findings.bad) < _KEPT:
+            findings.bad.append((file.number, error.line or record.line, record.item, str(error)))
+    return []
 
 
 def _check_bad_rows(
     sources: Sequence[Source],
     read: ReadSettings,
     findings: Findings,
-    kept: Counter[str | None],
+    kept: set[str | None],
     lost: Counter[str],
 ) -> None:
-    classes = [name for name, rows in lost.items() if rows >= _FEWEST_OF_A_CLASS and not kept[name]]
+    classes = [name for name in lost if lost[name] >= _FEWEST_OF_A_CLASS and name not in kept]
     complete = read.skip_bad_rows or findings.bad_count < _KEPT
     if classes and kept and complete:
         advice = (
@@ -174,138 +255,9 @@ def _check_bad_rows(
     )
 
 
-def _check_decimal_marks(by_file: Mapping[str, FileFindings]) -> None:
-    """The files of one split hold one column, so none may assume a mark that another rules out."""
-    shown = {found.input.get("decimal_mark"): name for name, found in by_file.items()}
-    for name, found in by_file.items():
-        for mark in shown.keys() - {None, found.assumed_mark} if found.assumed_mark else ():
-            raise UsageError(
-                f"{name} has numbers whose mark may be for thousands or decimals, and "
-                f"{shown[mark]} marks decimals with {mark!r}. Join the files into one, or write "
-                "the numbers with no mark between thousands."
-            )
-        if found.assumed_mark in shown.keys() - {None}:
-            found.doubts.pop("--decimal-mark", None)
-
-
-@contextmanager
-def opened(
-    file: int, source: Source, read: ReadSettings, schema: RowSchema, keep_empty: bool = False
-) -> Iterator[tuple[Table, RowMaker | None]]:
-    """A file's table, and the maker of its rows if it has any. Columns are as in training."""
-    if read.conll and not schema.BY_WORD:
-        raise UsageError("--conll is for --task tag and its models. Remove it.")
-    trained = schema.trained_on or Input()
-    if not schema.labelled:
-        read = dataclasses.replace(read, label_column=())
-        trained = dataclasses.replace(trained, labels=())
-    with _table(source, read, schema, trained) as table:
-        if not table.sample:
-            yield table, None
-            return
-        as_trained = trained.as_flags(read, table)
-        maker = schema.row_maker(file, source.name, table, as_trained, keep_empty)
-        if as_trained != read:
-            with suppress(UsageError):
-                unaided = dataclasses.replace(table, file_findings=FileFindings())
-                schema.row_maker(file, source.name, unaided, read, keep_empty)
-                roles = ("text", "pair", "labels")
-                if any(
-                    unaided.file_findings.input.get(r) != table.file_findings.input.get(r)
-                    for r in roles
-                ):
-                    table.file_findings.changed("dev's columns are now those of train")
-        yield table, maker
-
-
-def check_flags(source: Source, read: ReadSettings, schema: RowSchema) -> None:
-    """Raise if a file lacks a column that a flag names."""
-    with readers.open_table(source, read, schema.labelled, schema.BY_WORD) as table:
-        for flag, column in read.columns if table.sample else ():
-            Unassigned(source.name, table).flagged(flag, column)
-
-
-@contextmanager
-def _table(
-    source: Source, read: ReadSettings, schema: RowSchema, trained: Input
-) -> Iterator[Table]:
-    """Unusual names from training help to find a header or a path, if this file has them."""
-    hinted = trained.as_flags(read)
-    added = (column for _, column in set(hinted.columns) - set(read.columns))
-    if unusual := {*map(names.plain, added)} - names.KNOWN:
-        with ExitStack() as stack:
-            table = None
-            with suppress(UsageError):
-                opening = readers.open_table(source, hinted, schema.labelled, schema.BY_WORD)
-                table = stack.enter_context(opening)
-            if table and unusual & set(map(names.plain, table.columns.values())):
-                yield table
-                return
-    with readers.open_table(source, read, schema.labelled, schema.BY_WORD) as table:
-        yield table
-
-
-def given_texts(texts: Sequence[str], pairs: Sequence[str | None]) -> Iterator[Row]:
-    """Rows of the texts that a Python caller gives, cleaned as those of a file are."""
-    for text, pair in zip(texts, pairs, strict=True):
-        yield Row(clean(text), pair and clean(pair))
-
-
-def batches(rows: Iterator[Row], most_rows: int, most_characters: int) -> Iterator[list[Row]]:
-    batch, size = [], 0
-    for row in rows:
-        batch.append(row)
-        size += len(row.text) + len(row.pair or "") + (len(str(row.cells)) if row.cells else 0)
-        if len(batch) == most_rows or size > most_characters:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
-
-
-def _file_rows(
-    file: int,
-    table: Table,
-    maker: RowMaker | None,
-    read: ReadSettings,
-    findings: Findings,
-    keep_empty: bool,
-    lost: Counter[str],
-) -> Iterator[tuple[Row, Record]]:
-    """The sound rows, each with its record. `lost` counts the labels of the others."""
-    findings.units.append(table.unit)
-    findings.layouts.append(f"{table.form}; {maker.describe()}" if maker else "no rows")
-    findings.declared += maker.declared_labels if maker else ()
-    for record in _with_empty_rows(table) if keep_empty else table.records:
-        table.file_findings.line = record.line
-        try:
-            if record.problem or maker is None:
-                raise BadRow(record.problem or "too many bad rows come before it")
-            rows = maker.make(record)
-        except Unlabelled as sign:
-            findings.unlabelled[str(sign)] = findings.unlabelled.get(str(sign), 0) + 1
-        except BadRow as error:
-            findings.bad_count += 1
-            lost.update(maker.labels_of_bad(record) if maker else ())
-            if len(findings.bad) < _KEPT:
-                findings.bad.append((file, error.line or record.line, record.item, str(error)))
-            if findings.bad_count >= _KEPT and not read.skip_bad_rows:
-                return
-        else:
-            yield from ((row, record) for row in rows if row.text or keep_empty or not table.plain)
-    if maker:  # By now it also knows how the labels were written.
-        maker.finish()
-        findings.layouts[-1] = f"{table.form}; {maker.describe()}"
-    findings.warnings += [(file, message) for message in table.file_findings.warnings]
-    findings.changes += [
-        cause for cause in table.file_findings.changes if cause not in findings.changes
-    ]
-    findings.input = findings.input or table.file_findings.input
-
-
 def _with_empty_rows(table: Table) -> Iterator[Record]:
     """With a table's empty rows in their places, so that predictions line up with it."""
     for record in table.records:
         for line in range(record.line - record.empty_above, record.line):
-            yield Record(line, [""] * len(table.columns))
+            yield Record(line, [""] * len(table.titles))
         yield record

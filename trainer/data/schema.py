@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
-from trainer.data import columns
+from trainer.data.columns import OpenFile
 from trainer.data.ragged import Arrays
-from trainer.data.readers.records import Table
+from trainer.data.reader import Reader, Row
 from trainer.data.remembered import Input
-from trainer.data.rows import Row, RowMaker, given_texts
 from trainer.data.settings import USUAL_LENGTH, ReadSettings
+from trainer.data.sources import Source
 from trainer.data.split import Split
-from trainer.data.text_rows import TextRowMaker
 from trainer.data.token_cache import of_tokens
 from trainer.errors import UsageError
+from trainer.text.cleaning import clean
 from trainer.text.tokenizer import Tokenizer
 from trainer.text.vocabulary import Vocabulary
 
@@ -78,9 +78,9 @@ class Schema:
         return self
 
     def with_other_files(
-        self, read: ReadSettings, vocabulary: Vocabulary, max_length: int
+        self, files: Sequence[Source], read: ReadSettings, vocabulary: Vocabulary, max_length: int
     ) -> tuple[Self, dict[str, str]]:
-        """A schema that has read the files that its options name, and their fingerprints."""
+        """A schema that has read what its options name or `files` bring, and the fingerprints."""
         return self, {}
 
     def check_label_list(self, read: ReadSettings) -> None:
@@ -105,19 +105,16 @@ class Schema:
 
     # From files to splits
 
-    def row_maker(
-        self, file: int, name: str, table: Table, read: ReadSettings, keep_empty: bool
-    ) -> RowMaker:
+    def reader(self, file: OpenFile) -> Reader:
         """Choose the columns of one file."""
-        chosen = columns.choose(name, table, read, None, (), self.trained_on)
-        return TextRowMaker(file, table, chosen, keep_empty)
+        return Reader(file)
 
     def given_rows(self, texts: Sequence[Any], pairs: Sequence[str | None]) -> list[Row]:
         """Rows from the arguments of `Model.predict`."""
         for paired in {pair is not None for pair in pairs} if self.trained_on else ():
             assert self.trained_on is not None
             self.trained_on.check_pairs("this call", paired, "Give the second texts as pairs=[…].")
-        return list(given_texts(texts, pairs))
+        return [Row(clean(a), b and clean(b)) for a, b in zip(texts, pairs, strict=True)]
 
     @property
     def default_length(self) -> int:

@@ -50,6 +50,16 @@ class ReadSettings:
     conll: bool | None = setting(
         None, "whether the file has one word per line, as in CoNLL (default: detected)"
     )
+    documents: bool | None = setting(
+        None,
+        "read each text file as one text, with its name as the id (default: where a tagger is "
+        "given a folder or a pattern)",
+    )
+    span_end: str | None = setting(
+        None,
+        "whether a span that counts words includes the word at its end (default: detected)",
+        choices=("inclusive", "exclusive"),
+    )
     sheet: str | None = setting(None, "the sheet to read from an xlsx workbook", metavar="NAME")
     encoding: str | None = setting(
         None, "the files' encoding, such as cp1250 or big5 (default: detected)", metavar="NAME"
@@ -88,6 +98,10 @@ class ReadSettings:
             ("--id-column", self.id_column),
         ]
         return [(flag, column) for flag, column in given if column]
+
+    def aside(self, flag: str) -> str:
+        """What to add to advice that names a flag, for a file that the flag does not apply to."""
+        return ""
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
-"""The files that a path stands for, as bytes on this machine."""
+"""The files that a path stands for: a file, a pattern, or a data set's folder with its splits."""
 
 from __future__ import annotations
 
 import bz2
 import gzip
 import hashlib
+import io
 import lzma
 import re
 import shutil
@@ -12,20 +13,58 @@ import tempfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
+from urllib.parse import unquote
 
 from trainer import launcher, storage
+from trainer.data.settings import DataSettings
 from trainer.errors import TrainerError, UsageError
 from trainer.storage import disk
+
+# What stands beside the rows in a folder from the hub, `datasets`, Spark or IMDb.
+_NO_ROWS = re.compile(
+    r"(^|/)((readme|licen[cs]e|citation)(\.\w+)?|dataset_(infos?|dict)\.json|state\.json"
+    r"|_(success|committed|started|metadata|common_metadata|temporary/|delta_log/).*"
+    r"|urls_\w+\.txt|[^/]+\.(feat|crc|py)|cache-\w+\.arrow)$",
+    re.IGNORECASE,
+)
+_SPLIT = re.compile(
+    r"(?<![a-z])(?:(?P<train>train(ing)?)|(?P<test>test(ing)?)|(?P<dev>dev|val(id(ation)?)?))"
+    r"(?![a-z])",
+    re.IGNORECASE,
+)
+_BEIR = ("queries.jsonl", "corpus.jsonl")
+_PARTITION = re.compile(r"([^/=]+)=([^/]*)/")
+
+
+class _Zstd(io.RawIOBase):
+    """Arrow's stream, which goes back to its start by opening the file again."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._path = file.name
+        self.seek(0)
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        import pyarrow
+
+        self._stream = pyarrow.input_stream(self._path, "zstd")
+        return 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return self._stream.readinto(buffer)
+
 
 _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh[1-9]1AY&SY": bz2.open,
     rb"\xfd7zXZ\x00": lzma.open,
+    rb"\x28\xb5\x2f\xfd": _Zstd,
 }
-_BESIDE_CLASSES = re.compile(r"/(readme[^/]*|licen[cs]e[^/]*|urls_\w+\.txt|\w+\.feat)$", re.I)
 
 
 @dataclass(frozen=True)
@@ -33,7 +72,11 @@ class Source:
     name: str  # as the user knows it
     local: Path
     spool: IO[bytes] | None = None  # keeps the copy of a pipe alive
-    members: tuple[Source, ...] = ()  # the texts, if this is a folder with a folder for each class
+    title: str | None = None  # if it is a file of a folder or a pattern, its name among those
+    partition: tuple[tuple[str, str], ...] = ()  # the columns in its path, such as `label=x/`
+    texts: tuple[Source, ...] = ()  # if it is a folder with a folder for each class
+    queries: Source | None = None  # These two are what its ids stand for, in BEIR's layout.
+    corpus: Source | None = None
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
@@ -41,18 +84,16 @@ class Source:
         with self._explained(), self.local.open("rb") as file:
             head = file.peek(16)
             opener = next((f for magic, f in _COMPRESSIONS.items() if re.match(magic, head)), None)
-            if opener is None:
-                yield file
-            else:
-                with opener(file) as unpacked:
-                    yield unpacked
+            with opener(file) if opener else file as unpacked:
+                yield unpacked
 
     def sha256(self) -> str:
-        if self.members:
-            parts = [(member.name.split("/")[-2], member.sha256()) for member in self.members]
-            return hashlib.sha256(ascii(parts).encode()).hexdigest()
+        if self.texts:
+            return _hash(ascii([(text.name.split("/")[-2], text.sha256()) for text in self.texts]))
         with self._explained(), self.local.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+            own = hashlib.file_digest(file, "sha256").hexdigest()
+        others = [*self.partition, *(each.sha256() for each in (self.queries, self.corpus) if each)]
+        return _hash(ascii([own, others])) if others else own
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -66,36 +107,70 @@ class Source:
             ) from None
 
 
-def find(path: str) -> list[Source]:
-    """A file, the files of a folder, or those that match a pattern; on a disk or in S3."""
-    if members := tuple(map(_source, _in_class_folders(path))):
-        return [Source(path, members[0].local, members=members)]
-    return [_source(name) for name in storage.expand(path)]
+def find(path: str, split: str | None = None) -> list[Source]:
+    """On a disk or in S3. Of a folder that has splits, all files or only those of one."""
+    titles = _in_folder(path)
+    if not titles:
+        return listed(path)
+
+    def source(title: str) -> Source:
+        partition = tuple((key, unquote(value)) for key, value in _PARTITION.findall(title))
+        return replace(_fetched(storage.join(path, title)), title=title, partition=partition)
+
+    if by_split := _by_split(path, titles) if split else None:
+        wanted = "dev" if split == "test" and split not in by_split else split
+        if wanted not in by_split:
+            raise UsageError(f"{path} has no {split} split, only {' and '.join(by_split)}.")
+        chosen = by_split[wanted]
+    else:
+        chosen = _with_rows(titles)
+    if _is_beir(titles):
+        queries, corpus = map(source, _BEIR)
+        return [replace(source(title), queries=queries, corpus=corpus) for title in chosen]
+    files = [source(title) for title in chosen]
+    folders = {Path(title).parent.name for title in chosen}
+    if (
+        len(folders) > 1
+        and not any(file.partition for file in files)
+        and "train" not in folders
+        and all(Path(title).suffix.lower() in (".txt", "") for title in chosen)
+    ):
+        return [Source(path, files[0].local, texts=tuple(files))]
+    # Spark's marker is part of the fingerprints of stored runs. Where it is empty, it does no harm.
+    marks = [replace(source(title), title=None) for title in titles if title == "_SUCCESS"]
+    empty = [mark for mark in marks if not mark.local.stat().st_size]
+    return sorted(files + empty, key=lambda file: file.name)
+
+
+def listed(path: str) -> list[Source]:
+    """A file, those that match a pattern, or all those directly in a folder."""
+    found = map(_fetched, storage.expand(path))
+    return [file if file.name == path else replace(file, title=file.name) for file in found]
+
+
+def first(path: str, split: str | None = None) -> Source:
+    """A file that shows the columns of all."""
+    files = find(path, split)
+    return next((file for file in files if file.local.stat().st_size), files[0])
 
 
 def names(path: str) -> list[str]:
-    """The files that `find` would read, without fetching them."""
-    return _in_class_folders(path) or storage.expand(path)
+    """The files that `find` may read, without fetching them."""
+    return [storage.join(path, title) for title in _in_folder(path)] or storage.expand(path)
 
 
-def _in_class_folders(path: str) -> list[str]:
-    """The text files in the folder's folders, if it has several and no data files of its own."""
-    with suppress(storage.NotFound):
-        if not all(_BESIDE_CLASSES.search(name) for name in storage.expand(path)):
-            return []
-    try:
-        found = storage.expand(storage.join(path, "*/*"))
-    except TrainerError:  # Expanding the path itself then reports the cause.
-        return []
-    folders = {name.split("/")[-2] for name in found}
-    texts = all(Path(name).suffix.lower() in (".txt", "") for name in found)
-    return found if texts and len(folders) > 1 and "train" not in folders else []
+def with_splits(data: DataSettings) -> DataSettings:
+    """If `--train` is a folder that also has dev or test rows, it stands for those too."""
+    found = _by_split(data.train, _in_folder(data.train)) if data.train else {}
+    dev = data.train if "dev" in found and not data.folds else None
+    test = data.train if "test" in found else None
+    return replace(data, dev=data.dev or dev, test=data.test or test)
 
 
 def fingerprint(sources: Sequence[Source]) -> str:
     """One file's SHA-256, or that of several files' hashes in order. Names play no part."""
     hashes = [source.sha256() for source in sources]
-    return hashes[0] if len(hashes) == 1 else hashlib.sha256(" ".join(hashes).encode()).hexdigest()
+    return hashes[0] if len(hashes) == 1 else _hash(" ".join(hashes))
 
 
 def check_unchanged(sources: Sequence[Source], expected: str) -> None:
@@ -111,7 +186,56 @@ def describe(sources: Sequence[Source]) -> str:
     return sources[0].name + (f" and {others:,} more" if others else "")
 
 
-def _source(name: str) -> Source:
+def _in_folder(path: str) -> list[str]:
+    """A folder's own files or, if the rows are not in those, all below it. Else nothing."""
+
+    def matching(*patterns: str) -> list[str]:
+        found = set()
+        for pattern in patterns:
+            with suppress(storage.NotFound):
+                found.update(storage.expand(storage.join(path, pattern) if pattern else path))
+        return sorted(name.removeprefix(storage.join(path, "_")[:-1]) for name in found)
+
+    if not storage.exists(path) or (top := matching("")) == [path]:
+        return []
+    if {*_BEIR} <= {*top} and (judged := matching("qrels/*")):
+        return [*_BEIR, *judged]
+    if "README.md" in top and (of_hub := matching("data/**")):
+        top = of_hub
+    found = top if _with_rows(top) else matching("**", "*/*")  # The second follows links.
+    return found if _with_rows(found) else []
+
+
+def _is_beir(titles: list[str]) -> bool:
+    return tuple(titles[:2]) == _BEIR
+
+
+def _with_rows(titles: list[str]) -> list[str]:
+    return [title for title in titles[2 * _is_beir(titles) :] if not _NO_ROWS.search(title)]
+
+
+def _by_split(path: str, titles: list[str]) -> dict[str, list[str]]:
+    """Nothing, unless the names of the files or their folders tell several splits apart."""
+    found: dict[str, list[str]] = {}
+    for title in _with_rows(titles):
+        named = _SPLIT.search(title)
+        found.setdefault(str(named.lastgroup) if named else "", []).append(title)
+    unnamed = found.pop("", [])
+    if unnamed and len(found) > 1:
+        raise UsageError(
+            f"{path} has {' and '.join(found)} splits, and {unnamed[0]} belongs to none. Give "
+            "--train, --dev and --test each its own file or pattern, such as "
+            f"'{storage.join(path, 'train*')}'. To read all as one, give "
+            f"'{storage.join(path, '**')}'."
+        )
+    return found if len(found) > 1 else {}
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _fetched(name: str) -> Source:
     local = storage.fetch(name)
     if local.is_file():
         return Source(name, local)

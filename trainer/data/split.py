@@ -21,8 +21,8 @@ import numpy as np
 from trainer.data import hashes
 from trainer.data import labels as label_names
 from trainer.data.ragged import Arrays, Ragged, portions
-from trainer.data.readers.records import place
 from trainer.data.rows import Findings
+from trainer.data.table import place
 from trainer.text.tokens import Tokens, Words
 
 T = TypeVar("T")

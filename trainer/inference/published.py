@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from trainer import console, formats
 from trainer.data import labels as label_names
 from trainer.data.remembered import Input
+from trainer.data.table import BadRow
 from trainer.errors import UsageError
 from trainer.models import weights
 from trainer.models.embedding import Recipe
@@ -97,7 +98,7 @@ def _labels(document: Mapping[str, Any]) -> tuple[str, ...]:
         given = document.get("id2label") or {n: f"LABEL_{n}" for n in range(count)}
         by_number = {int(number): label_names.tidy(name) for number, name in given.items()}
         labels = tuple(by_number[number] for number in range(len(given)))
-    except (AttributeError, KeyError, TypeError, ValueError, label_names.BadRow):
+    except (AttributeError, KeyError, TypeError, ValueError, BadRow):
         raise NoHead("has an id2label in config.json that does not name 0, 1, 2…") from None
     if repeated := [name for name, times in Counter(labels).items() if times > 1]:
         raise NoHead(f"has {repeated[0]!r} more than once in the id2label of its config.json")

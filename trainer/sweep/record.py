@@ -35,7 +35,9 @@ class Record:
     def identity(self, run: Run) -> dict[str, Any]:
         """The given settings that affect the run's result, with a hash in place of each path."""
         found = {
-            name: self._content(value) if DECLARED[name].path and value else value
+            name: self._content(value, DECLARED[name].metavar == "FILE")
+            if DECLARED[name].path and value
+            else value
             for name, value in sorted(run.given.items())
             if not DECLARED[name].may_change_on_resume
         }
@@ -151,11 +153,14 @@ def has_summary(run: Run) -> bool:
     return storage.exists(storage.join(run.path, "summary.json"))
 
 
-def _content(path: str) -> str:
+def _content(path: str, is_data: bool) -> str:
     """A hash of the files. A hub name, or a path that only the pods have, stands for itself."""
     model = storage.join(path, "model")  # Of a run folder, only this is read.
     try:
-        files = sources.find(model if storage.exists(storage.join(model, "config.json")) else path)
+        if storage.exists(storage.join(model, "config.json")):
+            files = sources.listed(model)
+        else:
+            files = sources.find(path) if is_data else sources.listed(path)
     except storage.NotFound:
         return path
     if any(file.spool for file in files):

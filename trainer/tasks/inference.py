@@ -7,18 +7,21 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from trainer import storage
-from trainer.data import corpus, labels, names, printed, readers, rows, sources
-from trainer.data.columns import as_flag
-from trainer.data.readers.records import Table
+from trainer.data import corpus, labels, names, rows, sources
+from trainer.data.columns import OpenFile
+from trainer.data.layouts import conll, open_table
 from trainer.data.schema import Schema
 from trainer.data.settings import DataSettings, ReadSettings
 from trainer.data.sources import Source
+from trainer.data.table import Table
 from trainer.errors import UsageError
 from trainer.tasks import registry
 from trainer.tasks.card import Card
+from trainer.tasks.qa.rows import ANSWERS, CONTEXT, QUESTION
 from trainer.tasks.retrieval import rows as pairs
 from trainer.tasks.schemas import LabelSet, Number
 from trainer.tasks.tag import character_spans
@@ -26,11 +29,8 @@ from trainer.tasks.tag import character_spans
 _ENOUGH_ROWS = 100_000
 _MANY_VALUES = 20  # Fewer different whole numbers are not taken for measurements.
 _CLASS_TITLE = re.compile("|".join(["label", *(name for name in names.CLASSES if len(name) > 1)]))
-_QA_TITLES = (
-    ("question", "query", "问题"),
-    ("context", "passage", "paragraph", "document", "story", "上下文", "段落", "文章"),
-    ("answers", "answers.text", "answer", "answertext", "答案"),
-)
+# Without the names that other tasks' columns have too.
+_QA_TITLES = [{*itertools.chain(*role.names[:2])} for role in (QUESTION, CONTEXT, ANSWERS)]
 _LABEL_TITLES = frozenset((*names.CLASSES, *pairs.GRADES))
 
 
@@ -55,8 +55,8 @@ def infer(
         return {"task": own}, "the model was trained for it"
     if is_pipe:
         raise UsageError(f"{first} is a pipe, which can be read only once. Name its --task.")
-    files = sources.find(data.train)
-    guess = _by_layout(files[0], data, read, model is not None) or _by_labels(files, data, read)
+    file = sources.first(data.train, "train")
+    guess = _by_layout(file, data, read, model is not None) or _by_labels(file, data, read)
     if own in (*guess.likely, *guess.possible):
         graded = {"graded": True} if guess.graded and own == "retrieval" else {}
         return {"task": own} | graded, "the model was trained for it"
@@ -71,25 +71,25 @@ def infer(
 def check_columns(file: Source, data: DataSettings, read: ReadSettings) -> None:
     """Raise if no built-in task finds its columns in the file. It reads only the first rows."""
     if _by_layout(file, data, read, has_head=False) is None:
-        _labelled_table(file, read, corpus.with_given_labels(data.labels, read, LabelSet())[0])
+        _labelled_file(file, read, corpus.with_given_labels(data.labels, read, LabelSet())[0])
 
 
 def _by_layout(
     file: Source, data: DataSettings, read: ReadSettings, has_head: bool
 ) -> Guess | None:
     """None if the rows seem to be texts with labels or numbers."""
-    with suppress(UsageError), readers.open_table(file, read, True, by_word=True) as table:
+    with suppress(UsageError), open_table(file, read, True, by_word=True) as table:
         if read.conll or _has_tags(table):
             return Guess("the words have tags", ("tag",))
     wants_labels = bool(read.label_column or data.labels)
-    with readers.open_table(file, read, labelled=True) as table:
-        titles = set(map(names.plain, table.columns.values()))
+    with open_table(file, read, labelled=True) as table:
+        titles = {column.name for column in table.columns}
         if _has_answers(titles, read):
             return Guess("the rows have a question, a context and answers", ("qa",))
         is_labelled = wants_labels or bool(titles & _LABEL_TITLES)
-        if table.sample and not is_labelled and _has_passages(file, table, read):
+        if table.sample and _has_passages(file, table, read, is_labelled):
             return Guess("the rows have a query and a passage", ("retrieval",))
-        others = [t for t in table.columns.values() if names.plain(t) not in names.ID + names.GROUP]
+        others = [column for column in table.columns if column.name not in names.ID + names.GROUP]
         if len(others) == 1 and not (is_labelled or has_head):
             return Guess("the texts have no labels", ("mlm",))
     return None
@@ -99,14 +99,11 @@ def _has_tags(table: Table) -> bool:
     lines = [len(record.lines) for record in table.sample]
     if table.by_word:
         return len(lines) > 1 and sum(lines) > 2 * len(lines)
-    titled = {names.plain(title): key for key, title in table.columns.items()}
-    words = (table.sampled(titled[name]) for name in names.WORDS if name in titled)
-    if any(names.mostly([isinstance(printed.unpacked(c), list) for c in each]) for each in words):
-        return True
+    titled = {column.name: column for column in table.columns}
+    words = (titled[name].holds_lists for name in conll.WORDS if name in titled)
     spans = (titled[name] for name in character_spans.COLUMNS if name in titled)
-    return {"tokens", "tags"} <= titled.keys() or any(
-        character_spans.holds_spans(table, key) for key in spans
-    )
+    has_both = {"tokens", "tags"} <= titled.keys()
+    return has_both or any(words) or any(map(character_spans.holds_spans, spans))
 
 
 def _has_answers(titles: set[str], read: ReadSettings) -> bool:
@@ -114,48 +111,52 @@ def _has_answers(titles: set[str], read: ReadSettings) -> bool:
     return all(titles.intersection(each) for each in _QA_TITLES) and chosen <= {*_QA_TITLES[-1]}
 
 
-def _has_passages(file: Source, table: Table, read: ReadSettings) -> bool:
+def _has_passages(file: Source, table: Table, read: ReadSettings, is_labelled: bool) -> bool:
     """Whether the rows are pairs whose second text is no label, and that have no other."""
     try:
-        chosen = pairs.with_text_columns(file.name, table, read)
+        flags = replace(read, label_column=())
+        reader = pairs.PairReader(OpenFile(file.name, replace(table, warnings=[]), flags))
     except UsageError:
         return False
-    key = next(key for key in table.columns if as_flag(table, key) == chosen.pair_column)
-    passages = list(map(str, table.sampled(key)))
+    query, passage = reader.text, reader.pair
+    assert passage
+    if is_labelled:  # Beside a list of passages, labels say which of them answer.
+        return passage.holds_lists
+    passages = list(map(str, passage.sample))
     repeats = 2 * len(set(passages)) <= len(passages)
     if repeats and sum(map(names.words, passages)) <= 4 * len(passages):
         return False
-    usual = names.plain(chosen.text_column), names.plain(chosen.pair_column)
-    if usual in names.PAIRS or read.pair_column or usual[1] == names.PAIR:
-        with suppress(UsageError), rows.opened(0, file, chosen, LabelSet()):
+    if (query.name, passage.name) in names.PAIRS or read.pair_column or passage.name == names.PAIR:
+        flags = replace(read, text_column=query.as_flag, pair_column=passage.as_flag)
+        with suppress(UsageError), rows.opened(file, flags, LabelSet()):
             return False
     return True
 
 
-def _labelled_table(file: Source, read: ReadSettings, schema: Schema) -> Table:
-    """With its sample, and with its columns' roles among its findings."""
+def _labelled_file(source: Source, read: ReadSettings, schema: Schema) -> OpenFile:
+    """With its sample, and with its columns' roles in its `input`."""
     try:
-        with rows.opened(0, file, read, schema) as (table, _):
-            return table
+        with rows.opened(source, read, schema) as (file, _):
+            return file
     except UsageError as error:
         # A column of measurements looks like no column of labels.
-        with suppress(UsageError), rows.opened(0, file, read, Number()) as (table, _):
-            return table
+        with suppress(UsageError), rows.opened(source, read, Number()) as (file, _):
+            return file
         raise UsageError(f"{error} For rows of another kind, name the --task.") from None
 
 
-def _by_labels(files: list[Source], data: DataSettings, read: ReadSettings) -> Guess:
+def _by_labels(source: Source, data: DataSettings, read: ReadSettings) -> Guess:
     schema, _ = corpus.with_given_labels(data.labels, read, LabelSet())
-    table = _labelled_table(files[0], read, schema)
-    found = table.file_findings.input
-    keys = [key for key in table.columns if as_flag(table, key) in found.get("labels", ())]
-    cells = [c for key in keys for c in table.sampled(key) if not names.is_blank(c) and c == c]
-    is_list = len(keys) != 1 or any(isinstance(printed.unpacked(c), list | dict) for c in cells)
-    is_named = bool(data.labels or table.label_names or read.label_separator)
-    if not (is_list or is_named) and (guess := _by_numbers(table.columns[keys[0]], cells)):
+    file = _labelled_file(source, read, schema)
+    table, found = file.table, file.input
+    columns = [table.find(word)[0] for word in found.get("labels", ())]
+    is_list = len(columns) != 1 or any(isinstance(c, list | dict) for c in columns[0].values)
+    is_named = bool(data.labels or table.classes or read.label_separator)
+    if not (is_list or is_named) and (guess := _by_numbers(columns[0].title, columns[0].filled)):
         paired = bool(found["paired"]) and "classify" not in guess.likely
         return guess._replace(possible=guess.possible + ("retrieval",) * paired, graded=paired)
     sets: Counter[frozenset[str]] = Counter()
+    files = sources.find(str(data.train), "train")
     with suppress(UsageError):  # Loading the rows reports the bad ones.
         for row in itertools.islice(
             rows.read_rows(files, read, schema, rows.Findings()), _ENOUGH_ROWS

@@ -9,10 +9,10 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 
 from trainer.data import names
-from trainer.data.readers import data_frames, grid
-from trainer.data.readers.records import LONGEST_RECORD, SAMPLE, FileFindings, Record, Table, peek
+from trainer.data.readers import header
 from trainer.data.readers.text import HEAD, TextFile
 from trainer.data.settings import ReadSettings
+from trainer.data.table import LONGEST_RECORD, SAMPLE, Record, Table, peek
 from trainer.errors import UsageError
 
 Lines = Iterable[tuple[int, str]]
@@ -23,39 +23,36 @@ _ONE_COLUMN = "\x1f"  # A delimiter that no text holds.
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*\r?(\n|$)', re.IGNORECASE)
 # Every cell is in quotes, or one that is has a doubled quote inside.
 _QUOTED_BY_A_WRITER = re.compile(r'^"[^\t]*"(\t"[^\t]*")+$|(^|\t)"[^\t]*""')
-# A first or last cell in quotes, with doubled ones inside.
-_CELL_WITH_QUOTES = re.compile(r'^"([^"]*+"")++[^"]*+"[,;|]\S|[,;|]"([^"]*+"")++[^"]*+"$')
-_ID = re.compile(r"(?=.*\d)[\w-]+", re.ASCII)
+_QUOTED_CELL = re.compile(
+    r'^"([^"]*+"")*+[^"]*+"[,;|]\S|[,;|]"([^"]*+"")*+[^"]*+"$'
+)  # first or last
+_ESCAPE = re.compile(r'\\([\\"])')
 _ROW_NAMES = re.compile(r'".*"\n"\d+"([\t ,;])')  # a quoted header, and a row's number below it
 _ENOUGH_EVIDENCE = 200  # lines with quotes
 
 
 def read(text: TextFile, read: ReadSettings, labelled: bool) -> Table:
-    declared = _SEP_LINE.match(text.head)
+    declared, escaped = _SEP_LINE.match(text.head), _has_escaped_quotes(text, read)
 
     def lines() -> Lines:
-        return itertools.islice(text.lines(), 1 if declared else 0, None)
+        found = itertools.islice(text.lines(), 1 if declared else 0, None)
+        return _with_doubled_quotes(found) if escaped else found
 
-    found = FileFindings()
     if read.delimiter is not None:
         delimiter = given(read.delimiter)
-    elif declared:
-        delimiter = declared[1]
     else:
-        delimiter = _delimiter(text.name, lines(), read, labelled, found)
+        delimiter = declared[1] if declared else _delimiter(text.name, lines(), read, labelled)
     if delimiter in ("", _ONE_COLUMN):
-        header = bool(delimiter or read.header)
-        if header or labelled or read.delimiter is not None:
-            return _one_column(lines(), header, header if read.quotes is None else read.quotes)
+        named = bool(delimiter or read.header)
+        if named or labelled or read.delimiter is not None:
+            return _one_column(lines(), named, named if read.quotes is None else read.quotes)
         return _plain_text(text.name, _start(lines()), lines(), read)
     quotes = read.quotes
     if quotes is None:
-        quotes = delimiter != "\t" or not _has_quote(text) or _uses_quotes(lines())
+        quotes = delimiter != "\t" or escaped or not _has_quote(text) or _uses_quotes(lines())
     form = _FORMS.get(delimiter, f"columns split at {delimiter!r}")
-    form += "" if quotes else " (quotes are text)"
-    table = grid.table(form, _rows(lines(), delimiter, quotes), read)
-    table.file_findings.changes += found.changes
-    return table
+    form += " (quotes are text)" if not quotes else ' (\\" is a quote)' * escaped
+    return header.table(form, _rows(lines(), delimiter, quotes), read)
 
 
 def given(word: str) -> str:
@@ -69,19 +66,15 @@ def _plain_text(name: str, start: list[tuple[int, str]], lines: Lines, read: Rea
     """One text a line, unless the file is a one-column CSV, which may have a header."""
     quoted = _is_one_quoted_column(start) if read.quotes is None else read.quotes
     first, *rest = [line for _, line in start if line.strip()] or [""]
-    if read.header is None and read.quotes is None and quoted and grid.may_be_title(first):
+    if read.header is None and read.quotes is None and quoted and header.may_be_title(first):
         raise UsageError(
             f"{name} looks like a CSV file of one column. Add --header if {first!r:.40} is that "
-            "column's name, or else --no-header."
+            f"column's name, or else --no-header.{read.aside('--header')}"
         )
     table = _one_column(lines, False, quoted)
     if quoted and read.quotes is None:
         table.form = "one quoted column"
-        table.file_findings.changed(
-            "the quotes of a one-column CSV file are no longer part of its texts"
-        )
-    if read.header is None:
-        grid.warn_of_header(table, [first, *rest])
+    header.warn_of_title(table, [first, *rest], read)
     return table
 
 
@@ -95,28 +88,23 @@ def _is_one_quoted_column(start: list[tuple[int, str]]) -> bool:
     return any(quoted) and quoted == [bool(re.search('[,"\n]', row.values[0])) for row in filled]
 
 
-def _one_column(lines: Lines, header: bool, quotes: bool) -> Table:
+def _one_column(lines: Lines, named: bool, quotes: bool) -> Table:
     records = _split(lines, _ONE_COLUMN, quotes, keep_broken=True)
-    name = ""
-    if header:
-        filled = (row.values[0].strip() for row in records if not grid.is_blank(row.values))
-        name = next(filled, "")
-    sample, records = peek(records)
-    return Table("one column" if header else "plain text", {0: name}, sample, records, plain=True)
+    filled = (row.values[0].strip() for row in records if header.filled(row))
+    title = next(filled, "") if named else ""
+    return Table("one column" if named else "plain text", {0: title}, *peek(records), plain=True)
 
 
-def _delimiter(
-    name: str, lines: Lines, read: ReadSettings, labelled: bool, found: FileFindings
-) -> str:
+def _delimiter(name: str, lines: Lines, read: ReadSettings, labelled: bool) -> str:
     """The delimiter that gives a header of usual names, or else the evenest rows."""
     start = _start(lines)
     _refuse_row_names(name, start)
-    tried = {"\t": _tab_rows(start)} | {mark: list(_rows(start, mark, True)) for mark in ",;|"}
+    tried = _by_delimiter(start)
     even = {delimiter: _evenness(rows) for delimiter, rows in tried.items()}
     for delimiter in sorted(tried, key=lambda delimiter: -even[delimiter]):
         rows = [row for row in tried[delimiter] if not row.problem]
-        header = grid.named_header(rows, read) or data_frames.header(rows)
-        if header and len(header.values) > 1 and (labelled or _heads(header, rows)):
+        top = header.find(rows, read, guess=False)
+        if top and len(top.row.values) > 1 and (labelled or _heads(top.row, rows)):
             return delimiter
     first = next((names.plain(line.strip('" ')) for _, line in start if line.strip()), "")
     usual = itertools.chain(*names.TEXT, [names.plain(read.text_column or "text")])
@@ -129,15 +117,11 @@ def _delimiter(
     if even[best] < (0.5 if wanted else 0.95):
         return ""
     if not wanted and _is_prose(start, best, tried[best]):
-        # These two checks stay out of `_is_prose`, whose answer alone is what version 1 went by.
-        escaped = any(_CELL_WITH_QUOTES.search(line) for _, line in start)
-        if not escaped and _is_prose(start, best, grid.below_titles(tried[best])):
-            return ""
-        found.changed("a table is no longer read as plain text")
+        return ""
     if even[best] == even[second]:
         raise UsageError(
             f"{name}: both {best!r} and {second!r} split every line alike, and no header tells "
-            "which stands between the columns. Choose with --delimiter."
+            f"which stands between the columns. Choose with --delimiter.{read.aside('--delimiter')}"
         )
     return best
 
@@ -168,33 +152,50 @@ def _start(lines: Lines) -> list[tuple[int, str]]:
     return start
 
 
+def _by_delimiter(start: list[tuple[int, str]]) -> dict[str, list[Record]]:
+    return {"\t": _tab_rows(start)} | {mark: list(_rows(start, mark, True)) for mark in ",;|"}
+
+
+def _has_escaped_quotes(text: TextFile, read: ReadSettings) -> bool:
+    """Whether more rows fit if a backslash escapes a quote, as it does for Spark and MySQL."""
+    if read.quotes is False or read.delimiter == "none":
+        return False
+    lines = [(0, line.rstrip()) for line in text.head.split("\n") if '\\"' in line][:SAMPLE]
+    both = (_by_delimiter(each).values() for each in (lines, [*_with_doubled_quotes(lines)]))
+    plain, escaped = (max(map(_evenness, tried)) for tried in both)
+    return escaped > plain
+
+
+def _with_doubled_quotes(lines: Lines) -> Lines:
+    for number, line in lines:
+        yield number, _ESCAPE.sub(lambda found: found[1].replace('"', '""'), line)
+
+
 def _tab_rows(start: list[tuple[int, str]]) -> list[Record]:
     return max((list(_rows(start, "\t", quotes)) for quotes in (True, False)), key=_evenness)
 
 
 def _evenness(rows: list[Record]) -> float:
     """The share of rows that have the usual number of columns, if that is above one."""
-    width = grid.usual_width(rows)
+    width = header.usual_width(rows)
     return sum(len(row.values or ()) == width for row in rows) / len(rows) if width > 1 else 0
 
 
-def _heads(header: Record, rows: list[Record]) -> bool:
+def _heads(top: Record, rows: list[Record]) -> bool:
     """Whether the rows below fit this header. Plain text may begin `Question, …` too."""
-    below = [row for row in rows if row.line > header.line]
-    known = sum(names.plain(cell) in names.KNOWN for cell in header.values)
-    return known > 1 or sum(len(row.values) >= len(header.values) for row in below) * 2 >= len(
-        below
-    )
+    fit = [len(row.values) >= len(top.values) for row in rows if row.line > top.line]
+    known = sum(names.plain(cell) in names.KNOWN for cell in top.values)
+    return known > 1 or sum(fit) * 2 >= len(fit)
 
 
 def _is_prose(lines: Lines, delimiter: str, rows: list[Record]) -> bool:
     """Whether the rows are sentences that hold commas, and not texts with labels."""
-    if any(re.search(r'^"[^"]*"[,;|]\S|[,;|]"[^"]*"$', line) for _, line in lines):
+    if any(_QUOTED_CELL.search(line) for _, line in lines):
         return False
-    spaced = sum(f"{delimiter} " in line for _, line in lines)
-    if spaced * 10 > len(rows) * 9:
+    if sum(f"{delimiter} " in line for _, line in lines) * 10 > len(rows) * 9:
         return True  # People put a space after a comma; programs do not.
-    width = grid.usual_width(rows)
+    rows = list(itertools.dropwhile(lambda row: not row.problem and header.filled(row) < 2, rows))
+    width = header.usual_width(rows)
     columns = zip(*(row.values for row in rows if len(row.values or ()) == width), strict=True)
     return not any(
         _holds_data(column[len(column) > 2 :], first=at == 0)  # The top cell may be a header.
@@ -206,7 +207,7 @@ def _holds_data(column: tuple[str, ...], first: bool) -> bool:
     """Whether a column holds numbers, ids or classes. A first column must repeat more."""
     if len(column) < 2:
         return False
-    if all(names.is_numeric(cell) or _ID.fullmatch(cell) or not cell for cell in column):
+    if all(names.is_numeric(cell) or names.ID_LIKE.fullmatch(cell) or not cell for cell in column):
         return True
     return len(set(column)) * (10 if first else 2) <= len(column)
 
@@ -223,7 +224,7 @@ def _uses_quotes(lines: Lines) -> bool:
     """
     lines = iter(lines)
     start = _start(lines)
-    width = grid.usual_width(_tab_rows(start))
+    width = header.usual_width(_tab_rows(start))
     queue = _Queue(itertools.chain(start, lines))
     for_quotes = against = 0.0
     seen = 0

@@ -7,16 +7,19 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from trainer.data.readers import squad
-from trainer.data.readers.records import DEEPEST_NESTING, LONGEST_RECORD, Record, Table, keyed
 from trainer.data.readers.text import HEAD, TextFile
+from trainer.data.table import LONGEST_RECORD, Record, Table, keyed
 from trainer.errors import UsageError
 
+DEEPEST_NESTING = 100
 _DECODER = json.JSONDecoder(strict=False)  # A raw tab inside a string does no harm.
 _OPENING = re.compile(r"""\s*(\[\s*)*\{\s*["'}]|\s*\[\s*\[\s*["\[\]]|\s*\[\s*\n\s*["\]]""")
 _REMARKS = re.compile(r"\A(\s*(//|#|```).*\n)+")  # Not JSON, but then the error should say so.
 _SPACE = re.compile(r"[ \t\r\n]*")
 _WRAPPERS = ("data", "rows", "records", "items", "examples")
+_WRAPPED = re.compile(
+    r'\s*\{(\s*"(?!text")\w+"\s*:\s*("[^"]*"|[\d.]+)\s*,)*\s*"data"\s*:\s*\[\s*\{'
+)
 _TOO_DEEP = f"the JSON is nested deeper than the limit of {DEEPEST_NESTING} levels"
 
 
@@ -32,10 +35,10 @@ def is_json(head: str) -> bool:
 
 
 def read(text: TextFile) -> Table:
-    if squad.is_whole_file(text.head):
-        return keyed("JSON", _Scanner(text).wrapped_records())
-    if not _is_one_value_a_line(_first_lines(text.head)):
-        return keyed("JSON", _Scanner(text).records())
+    first, *later = lines = _first_lines(text.head)
+    wrapped = bool(_WRAPPED.match(text.head)) and not (later and _value(first))
+    if wrapped or not _is_one_value_a_line(lines):
+        return keyed("JSON", _Scanner(text).records(wrapped))
     table = keyed("JSON Lines", _by_line(text))
     if any(record.document for record in table.sample):
         table.form = "JSON Lines, one document a line"
@@ -66,48 +69,45 @@ def _value(line: str) -> Any:
 
 def _by_line(text: TextFile) -> Iterator[Record]:
     for number, line in text.lines():
-        if not line or line.isspace():
-            continue
         try:
             value = _DECODER.decode(line)
         except (ValueError, RecursionError) as error:
-            yield Record(number, None, _fault(error))
+            if line.strip():
+                yield Record(number, None, _fault(error))
         else:
             yield from _records(value, line, number, 0, number)
 
 
-def _records(value: Any, source: str, line: int, item: int, document: int) -> Iterator[Record]:
+def _records(value: Any, source: str, line: int, item: int, document: int) -> list[Record]:
     if source.count("[") + source.count("{") > DEEPEST_NESTING and _is_too_deep(value):
-        yield Record(line, None, _TOO_DEEP, item)
-    elif isinstance(value, list):
-        for index, member in enumerate(value, 1):
-            yield _record(member, line, index, document)
-    elif members := _unwrapped(value) or _data_frame(value):
-        for index, member in enumerate(members, 1):
-            yield _record(member, line, index, None)
-    else:
-        yield _record(value, line, item, None)
+        return [Record(line, None, _TOO_DEEP, item)]
+    if type(value) is dict and type(value.get("text")) is str:
+        return [Record(line, value, None, item)]
+    if isinstance(value, list):
+        return [_record(member, line, at, document) for at, member in enumerate(value, 1)]
+    members = isinstance(value, dict) and (_unwrapped(value) or _data_frame(value))
+    return [_record(each, line, at) for at, each in enumerate(members or (), 1)] or [
+        _record(value, line, item)
+    ]
 
 
-def _record(value: Any, line: int, item: int, document: int | None) -> Record:
+def _record(value: Any, line: int, item: int, document: int | None = None) -> Record:
     if isinstance(value, dict):
         return Record(line, value, None, item, document)
     return Record(line, None, f'{value!r:.40} is not an object such as {{"text": "…"}}', item)
 
 
-def _unwrapped(value: Any) -> list[Any] | None:
+def _unwrapped(value: dict[str, Any]) -> list[Any] | None:
     """The records of `{"data": [{…}, …]}`."""
-    if isinstance(value, dict) and "text" not in value:
-        for key in _WRAPPERS:
-            members = value.get(key)
-            if isinstance(members, list) and members and isinstance(members[0], dict):
-                return members
+    for members in () if "text" in value else map(value.get, _WRAPPERS):
+        if isinstance(members, list) and members and isinstance(members[0], dict):
+            return members
     return None
 
 
-def _data_frame(value: Any) -> list[Any] | None:
+def _data_frame(value: dict[str, Any]) -> list[Any] | None:
     """The records of pandas' `to_json`, whose `orient` is columns, index or split."""
-    if not isinstance(value, dict) or not value:
+    if not isinstance(next(iter(value.values()), None), dict | list):
         return None
     if value.keys() - {"index"} == {"columns", "data"}:
         titles, rows = value["columns"], value["data"]
@@ -152,30 +152,31 @@ class _Scanner:
         self._text, self._blocks = text, text.blocks()
         self._buffer, self._at, self._line = "", 0, 1
 
-    def records(self) -> Iterator[Record]:
+    def records(self, wrapped: bool) -> Iterator[Record]:
         count = 0
         while opening := self._next_character():
-            members = self._members() if opening == "[" else [self._value()]
+            several = opening == "[" or wrapped
+            members = (
+                self._wrapped() if wrapped else self._members() if several else [self._value()]
+            )
             previous = 1
             for index, (value, source, line) in enumerate(members, 1):
                 count += 1
                 member = {"text": value} if isinstance(value, str) else value
-                item = index if opening == "[" and line == previous else 0
+                item = index if several and line == previous else 0
                 yield from _records(member, source, line, item, count)
                 previous = line
 
-    def wrapped_records(self) -> Iterator[Record]:
-        """Those of `{"data": […]}`, which as a whole may be over the limit for one record."""
-        while self._next_character():
-            self._expect("{")
-            for _ in self._entries("}", "object"):
-                key, _, _ = self._value()
-                self._expect(":")
-                if self._next_character() == "[" and key == "data":
-                    for value, source, line in self._members():
-                        yield from _records(value, source, line, 0, line)
-                else:
-                    self._value()
+    def _wrapped(self) -> Iterator[tuple[Any, str, int]]:
+        """The members of `{"data": […]}`, which as a whole may be over the limit for one record."""
+        self._expect("{")
+        for _ in self._entries("}", "object"):
+            key, _, _ = self._value()
+            self._expect(":")
+            if self._next_character() == "[" and key == "data":
+                yield from self._members()
+            else:
+                self._value()
 
     def _members(self) -> Iterator[tuple[Any, str, int]]:
         self._expect("[")

@@ -11,7 +11,7 @@ from typing import IO
 
 import chardet
 
-from trainer.data.readers.records import LONGEST_RECORD
+from trainer.data.table import LONGEST_RECORD
 from trainer.errors import UsageError
 
 UNDECODABLE = "\udcff"  # Stands for bytes that the encoding lacks, so that their row is reported.

@@ -28,7 +28,7 @@ class Writer(ABC):
     def add(self, file: BinaryIO, lines: list[Line]) -> None:
         """Take the next rows."""
 
-    def finish(self, file: BinaryIO, first_columns: list[str]) -> None:  # noqa: B027
+    def finish(self, file: BinaryIO, first_columns: Line) -> None:  # noqa: B027
         """Complete the file. A table starts with `first_columns`, and the others follow."""
 
     def close(self) -> None:  # noqa: B027
@@ -59,12 +59,12 @@ class Table(Writer):
             self._columns |= dict.fromkeys(line)
         self.chunks.add(lines)
 
-    def finish(self, file: BinaryIO, first_columns: list[str]) -> None:
-        self.write(file, list(dict.fromkeys(first_columns) | self._columns))
+    def finish(self, file: BinaryIO, first_columns: Line) -> None:
+        self.write(file, dict(first_columns) | self._columns | dict(first_columns))
 
     def close(self) -> None:
         self.chunks.close()
 
     @abstractmethod
-    def write(self, file: BinaryIO, columns: list[str]) -> None:
-        """Write the header and all of `chunks`. A row may lack some of the columns."""
+    def write(self, file: BinaryIO, columns: Line) -> None:
+        """Write the header and all of `chunks`. `columns` has any types that the input declared."""

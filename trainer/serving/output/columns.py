@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from trainer import console
-from trainer.data.rows import Row
-from trainer.data.text_rows import optional
+from trainer.data.reader import Row, for_json
 from trainer.serving.output.base import Line
 
 
@@ -17,18 +16,23 @@ class Columns:
     def __init__(self, flat: bool) -> None:
         self._flat = flat
         self._kept: dict[str, str] = {}  # the output's name for each column of the input
+        self._types: dict[str, Any] = {}  # Arrow's, where all the files declare the same one
         self._adds_id = False  # It is not added if the input's own column `id` is kept.
         self._named = False
 
     def survey(self, row: Row) -> None:
         cells = row.cells or {}
-        self._kept |= {name: name for name in cells}
-        self._adds_id |= row.id is not None and row.id != optional(cells, "id")
+        for name in cells:
+            self._kept[name], declared = name, getattr(cells, "types", {}).get(name)
+            if self._types.setdefault(name, declared) != declared:
+                self._types[name] = None
+        self._adds_id |= row.id is not None and row.id != for_json(cells.get("id"))
 
     @property
-    def first(self) -> list[str]:
-        """The columns that stand before the prediction's own."""
-        return [*self._kept.values(), *["id"] * self._adds_id]
+    def first(self) -> dict[str, Any]:
+        """The columns that stand before the prediction's own, each with its type or None."""
+        kept = {own: self._types[name] for name, own in self._kept.items()}
+        return kept | ({"id": None} if self._adds_id else {})
 
     def lines(self, rows: Sequence[Row], records: Sequence[Line]) -> list[Line]:
         records = [dict(_flattened(record)) if self._flat else record for record in records]

@@ -8,7 +8,7 @@ import re
 from typing import Any, BinaryIO
 
 from trainer import console
-from trainer.serving.output.base import Table
+from trainer.serving.output.base import Line, Table
 from trainer.serving.output.values import as_text
 
 _FORMULA = re.compile(r"\s*[=+\-@].", re.DOTALL)
@@ -18,7 +18,7 @@ _NUMBER = re.compile(r"\s*[+-](\d+([.,]\d+)*|\.\d+)([eE][+-]?\d+)?%?\s*")
 class Csv(Table):
     DELIMITER = ","
 
-    def write(self, file: BinaryIO, columns: list[str]) -> None:
+    def write(self, file: BinaryIO, columns: Line) -> None:
         escaped = 0
 
         def cell(value: Any) -> str:

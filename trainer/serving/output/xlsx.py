@@ -36,7 +36,7 @@ class Xlsx(Table):
                     f"{LONGEST_TEXT:,} characters that fit in a cell"
                 )
 
-    def write(self, file: BinaryIO, columns: list[str]) -> None:
+    def write(self, file: BinaryIO, columns: Line) -> None:
         import openpyxl
 
         def cell(value: Any) -> Any:

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
-from trainer.data import columns
-from trainer.data.readers.records import Record, Table
-from trainer.data.rows import Row, RowMaker
+from trainer.data.columns import OpenFile
+from trainer.data.reader import Reader, Row
 from trainer.data.schema import Schema
 from trainer.data.settings import ReadSettings
-from trainer.data.text_rows import TextRowMaker
+from trainer.data.sources import Source
+from trainer.data.table import Record
 from trainer.text.tokenizer import Tokenizer
 from trainer.text.vocabulary import Vocabulary
 from trainer.text.word_starts import WordStarts
@@ -44,12 +44,13 @@ class Splitter:
             yield from self(part) if len(part) < len(text) else [part]
 
 
-@dataclass
-class _PartMaker(TextRowMaker):
-    split: Splitter
+class _PartReader(Reader):
+    def __init__(self, file: OpenFile, split: Splitter) -> None:
+        super().__init__(file)
+        self.split = split
 
-    def make(self, record: Record) -> list[Row]:
-        (row,) = super().make(record)
+    def rows(self, record: Record) -> list[Row]:
+        (row,) = super().rows(record)
         if row.pair is not None or len(parts := list(self.split(row.text))) < 2:
             return [row]
         group = row.group or f"text {row.file} {row.line} {row.item}"  # Dev takes all or none.
@@ -67,14 +68,9 @@ class Documents(Schema):
         return cls(splits=options.split_documents)
 
     def with_other_files(
-        self, read: ReadSettings, vocabulary: Vocabulary, max_length: int
+        self, files: Sequence[Source], read: ReadSettings, vocabulary: Vocabulary, max_length: int
     ) -> tuple[Self, dict[str, str]]:
         return replace(self, splitter=Splitter(vocabulary, max_length) if self.splits else None), {}
 
-    def row_maker(
-        self, file: int, name: str, table: Table, read: ReadSettings, keep_empty: bool
-    ) -> RowMaker:
-        if self.splitter is None:
-            return super().row_maker(file, name, table, read, keep_empty)
-        chosen = columns.choose(name, table, read, None, (), self.trained_on)
-        return _PartMaker(file, table, chosen, keep_empty, self.splitter)
+    def reader(self, file: OpenFile) -> Reader:
+        return _PartReader(file, self.splitter) if self.splitter else Reader(file)

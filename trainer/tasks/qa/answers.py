@@ -8,11 +8,12 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from trainer.data import labels, names, printed
-from trainer.data.labels import BadRow
+from trainer.data.table import BadRow
 from trainer.tasks.qa.context import Context
 from trainer.text.cleaning import clean
 
-START_KEYS = ("answer_start", "start")
+_START_KEYS = ("answer_start", "start")
+_NO_ANSWER = re.compile(r"[<\[]?(no.?answer|unanswerable|cannot.?answer)[>\].]?", re.IGNORECASE)
 
 
 class Answer(NamedTuple):
@@ -41,7 +42,9 @@ def parse(cell: Any, starts: Any, context: str) -> list[Answer]:
     if isinstance(cell, dict):
         if "text" not in cell:
             raise BadRow(f'its answer {cell!r:.60} has no "text"')
-        starts = next((cell[key] for key in START_KEYS if key in cell), starts)
+        starts = next((cell[key] for key in _START_KEYS if key in cell), starts)
+        if places := cell.get("char_spans"):  # MRQA's [[first, last], …]
+            starts = _as_list(places)[0]
         cell = cell["text"]
     texts, starts = _as_list(cell), _as_list(printed.unpacked(starts))
     found = []
@@ -49,13 +52,9 @@ def parse(cell: Any, starts: Any, context: str) -> list[Answer]:
         start = starts[at] if at < len(starts) else None
         if isinstance(text, dict):
             found += parse(text, start, context)
-        elif not is_missing(text):
+        elif not (names.is_blank(text) or _says_none(str(text).strip(), context)):
             found.append(_answer(text if isinstance(text, str) else labels.tidy(text), start))
     return found
-
-
-def is_missing(cell: Any) -> bool:
-    return names.is_blank(cell) or cell != cell
 
 
 def locate(answer: Answer, context: Context) -> Found | None:
@@ -86,8 +85,13 @@ def _readings(start: int | None, context: Context) -> Iterator[tuple[str | None,
         yield MOVED, context.to_cleaned(len(before.decode(encoding, "ignore")))
 
 
+def _says_none(text: str, context: str) -> bool:
+    """Whether it marks a question as unanswered. QuAC ends each context with its mark."""
+    return text == "CANNOTANSWER" or (bool(_NO_ANSWER.fullmatch(text)) and text not in context)
+
+
 def _answer(text: str, start: Any) -> Answer:
-    if is_missing(start):
+    if names.is_blank(start):
         return Answer(clean(text), None)
     with suppress(TypeError, ValueError, OverflowError):
         if (offset := float(start)).is_integer():

@@ -2,32 +2,39 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from trainer.console import count
-from trainer.data import columns, labels
-from trainer.data.labels import BadRow, Unlabelled
-from trainer.data.readers.records import Key, Record, Table, cell_of
-from trainer.data.remembered import Input
-from trainer.data.settings import ReadSettings
-from trainer.data.text_rows import TextRowMaker, optional
+from trainer.data import labels
+from trainer.data.columns import OpenFile, Role
+from trainer.data.names import is_blank
+from trainer.data.reader import Reader, for_json
+from trainer.data.table import BadRow, Column, Record, Unlabelled
 from trainer.tasks.qa import answers
 from trainer.tasks.qa.context import Context
 
-# The usual names of columns, as `names.plain` spells them. An earlier tuple wins.
-_CONTEXT = (
-    ("context", "textpair"),
-    ("passage", "paragraph", "document", "story", "上下文", "段落", "文章"),
-    ("text", "content", "文本", "内容"),
+QUESTION = Role("question", "--text-column", (("question",), ("query", "问题"), ("text",)))
+CONTEXT = Role(
+    "context",
+    "--pair-column",
+    (
+        ("context", "textpair"),
+        ("passage", "paragraph", "document", "story", "上下文", "段落", "文章"),
+        ("text", "content", "文本", "内容"),
+    ),
 )
-_QUESTION = (("question",), ("query", "问题"), ("text",))
-_ANSWERS = (("answers", "answers.text"), ("answer", "answertext", "答案"), ("label", "labels"))
-_STARTS = ("answer_start", "answerstart", "answers.answerstart", "start")
-_IMPOSSIBLE = ("is_impossible", "isimpossible")
+ANSWERS = Role(
+    "answers",
+    "--label-column",
+    (("answers", "answers.text"), ("answer", "answertext", "答案"), ("label", "labels")),
+)
+_STARTS = Role(
+    "offsets", "", (("answer_start",), ("answerstart",), ("answers.answerstart",), ("start",)), True
+)
+_DETECTED = Role("places", "", (("detected_answers",), ("detectedanswers",)), True)  # MRQA's
+_IMPOSSIBLE = Role("no answer", "", (("is_impossible",), ("isimpossible",)), True)  # SQuAD 2.0's
 
 _ABSENT, _BLANK = "absent", "blank"
 _WARNINGS = {
@@ -47,45 +54,53 @@ class Question(NamedTuple):
     span: tuple[int, int] | None = None  # of the one to train on, in the cleaned context
 
 
-@dataclass
-class QuestionRowMaker(TextRowMaker):
-    starts: Key | None  # the column of the answers' offsets, if they have their own
-    impossible: Key | None  # SQuAD 2.0's mark of a question with no answer
-    to_train_on: bool
-    _noted: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+class QuestionReader(Reader):
+    roles = (QUESTION, CONTEXT, ANSWERS, _STARTS, _DETECTED, _IMPOSSIBLE)
 
-    def describe(self) -> str:
-        chosen, table = self.columns, self.table
-        roles = {"question": chosen.text, "context": chosen.pair, "answers": chosen.label}
-        roles |= {"offsets": self.starts, "group": chosen.group, "id": chosen.id}
-        read = ((role, key) for role, key in roles.items() if key in table.columns)
-        return ", ".join(f"{role} from {columns.title_of(table, key)}" for role, key in read)
+    def __init__(self, file: OpenFile, labelled: bool) -> None:
+        self._labelled = labelled
+        self._noted: dict[str, list[str]] = defaultdict(list)
+        super().__init__(file)
+
+    def name_texts(self) -> None:
+        if len(self.columns[ANSWERS]) > 1:
+            raise self.columns.unclear(
+                "can have its answers in only one column", "one --label-column"
+            )
+        for role in (CONTEXT, QUESTION, ANSWERS)[: 2 + self._labelled]:
+            self.columns.need(role, f"has no column named {role.names[0][0]!r}")
+
+    def choose_targets(self) -> Sequence[Column]:
+        self._marks = [self.columns.find(role) for role in (_STARTS, _DETECTED, _IMPOSSIBLE)]
+        return self.columns[ANSWERS]
+
+    def advice_on_unread(self) -> None:
+        return None
 
     def targets(self, record: Record) -> tuple[tuple[str, ...], Question]:
-        context = Context(self.as_written(record.values[self.columns.pair]))
-        if self.columns.label is None:
+        context = Context(self.written(self.columns[CONTEXT][0].cell(record)))
+        if not self._labelled:
             return (), Question(context.original)
         if record.unlabelled:
             raise Unlabelled(record.unlabelled)
         try:
             return (), self._answered(record, context)
         except BadRow as error:
-            name = optional(record.values, self.columns.id)
+            name = self.id and for_json(self.id.get(record))
             raise BadRow(f"{error}" + ("" if name is None else f" (id {name!s:.40})")) from None
 
     def finish(self) -> None:
         for kind, places in self._noted.items():
             what = _WARNINGS[kind].format(count(len(places), "answer"))
-            where = labels.listed(dict.fromkeys(places), _PLACES_SHOWN)
-            self.table.file_findings.warn(f"{what}: {where}.")
+            self.table.warn(f"{what}: {labels.listed(dict.fromkeys(places), _PLACES_SHOWN)}.")
 
     def _answered(self, record: Record, context: Context) -> Question:
-        if answers.is_missing(record.values[self.columns.text]) or not context.cleaned:
+        if is_blank(self.text.cell(record)) or not context.cleaned:
             raise BadRow(f"its {'question' if context.cleaned else 'context'} is empty")
         given = self._answers(record, context)
         found = [answers.locate(answer, context) for answer in given]
         first = next(filter(None, found), None)
-        if given and not first and self.to_train_on:
+        if given and not first and self.file.trained is None:
             raise BadRow(f"its answer {given[0].text!r:.60} is not in its context")
         for kind in (place.doubt if place else _ABSENT for place in found):
             self._note(kind, record)
@@ -93,54 +108,21 @@ class QuestionRowMaker(TextRowMaker):
         return Question(context.original, texts, first and (first.start, first.end))
 
     def _answers(self, record: Record, context: Context) -> list[answers.Answer]:
-        mark = self._cell(record, self.impossible)
-        impossible = None if answers.is_missing(mark) else labels.is_on("is_impossible", mark)
-        key = self.columns.label
-        cell = self._cell(record, key) if impossible else record.values[key]
-        given = answers.parse(cell, self._cell(record, self.starts), context.original)
+        starts, detected, mark = (column and column.get(record) for column in self._marks)
+        impossible = None if is_blank(mark) else labels.is_on("is_impossible", mark)
+        (column,) = self.columns[ANSWERS]
+        cell: Any = column.get(record) if impossible else column.cell(record)
+        given = answers.parse(detected, None, context.original)
+        placed = {answer.text for answer in given}
+        given += (a for a in answers.parse(cell, starts, context.original) if a.text not in placed)
         if impossible is not None and impossible == bool(given):
             has = "an answer" if given else "no answer"
             raise BadRow(f"it has {has}, yet its is_impossible is {str(impossible).lower()}")
-        if impossible is None and answers.is_missing(cell):
+        if impossible is None and is_blank(cell):
             self._note(_BLANK, record)
         return given
-
-    def _cell(self, record: Record, key: Key | None) -> Any:
-        return None if key is None else cell_of(record.values, key)
 
     def _note(self, kind: str | None, record: Record) -> None:
         if kind:
             item = f" item {record.item}" if record.item else ""
             self._noted[kind].append(f"{self.table.unit} {record.line}{item}")
-
-
-def row_maker(
-    file: int,
-    name: str,
-    table: Table,
-    read: ReadSettings,
-    keep_empty: bool,
-    labelled: bool,
-    trained: Input | None,
-) -> QuestionRowMaker:
-    """Choose the columns of one file: by flag, or else by their usual names."""
-    free = columns.Unassigned(name, table)
-    for flag, column in dataclasses.replace(read, group_column=None, id_column=None).columns:
-        free.flagged(flag, column)
-
-    def named(tiers: Sequence[Sequence[str]], role: str, flag: str) -> str:
-        if (key := free.named(tiers, role, flag)) is None:
-            raise free.unclear(f"has no column named {tiers[0][0]!r}", flag)
-        return columns.as_flag(table, key)
-
-    if len(read.label_column) > 1:
-        raise free.unclear("can have its answers in only one column", "one --label-column")
-    context = read.pair_column or named(_CONTEXT, "the context", "--pair-column")
-    question = read.text_column or named(_QUESTION, "the question", "--text-column")
-    label = read.label_column
-    if labelled and not label:
-        label = (named(_ANSWERS, "the answers", "--label-column"),)
-    read = dataclasses.replace(read, text_column=question, pair_column=context, label_column=label)
-    chosen = columns.choose(name, table, read, None, (), trained)
-    starts, impossible = (free.optional("", None, usual) for usual in (_STARTS, _IMPOSSIBLE))
-    return QuestionRowMaker(file, table, chosen, keep_empty, starts, impossible, trained is None)

@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+from trainer.data.columns import OpenFile
 from trainer.data.ragged import Arrays
-from trainer.data.readers.records import Table
-from trainer.data.rows import Row, RowMaker
+from trainer.data.reader import Reader, Row
 from trainer.data.schema import AuditDetails, Schema
-from trainer.data.settings import ReadSettings
 from trainer.data.split import Split
 from trainer.errors import UsageError
 from trainer.tasks.qa import arrays, audit, rows
@@ -34,10 +33,8 @@ class Questions(Schema):
             raise UsageError(f"no row of {path} has an answer. Check the data, or --label-column.")
         return self
 
-    def row_maker(
-        self, file: int, name: str, table: Table, read: ReadSettings, keep_empty: bool
-    ) -> RowMaker:
-        return rows.row_maker(file, name, table, read, keep_empty, self.labelled, self.trained_on)
+    def reader(self, file: OpenFile) -> Reader:
+        return rows.QuestionReader(file, self.labelled)
 
     def given_rows(self, texts: Sequence[Any], pairs: Sequence[str | None]) -> list[Row]:
         """A text is a question whose pair is its context, or a dict of the two."""

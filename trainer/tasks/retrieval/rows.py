@@ -1,181 +1,290 @@
-"""Rows of a query, a passage that answers it and hard negatives, from the records of one file."""
+"""Rows of a query, a passage that answers it and hard negatives; and the rows of a corpus."""
 
 from __future__ import annotations
 
-import dataclasses
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
-from trainer.data import columns, hashes, labels, names, printed
-from trainer.data.columns import Unassigned, as_flag, title_of
-from trainer.data.labels import BadRow, Unlabelled
-from trainer.data.readers.records import Key, Record, Table, cell_of
-from trainer.data.remembered import Input
-from trainer.data.rows import Row
+from trainer.data import hashes, labels, names, printed
+from trainer.data.columns import PAIR, OpenFile, Role, is_binary
+from trainer.data.layouts.beir import titled
+from trainer.data.reader import Reader, Row
 from trainer.data.settings import ReadSettings
-from trainer.data.text_rows import TextRowMaker, group_of, optional
+from trainer.data.table import BadRow, Column, Record, Unlabelled
 from trainer.errors import UsageError
+from trainer.tasks.rows import NumberReader
 from trainer.text.cleaning import clean
 
-# In the spelling of `names.plain`. An earlier tuple wins, and a tie within one is ambiguous.
-_QUERIES = (("query",), ("anchor", "question", "queries", "问题"))
-PASSAGES = (
-    ("passage",),
-    ("positive", "pos", "positives", "passages", "positivepassages"),
-    ("document", "doc", "context", "paragraph"),
-    ("answer", "sentence", "答案"),
-    ("textpair",),
-    ("text", "content", "contents", "body"),
+QUERY = Role(
+    "query", "--text-column", (("query",), ("anchor", "question", "queries", "问题"), ("text",))
 )
-_NEGATIVES = re.compile(r"(hard)?(neg|negative|negatives|negativepassages?)\d*")
-_LIST = re.compile(r"""\[\s*[]'"{]""")  # how a printed list of passages begins
+PASSAGE = Role(
+    "passage",
+    "--pair-column",
+    (
+        ("passage",),
+        ("positive", "pos", "positives", "passages", "positivepassages", "positivectxs"),
+        ("document", "doc", "context", "paragraph"),
+        ("answer", "sentence", "答案"),
+        ("textpair",),
+        ("text", "content", "contents", "body"),
+    ),
+)
+NEGATIVES = Role("negatives", "--negative-column")
+RELEVANCE = Role("relevance", "--label-column")
 GRADES = ("label", "labels", "goldlabel", "relevance", "relevant", "isduplicate", *names.NUMBERS)
+_NEGATIVES = re.compile(r"(hard)?(neg|negative|negatives|negativepassages?|negativectxs)\d*")
+_LIST = re.compile(r"""\[\s*[]'"{]|\{\s*['"]""")  # how a printed list or object begins
+_GRADE = re.compile(r"-1|[0-5]|-?\d*\.\d+|(ir|no[nt].?)?relevant|positive|negative")
+# The keys of a passage that is an object
+_TEXT_KEYS = ("text", "passage", "passage_text", "paragraph_text", "content", "contents", "body")
+_MARK_KEYS = ("is_selected", "is_supporting", "label", "relevance", "relevant")
 
 
-def with_text_columns(name: str, table: Table, read: ReadSettings) -> ReadSettings:
-    """`read`, with the query's column as its text and the passage's as its pair."""
-    if table.plain:
-        raise UsageError(
-            f"{name} has one column, and --task retrieval reads a query and a passage from each "
-            "row. If it has both, name what stands between them with --delimiter. For the vectors "
-            "of single texts, use `trainer embed`."
+class PairReader(Reader):
+    """A row's `text` is its query, and its `pair` the passage."""
+
+    roles: tuple[Role, ...] = (QUERY, PASSAGE)
+
+    def __init__(self, file: OpenFile, *more: Any) -> None:
+        if file.table.plain:
+            raise UsageError(
+                f"{file.name} has one column, and --task retrieval reads a query and a passage "
+                "from each row. If it has both, name what stands between them with --delimiter. "
+                "For the vectors of single texts, use `trainer embed`."
+            )
+        super().__init__(file, *more)
+        file.input["paired"] = None  # No sequence has two texts.
+
+    def name_texts(self) -> None:
+        columns = self.columns
+        columns.find_pair(QUERY, PASSAGE, (*names.PAIRS, *names.LOOSE_PAIRS))
+        if self.are_all_texts and not (columns[QUERY] or columns[PASSAGE]):
+            for role, column in zip((QUERY, PASSAGE), columns.free, strict=False):
+                columns.take(role, column)
+        for role in (QUERY, PASSAGE):
+            columns.need(role, f"has no column called {role.name}")
+
+    def advice_on_unread(self) -> str | None:
+        return None
+
+    @cached_property
+    def are_all_texts(self) -> bool:
+        """Whether a table without a header has two or three columns, and no id or number."""
+        columns, rows = self.table.columns, len(self.table.sample)
+        return len(columns) in (2, 3) and all(not c.title and c.words > 1.5 * rows for c in columns)
+
+
+class GradedReader(PairReader, NumberReader):
+    """A row's `extra` is the similarity of its pair."""
+
+
+class SearchReader(PairReader):
+    """A row for each passage of a record that answers. Its `extra` is the hard negatives."""
+
+    roles = (QUERY, PASSAGE, NEGATIVES, RELEVANCE)
+    pair: Column
+
+    def __init__(
+        self,
+        file: OpenFile,
+        negatives: Sequence[str],
+        all_answer: bool,
+        corpus: Callable[[], Iterator[Row]] | None,
+    ) -> None:
+        """With `all_answer`, the user says that every pair is right."""
+        if file.trained:  # Dev need not have the negatives that train has.
+            negatives = [*filter(file.has, (*negatives, *file.trained.other_columns.values()))]
+        self._all_answer, self._corpus = all_answer, corpus
+        super().__init__(file, [(NEGATIVES.flag, word) for word in negatives])
+        self._negatives = self.columns[NEGATIVES] or [Column(self.table, "negatives", "")]
+        if not self.columns[NEGATIVES] and isinstance(self.table.sample[0].values, list):
+            self._negatives = []  # Only records with keys may have them after the sample.
+        ids = [member for member in self.pair.members if not names.is_blank(member)]
+        self._by_id = bool(ids) and (
+            all(type(id) is int for id in ids)
+            or (self.text.words > 2 * len(self.text.sample) and all(map(_is_id, ids)))
         )
-    unassigned, query, passage = Unassigned(name, table), None, None
-    if read.text_column:
-        query = unassigned.flagged("--text-column", read.text_column)
-    if read.pair_column:
-        passage = unassigned.flagged("--pair-column", read.pair_column)
-    if query is None and passage is None:
-        query, passage = unassigned.usual_pair((*names.PAIRS, *names.SEARCH_PAIRS))
-    if query is None and passage is None and _are_all_texts(table):
-        query, passage, *_ = table.columns
-    if query is None:
-        query = unassigned.named((*_QUERIES, ("text",)), "the queries", "--text-column")
-    if passage is None:
-        passage = unassigned.named(PASSAGES, "the passages", "--pair-column")
-    if query is None:
-        raise unassigned.unclear("has no column called query", "--text-column")
-    if passage is None:
-        raise unassigned.unclear("has no column called passage", "--pair-column")
-    flags = as_flag(table, query), as_flag(table, passage)
-    return dataclasses.replace(read, text_column=flags[0], pair_column=flags[1])
+        if self._by_id and not corpus:
+            raise UsageError(
+                f"{file.name} has ids such as {ids[0]!r} in {self.pair}, and not passages. Give "
+                "the file that has their ids and texts as --corpus."
+            )
 
+    def choose_targets(self) -> Sequence[Column]:
+        columns = self.columns
+        if not columns[NEGATIVES]:
+            usual = (c for c in columns.free if self.are_all_texts or _NEGATIVES.fullmatch(c.name))
+            columns.take(NEGATIVES, *usual)
+        remembered = {f"negatives {n}": each.as_flag for n, each in enumerate(columns[NEGATIVES])}
+        self.file.input["other_columns"] = remembered
+        if not (columns[RELEVANCE] or self._all_answer):
+            self._find_marks()
+        if len(columns[RELEVANCE]) > 1:
+            raise columns.ambiguous(RELEVANCE, columns[RELEVANCE])
+        if not all(each.holds_lists or is_binary(each.filled) for each in columns[RELEVANCE]):
+            raise UsageError(
+                "--label-column takes 0 or 1 for each passage. For pairs with a similarity, add "
+                "--graded."
+            )
+        return columns[RELEVANCE]
 
-def _are_all_texts(table: Table) -> bool:
-    """Whether a table without a header has two or three columns, and no id or number in them."""
-    if any(table.columns.values()) or len(table.columns) not in (2, 3):
-        return False
-    words = (sum(map(names.words, table.sampled(key))) for key in table.columns)
-    return min(words) > 1.5 * len(table.sample)
+    def advice_on_unread(self) -> str:
+        return "If it is hard negatives, add --negative-column."
 
-
-@dataclass
-class SearchRowMaker(TextRowMaker):
-    """A row for each passage of a record. Its `extra` is a tuple of the hard negatives."""
-
-    negatives: Sequence[Key]
-
-    def describe(self) -> str:
-        roles: dict[str, list[Any]] = {"query": [self.columns.text], "passage": [self.columns.pair]}
-        roles |= {"negatives": [*self.negatives], "group": [self.columns.group]}
-        titles = {
-            role: labels.listed(title_of(self.table, k) for k in keys if k in self.table.columns)
-            for role, keys in roles.items()
-        }
-        return ", ".join(f"{role} from {title}" for role, title in titles.items() if title)
-
-    def make(self, record: Record) -> list[Row]:
+    def rows(self, record: Record) -> list[Row]:
         if record.unlabelled or record.rejected:
             raise Unlabelled(record.unlabelled or "rejected")
-        values, chosen = record.values, self.columns
-        assert chosen.pair is not None
-        query = self._text(cell_of(values, chosen.text))
-        passages = self._passages(cell_of(values, chosen.pair))
-        if not (query.strip() and passages):
-            raise BadRow(f"it has no {'passage' if query.strip() else 'query'}")
-        negatives = tuple(x for key in self.negatives for x in self._passages(cell_of(values, key)))
+        query, found = self._text(self.text.get(record)), self._passages(self.pair, record)
+        for column in self.columns[RELEVANCE]:
+            marks = printed.unpacked(column.cell(record))
+            marks = marks if isinstance(marks, list) else [marks] * len(found)
+            if len(marks) != len(found):
+                raise BadRow(f"it has {len(found):,} passages, but {len(marks):,} in {column}")
+            found = [(text, _answers(mark)) for (text, _), mark in zip(found, marks, strict=True)]
+        if not (query and any(text for text, _ in found)):
+            raise BadRow(f"it has no {'passage' if query else 'query'}")
+        found += ((x, False) for each in self._negatives for x, _ in self._passages(each, record))
+        right, wrong = (tuple(x for x, own in found if x and own is on) for on in (True, False))
+        if not right:
+            raise Unlabelled("no passage is marked as relevant")
         # The rows of one query are scored together, so an interval must resample them together.
-        group = group_of(self.file, record, chosen.group) or f"of {hashes.fold(query)}"
-        rest = (), negatives, group, self.file, record.line, record.item
-        return [Row(query, each, optional(values, chosen.id), *rest) for each in passages]
+        group = f"of {hashes.fold(query)}"
+        return [self.row(record, query, passage, (), wrong, group) for passage in right]
 
-    def _passages(self, cell: Any) -> list[str]:
-        """Those of a cell that holds one, or a list."""
-        if isinstance(cell, str) and _LIST.match(text := cell.strip()):
-            if (parsed := printed.parse(text)) is not None:
-                cell = parsed
-            elif text.endswith(("']", '"]', "}]")):
+    def _find_marks(self) -> None:
+        """Pairs that are marked as wrong must not be learned as right."""
+        sizes = [len(cell) if isinstance(cell, list) else None for cell in self.pair.values]
+        for column in self.columns.free:
+            is_beside = column.holds_lists and sizes == [
+                len(cell) if isinstance(cell, list) else None for cell in column.values
+            ]
+            whole = all(type(member) in (int, bool) for member in column.members)
+            if is_beside and (is_binary(column.members) or (whole and column.name in GRADES)):
+                self.columns.take(RELEVANCE, column)
+            elif _may_grade(column) and _varies(self.file.whole(column)):
+                only = f" To keep those that it marks, add --label-column {column.as_flag!r}."
+                raise UsageError(
+                    f"{self.file.name} has {column}, "
+                    "which may say that some passages do not answer their queries."
+                    f"{only * is_binary(column.filled)} To learn from its numbers, train with "
+                    "--graded. If every passage answers its query, train with --no-graded."
+                )
+
+    def _passages(self, column: Column, record: Record) -> list[tuple[str, bool]]:
+        """Those in a cell, and whether each answers as far as it says itself."""
+        cell = column.get(record)
+        if isinstance(cell, str) and (self._by_id or _LIST.match(cell.strip())):
+            cell = printed.unpacked(cell)
+            if isinstance(cell, str) and cell.strip().endswith(("']", '"]', "}]")):
                 raise BadRow("its list of passages cannot be read. Save it as JSON")
-        texts = map(self._text, cell if isinstance(cell, list | tuple) else [cell])
-        return [text for text in texts if text.strip()]
+        if isinstance(cell, dict) and isinstance(_first(cell, _TEXT_KEYS), list):  # as MS MARCO
+            lists = {key: values for key, values in cell.items() if isinstance(values, list)}
+            cell = [
+                dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=False)
+            ]
+        return [self._passage(each) for each in (cell if isinstance(cell, list) else [cell])]
+
+    def _passage(self, value: Any) -> tuple[str, bool]:
+        if isinstance(value, dict) and (text := _first(value, _TEXT_KEYS)) is not None:
+            mark = None if self._all_answer else _first(value, _MARK_KEYS)
+            return self._text(titled(value.get("title"), text)), mark is None or _answers(mark)
+        if self._by_id and not names.is_blank(value):
+            if (text := self._texts_by_id.get(str(value).strip())) is None:
+                raise BadRow(f"no passage of --corpus has the id {value!r:.40}")
+            return text, True
+        return self._text(value), True
 
     def _text(self, cell: Any) -> str:
-        return "" if cell is None or cell != cell else clean(self.as_written(cell))
+        return "" if names.is_blank(cell) else clean(self.written(cell))
 
-
-def search_row_maker(
-    file: int,
-    name: str,
-    table: Table,
-    read: ReadSettings,
-    flagged: Sequence[str],
-    trained: Input | None,
-    all_answer: bool,
-) -> SearchRowMaker:
-    """`flagged` are columns of negatives. With `all_answer`, every pair is said to be right."""
-    if read.label_column:
-        raise UsageError(
-            "--label-column is for pairs with a similarity. Add --graded, or remove it."
+    @cached_property
+    def _texts_by_id(self) -> dict[str, str]:
+        """Only the passages that this file names are held in memory."""
+        assert self._corpus
+        cells = (
+            printed.unpacked(c)
+            for each in (self.pair, *self._negatives)
+            for c in self.file.whole(each)
         )
-    chosen = columns.choose(name, table, read, None, (), trained)
-    unassigned, taken = Unassigned(name, table), (chosen.text, chosen.pair)
-    others = {key: names.plain(title) for key, title in table.columns.items() if key not in taken}
-    if trained:  # Dev need not have the negatives that train has.
-        flagged = [
-            c for c in (*flagged, *trained.other_columns.values()) if trained.is_in(c, table)
-        ]
-    negatives = [unassigned.flagged("--negative-column", word, share=True) for word in flagged]
-    if set(negatives) & set(taken):
-        raise UsageError("--negative-column names the column of the queries or of their passages")
-    negatives = negatives or [key for key in others if _NEGATIVES.fullmatch(others[key])]
-    if not negatives and _are_all_texts(table):
-        negatives = list(others)
-    remembered = {f"negatives {n}": as_flag(table, key) for n, key in enumerate(negatives)}
-    table.file_findings.input["other_columns"] = remembered
-    if unread := [title_of(table, key) for key in chosen.unused if key not in negatives]:
-        table.file_findings.warn(
-            f"the text in {labels.listed(unread)} is not read. If it is hard negatives, add "
-            "--negative-column."
-        )
-    for key in () if all_answer else others.keys() - {*negatives, chosen.id, chosen.group}:
-        _refuse_grades(name, table, key)
-    if not negatives and isinstance(table.sample[0].values, dict):
-        negatives = ["negatives"]  # Records with keys may have them only after the sample.
-    return SearchRowMaker(file, table, chosen, False, list(dict.fromkeys(negatives)))
+        ids = {str(id).strip() for cell in cells for id in (cell if type(cell) is list else [cell])}
+        return {str(row.id): row.text for row in self._corpus() if str(row.id) in ids}
 
 
-def _refuse_grades(name: str, table: Table, key: Key) -> None:
-    """Pairs that are labelled as wrong must not be learned as right."""
-    title = table.columns[key]
-    grades = names.plain(title) in GRADES if title else _are_grades(table.sampled(key))
-    if grades and _varies(table, key):
-        raise UsageError(
-            f"{name} has {title_of(table, key)}, which may say that some passages do not answer "
-            "their queries. To learn from those numbers, train with --graded. If every passage "
-            "answers its query, train with --no-graded, or remove the column."
+@dataclass(frozen=True)
+class CorpusSettings(ReadSettings):
+    """How `--corpus` is read. Its `text_column` is `--corpus-column`."""
+
+    @property
+    def columns(self) -> list[tuple[str, str]]:
+        return [("--corpus-column", column) for _, column in super().columns]
+
+    def aside(self, flag: str) -> str:
+        return (
+            f" For --corpus, {flag} has no effect: give the column's name as --corpus-column, "
+            "or save the passages as JSON Lines."
         )
 
 
-def _are_grades(cells: Sequence[Any]) -> bool:
-    """Numbers that repeat or have decimals, as ids do not."""
-    texts = list(map(str, cells))
-    unlike_ids = len(set(texts)) < 0.9 * len(texts) or "." in "".join(texts)
-    return unlike_ids and all(map(names.is_numeric, texts))
+class CorpusReader(Reader):
+    """One passage a row."""
+
+    _PASSAGE = replace(PASSAGE, flag="--corpus-column")
+    _ID = Role("passage id", "", tuple(zip(("id", "docid", "pid", "passageid"))), incidental=True)
+    _TITLE = Role("title", "", (("title",),))
+    roles = (_PASSAGE, PAIR, _TITLE, _ID)
+
+    def choose(self) -> None:
+        columns, titles = self.columns, list(self.table.titles.values())
+        if columns.find(PAIR):
+            raise UsageError(f"{self.file.name} has pairs of texts, and --corpus takes one a row.")
+        if len(titles) > 1 and any(titles):
+            text = columns.need(self._PASSAGE, "has no column called passage or text")
+            if text.name == "passage" and text.title in text.sample:  # A row became the header.
+                problem = f"has {text} as a value, and not as a name"
+                raise columns.unclear(problem, self._PASSAGE.flag)
+        self.text, self.id = columns.wordiest(self._PASSAGE), columns.find(self._ID)
+        if self.id is None and not any(titles):  # as in MS MARCO
+            self.id = next((each for each in columns.free if all(map(_is_id, each.sample))), None)
+        # BEIR and Tevatron search a passage after its title.
+        if {"_id", "docid"} & {*titles} and self.file.read.text_column is None:
+            columns.find(self._TITLE)
+        self.unread = columns.unread_texts()
+
+    def rows(self, record: Record) -> list[Row]:
+        title = next((column.get(record) for column in self.columns[self._TITLE]), None)
+        text = clean(self.written(titled(title, self.text.cell(record))))
+        return [self.row(record, text, None, (), None)]
 
 
-def _varies(table: Table, key: Key) -> bool:
+def _first(value: dict[str, Any], keys: Sequence[str]) -> Any:
+    return next((value[key] for key in keys if value.get(key) is not None), None)
+
+
+def _is_id(cell: Any) -> bool:
+    return names.ID_LIKE.fullmatch(str(cell)) is not None
+
+
+def _answers(mark: Any) -> bool:
+    return mark > 0 if type(mark) is int else labels.is_on("relevance", mark)
+
+
+def _may_grade(column: Column) -> bool:
+    """By its name, or else by its cells: marks, a short scale or decimals, as ids are not."""
+    cells = [str(cell).strip().lower() for cell in column.filled]
+    if column.name in GRADES or column.name.endswith(("id", "idx", "index")) or not cells:
+        return column.name in GRADES
+    if not (len(set(cells)) < 0.9 * len(cells) or "." in "".join(cells)):
+        return False
+    is_grade = _GRADE.fullmatch if column.title else names.is_numeric
+    return is_binary(cells) or all(map(is_grade, cells))
+
+
+def _varies(cells: Iterable[Any]) -> bool:
     """Judged by the whole column: a file may have all its right pairs before the wrong ones."""
-    first = str(table.sampled(key)[0])
-    return any(str(cell) != first for cell in table.cells(key))
+    texts = map(str, cells)
+    first = next(texts)
+    return any(text != first for text in texts)

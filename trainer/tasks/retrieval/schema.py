@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from trainer.data import names, sources, token_cache
-from trainer.data.columns import Unassigned, as_flag
+from trainer.data import numbers, sources, token_cache
+from trainer.data.columns import OpenFile
 from trainer.data.ragged import Arrays
-from trainer.data.readers.records import Table
+from trainer.data.reader import Reader, Row
 from trainer.data.remembered import Input
-from trainer.data.rows import Row, RowMaker
+from trainer.data.rows import Findings, read_rows
 from trainer.data.schema import AuditDetails, Schema
 from trainer.data.settings import ReadSettings
+from trainer.data.sources import Source
 from trainer.data.split import Split
 from trainer.errors import UsageError
 from trainer.models.embedding import Recipe
@@ -27,8 +28,6 @@ from trainer.tasks.schemas import Number
 from trainer.text.vocabulary import Vocabulary
 
 _HINT = Input("passage")  # lets the readers find a corpus's header by this name
-_COLUMN_FLAGS = re.compile(r"--text-column( and --pair-column| \(and --pair-column[^)]*\))?")
-_LAYOUT_FLAGS = re.compile(r"--(header|delimiter|no-quotes|sheet)\b")
 
 
 def is_graded(details: Mapping[str, Any], options: Options) -> bool | None:
@@ -60,37 +59,8 @@ class _Embedded(Schema):
 class _Corpus(_Embedded):
     trained_on: Input | None = field(default_factory=lambda: _HINT)
 
-    def row_maker(
-        self, file: int, name: str, table: Table, read: ReadSettings, keep_empty: bool
-    ) -> RowMaker:
-        unassigned, flag = Unassigned(name, table), "--corpus-column"
-        if read.text_column:
-            key = unassigned.flagged(flag, read.text_column)
-            # A row of data was taken for the header, as one of its cells says "passage".
-            title = table.columns[key]
-            hinted = names.plain(title) == _HINT.text and isinstance(key, int)
-            if hinted and len(table.columns) > 1 and title in table.sampled(key):
-                raise unassigned.unclear(f"has {title!r} as a value, and not as a name", flag)
-        elif len(table.columns) > 1 and any(table.columns.values()):
-            if (usual := unassigned.named(rows.PASSAGES, "the passages", flag)) is None:
-                raise unassigned.unclear("has no column called passage or text", flag)
-            read = dataclasses.replace(read, text_column=as_flag(table, usual))
-        maker = super().row_maker(file, name, table, read, keep_empty)
-        if table.file_findings.input["paired"]:
-            raise UsageError(f"{name} has pairs of texts, and --corpus takes one passage a row.")
-        table.file_findings.warnings[:] = map(_for_corpus, table.file_findings.warnings)
-        return maker
-
-
-def _for_corpus(message: str) -> str:
-    """A reader's message, whose advice names flags that apply only to the files of pairs."""
-    message = _COLUMN_FLAGS.sub("--corpus-column", message)
-    if flag := _LAYOUT_FLAGS.search(message):
-        message += (
-            f" For --corpus, {flag[0]} has no effect: give the column's name as --corpus-column, "
-            "or save the passages as JSON Lines."
-        )
-    return message
+    def reader(self, file: OpenFile) -> Reader:
+        return rows.CorpusReader(file)
 
 
 @dataclass(frozen=True)
@@ -102,6 +72,7 @@ class Pairs(_Embedded):
     labelled: bool = True
     graded: bool | None = None
     negative_columns: tuple[str, ...] = ()
+    corpus_hash: str | None = None  # The pairs may name its passages by their ids.
     # These two do not change how the pairs are read, and so are not in the cache's key.
     options: Options = field(default_factory=Options, repr=False)
     corpus: Split | None = field(default=None, repr=False)
@@ -124,19 +95,16 @@ class Pairs(_Embedded):
         return dataclasses.replace(self, recipe=with_prompts(recipe() or Recipe(), *prompts))
 
     def with_other_files(
-        self, read: ReadSettings, vocabulary: Vocabulary, max_length: int
+        self, files: Sequence[Source], read: ReadSettings, vocabulary: Vocabulary, max_length: int
     ) -> tuple[Self, dict[str, str]]:
-        if self.options.corpus is None:
+        if self.options.corpus:
+            found = sources.find(self.options.corpus)
+        elif self.graded or not (found := [file.corpus for file in files[:1] if file.corpus]):
             return self, {}
-        column, skip = self.options.corpus_column, read.skip_bad_rows
-        read = ReadSettings(text_column=column, encoding=read.encoding, skip_bad_rows=skip)
-        files, schema = sources.find(self.options.corpus), _Corpus(recipe=self.recipe)
-        try:
-            corpus = token_cache.load(files, read, schema, vocabulary, max_length, None)
-        except UsageError as error:
-            error.args = (_for_corpus(str(error)),)
-            raise
-        return dataclasses.replace(self, corpus=corpus), {"corpus": corpus.fingerprint}
+        read, schema = self._corpus_settings(read), _Corpus(recipe=self.recipe)
+        corpus = token_cache.load(found, read, schema, vocabulary, max_length, None)
+        searching = dataclasses.replace(self, corpus=corpus, corpus_hash=corpus.fingerprint)
+        return searching, {"corpus": corpus.fingerprint}
 
     @property
     def default_length(self) -> int:
@@ -164,17 +132,21 @@ class Pairs(_Embedded):
     def details(self) -> dict[str, Any]:
         return {Recipe.KEY: self.recipe.to_json(), "graded": self.graded}
 
-    def row_maker(
-        self, file: int, name: str, table: Table, read: ReadSettings, keep_empty: bool
-    ) -> RowMaker:
-        read, trained = rows.with_text_columns(name, table, read), self.trained_on
-        if self.graded or not self.labelled:
-            maker = Number(self.labelled, trained).row_maker(file, name, table, read, keep_empty)
-        else:
-            flagged, all_answer = self.negative_columns, self.graded is False
-            maker = rows.search_row_maker(file, name, table, read, flagged, trained, all_answer)
-        table.file_findings.input["paired"] = None  # No sequence has two texts.
-        return maker
+    def reader(self, file: OpenFile) -> Reader:
+        if not self.labelled:
+            return rows.PairReader(file)
+        if self.graded:
+            return rows.GradedReader(file, numbers.number)
+        corpus = partial(self._corpus_rows, file.read) if self.options.corpus else None
+        return rows.SearchReader(file, self.negative_columns, self.graded is False, corpus)
+
+    def _corpus_rows(self, read: ReadSettings) -> Iterator[Row]:
+        files = sources.find(str(self.options.corpus))
+        return read_rows(files, self._corpus_settings(read), _Corpus(), Findings())
+
+    def _corpus_settings(self, read: ReadSettings) -> ReadSettings:
+        column, skip = self.options.corpus_column, read.skip_bad_rows
+        return rows.CorpusSettings(column, encoding=read.encoding, skip_bad_rows=skip)
 
     def given_rows(self, texts: Sequence[Any], pairs: Sequence[str | None]) -> list[Row]:
         if None in pairs:

@@ -1,4 +1,4 @@
-"""Entities given as character offsets into a text, turned into a BIO tag for each word."""
+"""Entities given by their offsets, in characters or in words, as a BIO tag for each word."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 from trainer.console import count
 from trainer.data import names, printed
-from trainer.data.labels import BadRow, tidy
-from trainer.data.readers.records import Key, Table
+from trainer.data.labels import tidy
+from trainer.data.table import BadRow, Column
 from trainer.tasks.tag.tagging import Raw
 
 COLUMNS = ("spans", "entities", "label", "labels", "ner", "tags", "annotations")
 _OFFSETS = (("start", "end"), ("start_offset", "end_offset"), ("start_idx", "end_idx"))
+_PAIRS = ("span", "offset", "offsets", "position")  # each holds a start and an end
 _TYPES = ("label", "labels", "type", "entity", "tag")
 _OVERLAP = "overlap a longer one, and are left out"
 _CUT = "start or end inside a word, and are widened to it"
@@ -28,7 +29,7 @@ class Entity(NamedTuple):
     text: Any = None  # as the file quotes it, if it does
 
 
-def holds_spans(table: Table, key: Key) -> bool:
+def holds_spans(column: Column) -> bool:
     """Whether a column's cells list spans, and not a tag for each word."""
 
     def lists_spans(cell: Any) -> bool:
@@ -37,7 +38,7 @@ def holds_spans(table: Table, key: Key) -> bool:
         except BadRow:
             return False
 
-    return not table.by_word and any(map(lists_spans, table.sampled(key)))
+    return not column.table.by_word and any(map(lists_spans, column.sample))
 
 
 def entities(cell: Any) -> list[Entity]:
@@ -62,7 +63,9 @@ def _listed(member: Any) -> list[Entity]:
     if not isinstance(member, dict):
         start, end, kind = member
         return [Entity(_offset(start), _offset(end), tidy(kind))]
-    start, end = next((member[a], member[b]) for a, b in _OFFSETS if a in member and b in member)
+    pairs = (member[key] for key in _PAIRS if isinstance(member.get(key), list))
+    apart = ((member[a], member[b]) for a, b in _OFFSETS if a in member and b in member)
+    start, end = next(apart, None) or next(pairs)
     kinds = next(member[key] for key in _TYPES if member.get(key) is not None)
     kinds = kinds if isinstance(kinds, list) else [kinds]
     return [Entity(_offset(start), _offset(end), tidy(kind), member.get("text")) for kind in kinds]
@@ -82,9 +85,23 @@ class SpanTagger:
         self._faults: Counter[str] = Counter()
         self._first_lines: dict[str, int] = {}
 
-    def tags(self, raw: Raw, cell: Any, line: int) -> list[str]:
-        found = {_in_characters(entity, raw.text) for entity in entities(cell)}
-        starts, ends = ([word[side] for word in raw.offsets] for side in (0, 1))
+    def by_character(self, raw: Raw, cell: Any, line: int) -> list[str]:
+        return self._tags(
+            {_in_characters(each, raw.text) for each in entities(cell)}, raw.offsets, line
+        )
+
+    def by_word(self, words: int, cell: Any, inclusive: bool, line: int) -> list[str]:
+        found = {(each.start, each.end + inclusive, each.type) for each in entities(cell)}
+        for start, end, kind in found:
+            if not (kind and 0 <= start < end <= words):
+                where = f"{start} to {end - inclusive}"
+                raise BadRow(f"its span {kind!r} from {where} is not within its {words:,} words")
+        return self._tags(found, [[at, at + 1] for at in range(words)], line)
+
+    def _tags(
+        self, found: set[tuple[int, int, str]], offsets: list[list[int]], line: int
+    ) -> list[str]:
+        starts, ends = ([word[side] for word in offsets] for side in (0, 1))
         tags = ["O"] * len(starts)
         for start, end, kind in sorted(found, key=lambda span: (span[0] - span[1], span)):
             first, stop = bisect.bisect_right(ends, start), bisect.bisect_left(starts, end)

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 from trainer.console import count
-from trainer.data import columns, labels, names
-from trainer.data.readers.conll import UNIVERSAL, is_universal
-from trainer.data.readers.records import Key, Table
-from trainer.data.settings import ReadSettings
+from trainer.data import labels
+from trainer.data.columns import GROUP, ID, TEXT, OpenFile, Role
+from trainer.data.layouts import conll
+from trainer.data.reader import Reader
+from trainer.data.table import Column
 from trainer.errors import UsageError
-from trainer.tasks.tag import character_spans, schemes
-from trainer.tasks.tag.tagging import Column, Tagging
+from trainer.tasks.tag import character_spans, schemes, tagging
 
 ROLES, TAGS = "roles", "tags"  # what a column is called that nothing else names
+_WORDS = Role("words", "--text-column", (conll.WORDS,))
+_TAGS = Role("tags", "--label-column", conll.TAGS)
+_SPANS = Role("spans")
+_FEATURES = Role("features", "--feature-column")
+_PREDICATES = Role("predicates", "--predicate-column", (("predicate",),))
 
 
 @dataclass(frozen=True)
@@ -26,223 +30,162 @@ class ColumnFlags:
     predicate: str | None = None
 
 
-@dataclass(frozen=True)
-class WordColumns:
-    words: Key | None
-    text: Key | None  # raw text, for the records that have no `words`
-    tags: dict[str, Key]
-    features: dict[str, Key]
-    predicate: Key | None  # in CoNLL, a column for each predicate follows it
-    group: Key | None = None
-    id: Key | None = None
-    spans: bool = False  # whether `tags` lists character spans of `text`
+class WordColumns(Reader):
+    """Chooses columns by flag, else as the `model` was trained, else by names, places and cells."""
 
-    def describe(self, table: Table) -> str:
-        if table.plain and not table.columns[0]:
-            return "one text a line"
-        roles: dict[str, list[Any]] = {
-            "words": [self.words],
-            "text": [self.text],
-            "spans" if self.spans else "tags": list(self.tags.values()),
-            "features": list(self.features.values()),
-            "predicates": [self.predicate],
-            "group": [self.group],
-            "id": [self.id],
-        }
-        return ", ".join(
-            f"{role} from {' and '.join(columns.title_of(table, key) for key in keys)}"
-            for role, keys in roles.items()
-            if keys and keys[0] in table.columns
-        )
+    roles = (_WORDS, TEXT, _TAGS, _SPANS, _FEATURES, _PREDICATES)
 
-
-def choose(
-    name: str,
-    table: Table,
-    read: ReadSettings,
-    flags: ColumnFlags,
-    labelled: bool,
-    model: Tagging | None,
-) -> WordColumns:
-    """Choose columns by flag, else as the `model` was trained, else by usual names and places."""
-    if read.pair_column:
-        raise UsageError("a tagger reads one sentence at a time. Remove --pair-column.")
-    if table.by_word and (read.group_column or read.id_column):
-        raise UsageError(
-            f"{name} has a word on each line, so no column for a group or an id. Remove the flag: "
-            "-DOCSTART- or `# newdoc` starts a group, and `# sent_id` gives an id."
-        )
-    unassigned = columns.Unassigned(name, table)
-    tags = _flagged(unassigned, table, "--label-column", read.label_column)
-    features = _flagged(unassigned, table, "--feature-column", flags.features)
-    spans = _span_column(table, unassigned, tags) if labelled else None
-    if spans is None:
-        words, text = _words(name, table, unassigned, read, labelled)
-    else:
-        words, text, tags = None, _raw_text(unassigned, read), {TAGS: spans}
-        table.file_findings.changed("character spans are now read")
-    table.file_findings.input |= {
-        "text": read.text_column,
-        "labels": () if spans is None else (columns.as_flag(table, spans),),
-        "width": None if all(table.columns.values()) else len(table.columns),
-        "other_columns": {"predicate": flags.predicate} if flags.predicate else {},
-    }
-    predicate = _predicate(name, table, unassigned, read, flags, model)
-    if model:
-        if model.features and not features:
-            features = _as_trained(table, unassigned, model.features)
-        features = _renamed(name, features, model.features, "--feature-column")
-    if labelled and not (table.by_word and predicate is not None):
-        if model and not tags:
-            tags = _as_trained(table, unassigned, model.columns)
-        if not tags:
-            key = _usual_tags(name, table, unassigned, words)
-            if model is None and table.by_word and not table.columns[key]:
-                _check_not_nested(table, unassigned, key)
-            tags = {_usual_name(table, key): key}
-        tags = _renamed(name, tags, model.columns, "--label-column") if model else tags
-    if table.by_word:
-        return WordColumns(words, text, tags, features, predicate)
-    group = unassigned.optional("--group-column", read.group_column, names.GROUP)
-    identifier = unassigned.optional("--id-column", read.id_column, names.ID)
-    return WordColumns(words, text, tags, features, predicate, group, identifier, spans is not None)
-
-
-def _span_column(table: Table, unassigned: columns.Unassigned, tags: dict[str, Key]) -> Key | None:
-    """The column of character spans: the flagged one, or else one with a usual name."""
-    titles = {names.plain(title): key for key, title in table.columns.items() if key in unassigned}
-    if len(tags) > 1 or (
-        not tags and titles.keys() & names.WORDS and titles.keys() & {"tags", "nertags"}
-    ):
-        return None
-    usual = [titles[name] for name in character_spans.COLUMNS if name in titles]
-    found = (key for key in tags.values() or usual if character_spans.holds_spans(table, key))
-    return next(found, None)
-
-
-def _raw_text(unassigned: columns.Unassigned, read: ReadSettings) -> Key:
-    if read.text_column:
-        return unassigned.flagged("--text-column", read.text_column)
-    text = unassigned.named(names.TEXT, "the text", "--text-column")
-    if text is None:
-        raise unassigned.unclear("has spans, but no column named text", "--text-column")
-    return text
-
-
-def _check_not_nested(table: Table, unassigned: columns.Unassigned, last: Key) -> None:
-    """Ask which column is meant where the last holds inner spans, as GermEval's does."""
-
-    def types(key: Key) -> set[str]:
-        tags = {tag for record in table.sample for tag in record.values.get(key, ())}
-        return {tag[2:] for tag in tags} if schemes.detect(tags) or tags == {"O"} else set()
-
-    inner = types(last)
-    for key in table.columns:
-        outer = types(key) - {""} if key != last and key in unassigned else set()
-        if outer and (inner == {""} or outer & inner):
-            raise unassigned.unclear(
-                f"may have the tags in column {key} or {last}", "--label-column"
-            )
-
-
-def _flagged(
-    unassigned: columns.Unassigned, table: Table, flag: str, given: Sequence[str]
-) -> dict[str, Key]:
-    keys = [unassigned.flagged(flag, word) for word in given]
-    return {table.columns[key] or str(key): key for key in keys}
-
-
-def _words(
-    name: str, table: Table, unassigned: columns.Unassigned, read: ReadSettings, labelled: bool
-) -> tuple[Key | None, Key | None]:
-    """The column of words, and that of raw text."""
-    if read.text_column:
-        key = unassigned.flagged("--text-column", read.text_column)
-        listed = table.by_word or labelled or names.plain(table.columns[key]) in names.WORDS
-        return (key, None) if listed else (None, key)
-    words = unassigned.named([names.WORDS], "the words", "--text-column")
-    if table.by_word and not table.columns[0]:
-        return unassigned.flagged("--text-column", "0"), None
-    text = unassigned.named(names.TEXT, "the text", "--text-column")
-    if labelled or table.by_word:
-        if words is None and text is None:
-            raise unassigned.unclear("has no column of words, such as `tokens`", "--text-column")
-        return (text if words is None else words), None
-    if words is None and text is None:
-        text = columns.choose(name, table, read, None, ()).text
-    return words, text
-
-
-def _predicate(
-    name: str,
-    table: Table,
-    unassigned: columns.Unassigned,
-    read: ReadSettings,
-    flags: ColumnFlags,
-    model: Tagging | None,
-) -> Key | None:
-    key: Key | None = None
-    if flags.predicate:
-        key = unassigned.flagged("--predicate-column", flags.predicate)
-        if model and not model.roles:
-            raise UsageError("the model was trained without predicates. Remove --predicate-column.")
-        if table.by_word and read.label_column:
+    def __init__(
+        self, file: OpenFile, flags: ColumnFlags, labelled: bool, model: tagging.Tagging | None
+    ) -> None:
+        if file.read.pair_column:
+            raise UsageError("a tagger reads one sentence at a time. Remove --pair-column.")
+        if file.table.by_word and (file.read.group_column or file.read.id_column):
             raise UsageError(
-                f"the roles in {name} are in the columns that follow --predicate-column. "
+                f"{file.name} has a word on each line, so no column for a group or an id. Remove "
+                "the flag: -DOCSTART- or `# newdoc` starts a group, and `# sent_id` gives an id."
+            )
+        self.labelled, self.model = labelled, model
+        trained = file.trained.other_columns.get("predicate") if file.trained else None
+        predicate = flags.predicate or (trained if trained and file.has(trained) else None)
+        given = [(_FEATURES.flag, word) for word in flags.features]
+        super().__init__(file, [*given, (_PREDICATES.flag, predicate)] if predicate else given)
+        file.input |= {
+            "text": file.read.text_column,
+            "labels": [self.spans.as_flag] if self.spans else [],
+            "other_columns": {"predicate": predicate} if predicate else {},
+        }
+
+    def choose(self) -> None:
+        columns, model, by_word = self.columns, self.model, self.table.by_word
+        self.spans = self._find_spans() if self.labelled else None
+        self.words, self.raw = self._find_words()  # Raw text is for the records without words.
+        self.predicate = self._find_predicate()  # In CoNLL, a column for each predicate follows it.
+        self.features = self._named(_FEATURES, model.features if model else None)
+        self.tags: dict[str, Column] = {}
+        trained = model.columns if model else None
+        if self.spans:
+            self.tags = self._renamed({TAGS: self.spans}, _TAGS, trained)
+        elif self.labelled and not (by_word and self.predicate):
+            self.tags = self._named(_TAGS, trained)
+        if not by_word:
+            self.group, self.id = columns.find(GROUP), columns.find(ID)
+
+    def _find_spans(self) -> Column | None:
+        """The flagged column or else one with a usual name, if it holds spans and not tags."""
+        columns = self.columns
+        has_tags = columns.called(conll.WORDS) and columns.called(["tags", "nertags"])
+        usual = [each for name in character_spans.COLUMNS for each in columns.called([name])]
+        flagged = columns[_TAGS]
+        if len(flagged) > 1 or (has_tags and not flagged):
+            return None
+        if found := next(filter(character_spans.holds_spans, flagged or usual), None):
+            columns.take(_SPANS, found)
+            flagged.clear()
+        return found
+
+    def _find_words(self) -> tuple[Column | None, Column | None]:
+        columns, by_word = self.columns, self.table.by_word
+        if flagged := next(iter(columns[_WORDS]), None):
+            if self.spans:
+                is_raw = not flagged.holds_lists
+            else:
+                is_raw = not (by_word or self.labelled or flagged.name in conll.WORDS)
+            if is_raw:
+                return None, columns.take(TEXT, columns[_WORDS].pop())[0]
+            return flagged, None
+        if by_word and not self.table.titles[0]:
+            return columns.take(_WORDS, self.table.columns[0])[0], None
+        if self.spans:
+            if text := columns.find(TEXT):
+                return None, text
+            return columns.need(_WORDS, "has spans, but no column named text"), None
+        words = columns.find(_WORDS)
+        if not (self.labelled or by_word):
+            if not (columns.find(TEXT) or words):
+                columns.take(TEXT, Reader(replace(self.file, trained=None, input={})).text)
+            return words, columns.find(TEXT)
+        return words or columns.need(TEXT, "has no column of words, such as `tokens`"), None
+
+    def _find_predicate(self) -> Column | None:
+        columns, model, table = self.columns, self.model, self.table
+        if model and not model.roles:
+            if columns[_PREDICATES]:
+                raise UsageError(
+                    "the model was trained without predicates. Remove --predicate-column."
+                )
+            return None
+        if table.by_word and columns[_PREDICATES] and columns[_TAGS]:
+            raise UsageError(
+                f"the roles in {self.file.name} are in the columns that follow --predicate-column. "
                 "Remove --label-column."
             )
-    elif model and not model.roles:
-        return None
-    elif not table.by_word:
-        key = unassigned.named([("predicate",)], "the predicate", "--predicate-column")
-    elif is_universal(table) and len(table.columns) > len(UNIVERSAL) and not read.label_column:
-        key = len(UNIVERSAL)
-    if model and key is None:
-        raise unassigned.unclear(
-            "names no predicates, which this model needs", "--predicate-column"
-        )
-    return key
+        if conll.is_universal(table) and not (columns[_PREDICATES] or columns[_TAGS]):
+            columns.take(_PREDICATES, *table.columns[len(conll.UNIVERSAL) :][:1])
+        found = columns.find(_PREDICATES) if columns[_PREDICATES] or not table.by_word else None
+        if model and not found:
+            raise columns.unclear("names no predicates, which this model needs", _PREDICATES.flag)
+        return found
 
+    def _named(self, role: Role, trained: Sequence[tagging.Column] | None) -> dict[str, Column]:
+        """The flagged columns; else all that the model was trained with; else the usual tags."""
+        free = {column.as_flag: column for column in self.columns.free}
+        if not self.columns[role] and trained and all(each.name in free for each in trained):
+            self.columns.take(role, *(free[each.name] for each in trained))
+        found = {column.as_flag: column for column in self.columns[role]}
+        if role is _TAGS and not found:
+            column = self.columns.find(_TAGS) or self._likely_tags()
+            self._check_not_swapped(column)
+            found = {column.title or TAGS: column}
+        return self._renamed(found, role, trained)
 
-def _as_trained(
-    table: Table, unassigned: columns.Unassigned, wanted: Sequence[Column]
-) -> dict[str, Key]:
-    """All of the columns that the model was trained with, or none."""
-    known = {title or str(key): key for key, title in table.columns.items() if key in unassigned}
-    if all(column.name in known for column in wanted):
-        return {column.name: known[column.name] for column in wanted}
-    return {}
+    def _renamed(
+        self, found: dict[str, Column], role: Role, trained: Sequence[tagging.Column] | None
+    ) -> dict[str, Column]:
+        """Key the columns by the model's names: matched by name, or else in the order given."""
+        theirs = list(found) if trained is None else [column.name for column in trained]
+        if len(found) != len(theirs):
+            listed = f" ({labels.listed(theirs)})" if theirs else ""
+            raise UsageError(
+                f"the model was trained with {count(len(theirs), f'{role.flag} flag')}{listed}. "
+                f"Give as many, to say which columns of {self.file.name} those are."
+            )
+        if found.keys() == set(theirs):
+            return {name: found[name] for name in theirs}
+        return dict(zip(theirs, found.values(), strict=True))
 
+    def _likely_tags(self) -> Column:
+        """CoNLL's last column, unless the cells speak for another."""
+        columns, last = self.columns, self.table.columns[-1]
+        if not self.table.by_word or last not in columns.free:
+            raise columns.unclear("has no column of tags", _TAGS.flag)
+        types = {column: _span_types(column) for column in columns.free}
+        inner, others = types.pop(last), [column for column in types if types[column] - {""}]
+        if not inner and len(others) == 1 and (self.model is None or self.model.columns[0].scheme):
+            cells = _distinct(last)
+            if self.model or len(cells) <= 2 or all(map(str.isdecimal, cells)):
+                return columns.take(_TAGS, *others)[0]  # The last is a flag or a number.
+        # Or the last may hold the inner spans of another, as GermEval's does.
+        rivals = [column for column in others if inner <= {""} or inner & types[column] - {""}]
+        if rivals and self.model is None:
+            either = f"may have the tags in column {rivals[0].key} or {last.key}"
+            raise columns.unclear(either, _TAGS.flag)
+        return columns.take(_TAGS, last)[0]
 
-def _renamed(
-    name: str, found: dict[str, Key], wanted: Sequence[Column], flag: str
-) -> dict[str, Key]:
-    """Key the columns by the model's names: matched by name, or else in the order given."""
-    theirs = [column.name for column in wanted]
-    if len(found) != len(theirs):
-        listed = f" ({labels.listed(theirs)})" if theirs else ""
-        raise UsageError(
-            f"the model was trained with {count(len(theirs), f'{flag} flag')}{listed}. "
-            f"Give as many, to say which columns of {name} those are."
-        )
-    if found.keys() == set(theirs):
-        return {key: found[key] for key in theirs}
-    return dict(zip(theirs, found.values(), strict=True))
-
-
-def _usual_tags(name: str, table: Table, unassigned: columns.Unassigned, words: Key | None) -> Key:
-    key = unassigned.named(names.TAGS, "the tags", "--label-column")
-    if key is None and table.by_word and len(table.columns) - 1 in unassigned:
-        key = len(table.columns) - 1
-    if key is None:
-        raise unassigned.unclear("has no column of tags", "--label-column")
-    if table.by_word:
-        kinds = [{c for r in table.sample for c in r.values.get(k, ())} for k in (words, key)]
-        if len(kinds[1]) > max(2 * len(kinds[0]), 20):
+    def _check_not_swapped(self, tags: Column) -> None:
+        if not (self.table.by_word and self.words):
+            return
+        if len(_distinct(tags)) > max(2 * len(_distinct(self.words)), 20):
             flags = "--text-column and --label-column"
-            raise unassigned.unclear("would have far more tags than different words", flags)
-    return key
+            raise self.columns.unclear("would have far more tags than different words", flags)
 
 
-def _usual_name(table: Table, key: Key) -> str:
-    return table.columns[key] or TAGS
+def _distinct(column: Column) -> set[str]:
+    return {str(cell) for cells in column.sample for cell in cells or ()}
+
+
+def _span_types(column: Column) -> set[str]:
+    """With "" for O. None, unless its tags mark spans."""
+    tags = _distinct(column)
+    tags = set(map(schemes.prefixed, tags)) if schemes.has_suffixes(tags) else tags
+    return {tag[2:] for tag in tags} if schemes.detect(tags) or tags == {"O"} else set()

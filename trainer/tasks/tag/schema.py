@@ -8,19 +8,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from trainer.data.labels import BadRow, Labelling, Unlabelled
+from trainer.data.columns import OpenFile
+from trainer.data.labels import Labelling
 from trainer.data.ragged import Arrays
-from trainer.data.readers.records import Record, Table, keyed
-from trainer.data.remembered import Input
-from trainer.data.rows import Row, RowMaker
+from trainer.data.reader import Reader, Row
 from trainer.data.schema import AuditDetails, Schema
 from trainer.data.settings import ReadSettings
 from trainer.data.split import Split
-from trainer.data.text_rows import group_of, optional
+from trainer.data.table import BadRow, Record, keyed
 from trainer.errors import UsageError
-from trainer.tasks.tag import arrays, audit, columns, schemes
+from trainer.tasks.tag import arrays, audit, schemes
 from trainer.tasks.tag.columns import ColumnFlags
-from trainer.tasks.tag.sentences import SentenceMaker
+from trainer.tasks.tag.sentences import SentenceReader
 from trainer.tasks.tag.tagging import Tagging
 from trainer.tasks.tag.tokenizer import SentenceTokenizer, usual_overlap
 from trainer.text.vocabulary import Vocabulary
@@ -81,10 +80,9 @@ class Sentences(Schema):
         assert self.tagging is not None
         return {"tagging": self.tagging.to_json()}
 
-    def row_maker(
-        self, file: int, name: str, table: Table, read: ReadSettings, keep_empty: bool
-    ) -> RowMaker:
-        return _SentenceRowMaker(self, file, name, table, read)
+    def reader(self, file: OpenFile) -> Reader:
+        labelling = self.labelling if self.labelled else None
+        return SentenceReader(file, self.flags, labelling, self.tagging)
 
     def given_rows(self, texts: Sequence[Any], pairs: Sequence[str | None]) -> list[Row]:
         """A text is a string, a list of words, or a dict like a line of JSON Lines."""
@@ -93,10 +91,11 @@ class Sentences(Schema):
         table = keyed("Python values", itertools.starmap(_record, enumerate(texts)))
         if not table.sample:
             return []
-        maker, rows = _SentenceRowMaker(self.unlabelled(), 0, "texts", table, ReadSettings()), []
+        file = OpenFile("texts", table, ReadSettings(), self.trained_on)
+        reader, rows = self.unlabelled().reader(file), []
         for record in table.records:
             try:
-                rows += maker.make(record)
+                rows += reader.rows(record)
             except BadRow as error:
                 raise UsageError(f"texts[{record.line}]: {error}") from None
         return rows
@@ -119,46 +118,6 @@ class Sentences(Schema):
     def audit(self, splits: Mapping[str, Split]) -> AuditDetails:
         assert self.tagging is not None
         return audit.details(splits, self.tagging)
-
-
-class _SentenceRowMaker:
-    declared_labels = ()
-
-    def __init__(
-        self, schema: Sentences, file: int, name: str, table: Table, read: ReadSettings
-    ) -> None:
-        model, labelled = schema.tagging, schema.labelled
-        self._file, self._table = file, table
-        trained, flags = schema.trained_on or Input(), schema.flags
-        predicate = trained.other_columns.get("predicate")
-        if predicate and not flags.predicate and trained.is_in(predicate, table):
-            flags = dataclasses.replace(flags, predicate=predicate)
-        self._columns = columns.choose(name, table, read, flags, labelled, model)
-        self._labelling = schema.labelling if labelled else None
-        self._sentences = SentenceMaker(table, self._columns, self._labelling, model, trained)
-
-    def describe(self) -> str:
-        remarks = (parser.remark for parser in self._sentences.parsers.values())
-        return self._columns.describe(self._table) + "".join(remarks)
-
-    def finish(self) -> None:
-        self._table.file_findings.warnings += self._sentences.spans.warnings(self._table.unit)
-
-    def labels_of_bad(self, record: Record) -> Sequence[str]:
-        return ()
-
-    def make(self, record: Record) -> list[Row]:
-        if self._labelling and record.unlabelled:
-            self._table.file_findings.changed("rows that nobody labelled are now left out")
-            raise Unlabelled(record.unlabelled)
-        named = group_of(self._file, record, self._columns.group)
-        identifier = record.id or optional(record.values, self._columns.id)
-        where, rows = (self._file, record.line, record.item), []
-        for sentence in self._sentences.make(record):
-            # A sentence's predicates stay on one side of a split, however the file lists them.
-            group = named or (None if sentence.predicate is None else f"of {sentence.words}")
-            rows.append(Row(sentence.text(), None, identifier, (), sentence, group, *where))
-        return rows
 
 
 def _record(number: int, item: Any) -> Record:

@@ -4,143 +4,174 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import regex
 
 from trainer.console import count
 from trainer.data import printed
+from trainer.data.columns import OpenFile
 from trainer.data.label_parser import LabelParser
-from trainer.data.labels import BadRow, Labelling
-from trainer.data.readers.conll import UNIVERSAL, is_universal
-from trainer.data.readers.records import Key, Record, Table, cell_of
-from trainer.data.readers.text import UNDECODABLE
-from trainer.data.remembered import Input
-from trainer.tasks.tag import schemes
-from trainer.tasks.tag.character_spans import SpanTagger
-from trainer.tasks.tag.columns import ROLES, WordColumns
+from trainer.data.labels import Labelling
+from trainer.data.layouts.conll import UNIVERSAL, is_universal
+from trainer.data.reader import Row
+from trainer.data.table import BadRow, Column, Record, Unlabelled
+from trainer.tasks.tag import character_spans, schemes
+from trainer.tasks.tag.columns import ROLES, ColumnFlags, WordColumns
 from trainer.tasks.tag.tagging import Raw, Sentence, Tagging
+from trainer.text.cleaning import SURROGATE
 
-LONGEST = 100_000  # characters. All the windows of a sentence are in memory together.
-_ALONE = r"\p{Han}\p{Hiragana}\p{Katakana}"
-_WORD = regex.compile(rf"(?:(?=[[\p{{L}}\p{{N}}]--[{_ALONE}]])\X)+|(?=\S)\X", regex.VERSION1)
+LONGEST = 100_000  # characters of a labelled sentence, all of whose windows are in memory together
+_IDEOGRAPHS = r"\p{Han}\p{Hiragana}\p{Katakana}"
+_SYLLABLES = r"\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"  # where a span may end inside a run
+# A run of letters and digits, or any one character.
+_WORD, _SYLLABLE = (
+    regex.compile(rf"(?:(?=[[\p{{L}}\p{{N}}]--[{alone}]])\X)+|(?=\S)\X", regex.VERSION1)
+    for alone in (_IDEOGRAPHS, _IDEOGRAPHS + _SYLLABLES)
+)
 _CHARACTER = regex.compile(r"(?=\S)\X")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _NO_PREDICATE = ("_", "-", "")
 _BRACKETS = re.compile(r"(?:\(([^()*]+))?\*(\))?")
-_CellReader = Callable[[Any], str | None]
+_CellReader = Callable[[Any], tuple[str, ...]]
 
 
-class SentenceMaker:
+class SentenceReader(WordColumns):
+    """A row's `extra` is a `Sentence`. Without a `labelling`, no tags are read."""
+
     def __init__(
-        self,
-        table: Table,
-        columns: WordColumns,
-        labelling: Labelling | None,
-        model: Tagging | None,
-        trained: Input | None = None,
+        self, file: OpenFile, flags: ColumnFlags, labelling: Labelling | None, model: Tagging | None
     ) -> None:
-        """Makes the sentences of one file. Without a `labelling`, no tags are read."""
-        self.table, self.columns, self._labelled = table, columns, labelling is not None
-        self.spans = SpanTagger()
-        self.parsers = {
-            name: LabelParser(
-                labelling or Labelling(),
-                table,
-                key,
-                None,
-                trained if len(columns.tags) == 1 else None,
-            )
-            for name, key in columns.tags.items()
+        super().__init__(file, flags, labelling is not None, model)
+        labelling, trained = labelling or Labelling(), file.trained
+        self._tagger = character_spans.SpanTagger()
+        self._parsers = {
+            name: LabelParser(labelling, file, column, trained if len(self.tags) == 1 else None)
+            for name, column in self.tags.items()
         }
-        self._tags = {name: self._tag_reader(name, model) for name in columns.tags}
-        self._roles = LabelParser(labelling or Labelling(), table).whole
-        self._features = dict.fromkeys(columns.features, LabelParser(Labelling(), table).whole)
-        self._by_character = model is not None and model.by_character
-
-    def make(self, record: Record) -> list[Sentence]:
-        """One sentence; or, from proposition columns, one for each predicate."""
-        values, chosen = record.values, self.columns
-        propositions = self.table.by_word and chosen.predicate is not None
-        if self.table.by_word:
-            self._check_width(len(values), propositions)
-        try:
-            sentence = self._words(record)
-            if chosen.spans:
-                record = self._with_tags(record, sentence)
-            sentence = sentence._replace(
-                tags=_columns(record, sentence, chosen.tags, self._tags),
-                features=_columns(record, sentence, chosen.features, self._features),
-            )
-            if propositions:
-                return self._propositions(record, sentence)
-            if chosen.predicate is not None:
-                return [sentence._replace(predicate=_index(values[chosen.predicate], sentence))]
-        except KeyError as error:
-            raise BadRow(f"it has no {error.args[0]!r}") from None
-        return [sentence]
-
-    def _tag_reader(self, name: str, model: Tagging | None) -> _CellReader:
-        """Reads `PER-B` as `B-PER` where the whole column is so written, unless the model is."""
-        whole = self.parsers[name].whole
-        cells = map(printed.unpacked, self.table.sampled(self.columns.tags[name]))
-        lists = (cell.split() if isinstance(cell, str) else cell for cell in cells)
-        tags = (str(tag) for each in lists if isinstance(each, list) for tag in each)
-        trained = (
-            (tag for each in model.columns if each.name == name for tag in each.values)
-            if model
-            else ()
+        self._tag_readers = {name: self._tag_reader(name) for name in self.tags}
+        self._role = _whole(LabelParser(labelling, file))
+        self._feature_readers = dict.fromkeys(self.features, _whole(LabelParser(Labelling(), file)))
+        # Text is cut alike in training and afterwards, and never by where its spans are.
+        fine = (
+            trained.by_syllable or trained.published if trained else bool(self.spans and self.raw)
         )
+        self._word = _CHARACTER if model and model.by_character else _SYLLABLE if fine else _WORD
+        file.input["by_syllable"] = fine
+
+    def describe(self) -> str:
+        return super().describe() + "".join(parser.remark for parser in self._parsers.values())
+
+    def finish(self) -> None:
+        self.table.warnings += self._tagger.warnings(self.table.unit)
+
+    def rows(self, record: Record) -> list[Row]:
+        """One; or, from proposition columns, one for each predicate."""
+        if self.labelled and record.unlabelled:
+            raise Unlabelled(record.unlabelled)
+        if self.table.by_word:
+            self._check_width(len(record.values))
+        sentence = self._sentence(record)
+        cells = {name: column.cell(record) for name, column in self.tags.items()}
+        if self.spans:
+            cells = {name: self._tags_of_spans(record, sentence, cells[name]) for name in cells}
+        features = {name: column.cell(record) for name, column in self.features.items()}
+        sentence = sentence._replace(
+            tags=_parsed(record, sentence, cells, self._tag_readers),
+            features=_parsed(record, sentence, features, self._feature_readers),
+        )
+        if self.predicate is None:
+            return [self.row(record, sentence.text(), None, (), sentence)]
+        if self.table.by_word:
+            found = self._propositions(record, sentence, int(self.predicate.key))
+        else:
+            found = [sentence._replace(predicate=_index(self.predicate.cell(record), sentence))]
+        # A sentence's predicates stay on one side of a split, however the file lists them.
+        return [self.row(record, each.text(), None, (), each, f"of {each.words}") for each in found]
+
+    def _tag_reader(self, name: str) -> _CellReader:
+        """Reads `PER-B` as `B-PER` where the whole column is so written, unless the model is."""
+        whole, members = _whole(self._parsers[name]), self.tags[name].members
+        tags = (tag for member in members if member is not None for tag in str(member).split())
+        columns = self.model.columns if self.model else ()
+        trained = (tag for column in columns if column.name == name for tag in column.values)
         if not schemes.has_suffixes(tags) or schemes.has_suffixes(trained):
             return whole
-        self.table.file_findings.changed("tags such as PER-B now mark spans, as B-PER does")
         return lambda cell: whole(schemes.prefixed(str(cell).strip()))
 
-    def _with_tags(self, record: Record, sentence: Sentence) -> Record:
-        """The record with a list of tags in place of its character spans."""
+    def _tags_of_spans(self, record: Record, sentence: Sentence, cell: Any) -> list[str]:
+        if self.words:
+            return self._tagger.by_word(len(sentence.words), cell, self._inclusive, record.line)
         if not (sentence.raw and sentence.words):
             raise BadRow("it has no text for its spans")
-        (key,) = self.columns.tags.values()
-        values = record.values.copy()
-        values[key] = self.spans.tags(sentence.raw, cell_of(values, key), record.line)
-        return record._replace(values=values)
+        return self._tagger.by_character(sentence.raw, cell, record.line)
 
-    def _check_width(self, width: int, propositions: bool) -> None:
+    @cached_property
+    def _inclusive(self) -> bool:
+        """Whether spans that count words include their end: as a flag or the spans show."""
+        assert self.words
+        assert self.spans
+        if self.file.read.span_end:
+            return self.file.read.span_end == "inclusive"
+        for words, cell in zip(self.words.values, self.spans.sample, strict=True):
+            with suppress(BadRow):
+                for span in character_spans.entities(cell):
+                    if span.end in (span.start, len(_items(words, "its words"))):
+                        return span.end == span.start
+        if self.words.name != "tokenizedtext":  # as GLiNER calls it
+            advice = "Say which: --span-end inclusive or --span-end exclusive."
+            self.file.doubt("--span-end", f"a span may or may not include its end. {advice}")
+        return True
+
+    def _check_width(self, width: int) -> None:
         """Refuse a wrong number of columns. Proposition columns may vary in number."""
-        usual = len(self.table.columns)
+        usual = len(self.table.titles)
         if is_universal(self.table):
             fits = width >= len(UNIVERSAL)
         else:
-            fits = width > int(self.columns.predicate or 0) if propositions else width == usual
+            fits = width > int(self.predicate.key) if self.predicate else width == usual
         if not fits:
             raise BadRow(f"it has {count(width, 'column')}, and other lines have {usual}")
 
-    def _words(self, record: Record) -> Sentence:
-        values, words, text = record.values, self.columns.words, self.columns.text
-        raw = words is None or (
-            text is not None and isinstance(values, dict) and values.get(words) is None
-        )
-        cell = values[text if raw else words]
-        if raw and not isinstance(cell, list | tuple):
-            if isinstance(cell, dict):
-                raise BadRow(f"its text is {cell!r:.40}, not a string")
-            return split("" if cell is None else _clean(str(cell)), self._by_character)
-        found = _items(cell, "its words")
-        for at, word in enumerate(found):
+    def _sentence(self, record: Record) -> Sentence:
+        is_raw = self.raw and not (self.words and self.words.get(record) is not None)
+        column: Column | None = self.raw if is_raw else self.words
+        assert column
+        cell = column.cell(record)
+        if is_raw and not isinstance(cell, list | tuple):
+            text = self._clean("" if cell is None else cell)
+            if self.labelled and len(text) > LONGEST:
+                raise BadRow(f"its text is over the limit of {LONGEST:,} characters; cut it up")
+            offsets = [[*found.span()] for found in self._word.finditer(text)]
+            return Sentence(tuple(text[a:b] for a, b in offsets), {}, {}, raw=Raw(text, offsets))
+        words: list[str] = []
+        for word in _items(cell, "its words"):
             if not isinstance(word, str | int | float) or word != word:
-                raise _bad_word(record, at, f"{word!r:.40} is not a word")
-            if UNDECODABLE in str(word):
-                cause = "a word has bytes that are not in the file's encoding (see --encoding)"
-                raise _bad_word(record, at, cause)
-        if self._labelled and all(word == "" for word in found):
+                raise _bad_word(record, len(words), f"{word!r:.40} is not a word")
+            try:
+                words.append(self._clean(word))
+            except BadRow as error:
+                raise _bad_word(
+                    record, len(words), str(error).replace("its text", "a word")
+                ) from None
+        if self.labelled and not any(words):
             raise BadRow("it has no words")
-        return _checked(Sentence(tuple(_clean(str(word)) for word in found), {}, {}))
+        if sum(map(len, words)) + len(words) > LONGEST:
+            raise BadRow(
+                f"the sentence is over the limit of {LONGEST:,} characters; in CoNLL columns, a "
+                "blank line must follow each sentence"
+            )
+        return Sentence(tuple(words), {}, {})
 
-    def _propositions(self, record: Record, sentence: Sentence) -> list[Sentence]:
-        marks = int(self.columns.predicate or 0)
+    def _clean(self, cell: Any) -> str:
+        """Lone surrogates are replaced one for one, so that offsets hold."""
+        return SURROGATE.sub("\ufffd", self.written(cell))
+
+    def _propositions(self, record: Record, sentence: Sentence, marks: int) -> list[Sentence]:
         cells = record.values.get(marks, ())
         predicates = [at for at, cell in enumerate(cells) if cell not in _NO_PREDICATE]
-        if not self._labelled:
+        if not self.labelled:
             return [sentence._replace(predicate=at) for at in predicates]
         roles = [cells for key, cells in record.values.items() if key > marks]
         filler = not predicates and all(set(cells) <= {"_", "*"} for cells in roles)
@@ -149,34 +180,15 @@ class SentenceMaker:
                 f"column {marks} marks {count(len(predicates), 'predicate')}, and is followed by "
                 f"{count(len(roles), 'column')} of roles (see --predicate-column)"
             )
-        tags = (_parsed(record, sentence, ROLES, _as_bio(record, c), self._roles) for c in roles)
-        pairs = zip(predicates, tags, strict=False)
-        return [sentence._replace(predicate=at, tags={ROLES: column}) for at, column in pairs]
+        cells, readers = ({ROLES: _as_bio(record, each)} for each in roles), {ROLES: self._role}
+        return [
+            sentence._replace(predicate=at, tags=_parsed(record, sentence, tags, readers))
+            for at, tags in zip(predicates, cells, strict=False)
+        ]
 
 
-def split(text: str, by_character: bool) -> Sentence:
-    """Raw text as words: runs of letters and digits, and each other character, Chinese included."""
-    if len(text) > LONGEST:
-        raise BadRow(f"its text is over the limit of {LONGEST:,} characters; cut it into parts")
-    offsets = [[*found.span()] for found in (_CHARACTER if by_character else _WORD).finditer(text)]
-    words = tuple(text[start:end] for start, end in offsets)
-    return Sentence(words, {}, {}, raw=Raw(text, offsets))
-
-
-def _checked(sentence: Sentence) -> Sentence:
-    if sum(map(len, sentence.words)) + len(sentence.words) > LONGEST:
-        raise BadRow(
-            f"the sentence is over the limit of {LONGEST:,} characters; in CoNLL columns, a blank "
-            "line must follow each sentence"
-        )
-    return sentence
-
-
-def _clean(text: str) -> str:
-    """Replace lone surrogates, keeping the text's length so that offsets hold."""
-    if UNDECODABLE in text:
-        raise BadRow("its text has bytes that are not in the file's encoding (see --encoding)")
-    return _SURROGATE.sub("\ufffd", text)
+def _whole(parser: LabelParser) -> _CellReader:
+    return lambda cell: parser.names(cell, split=False)
 
 
 def _items(cell: Any, what: str) -> Sequence[Any]:
@@ -191,32 +203,24 @@ def _items(cell: Any, what: str) -> Sequence[Any]:
     return cell
 
 
-def _columns(
-    record: Record, sentence: Sentence, keys: Mapping[str, Key], readers: Mapping[str, _CellReader]
-) -> dict[str, list[str]]:
-    return {
-        name: _parsed(record, sentence, name, record.values[key], readers[name])
-        for name, key in keys.items()
-    }
-
-
 def _parsed(
-    record: Record, sentence: Sentence, name: str, cell: Any, read: _CellReader
-) -> list[str]:
-    cells = _items(cell, f"its {name!r}")
-    if len(cells) != len(sentence.words):
-        raise BadRow(
-            f"it has {count(len(sentence.words), 'word')}, but {len(cells):,} in {name!r}; "
-            "each word needs exactly one"
-        )
-    found: list[str] = []
-    try:
-        for tag in map(read, cells):
-            if tag is None:
-                raise BadRow("a word has an empty cell; write O, or _, where it has no tag")
-            found.append(tag)
-    except BadRow as error:
-        raise _bad_word(record, len(found), str(error)) from None
+    record: Record, sentence: Sentence, cells: Mapping[str, Any], readers: Mapping[str, _CellReader]
+) -> dict[str, list[str]]:
+    """For each named cell, the value that it has for each word."""
+    found: dict[str, list[str]] = {name: [] for name in cells}
+    for name, values in found.items():
+        if len(items := _items(cells[name], f"its {name!r}")) != len(sentence.words):
+            raise BadRow(
+                f"it has {count(len(sentence.words), 'word')}, but {len(items):,} in {name!r}; "
+                "each word needs exactly one"
+            )
+        try:
+            for tag in map(readers[name], items):
+                if not tag:
+                    raise BadRow("a word has an empty cell; write O, or _, where it has no tag")
+                values += tag
+        except BadRow as error:
+            raise _bad_word(record, len(values), str(error)) from None
     return found
 
 

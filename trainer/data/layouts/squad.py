@@ -1,33 +1,35 @@
-"""SQuAD's layout, in which articles hold paragraphs and those hold questions, as flat records."""
+"""SQuAD's layout, in which articles hold paragraphs and those hold questions. MRQA has it too."""
 
 from __future__ import annotations
 
-import dataclasses
-import re
 from collections.abc import Iterator
 from typing import Any
 
-from trainer.data.readers.records import Record, Table, keyed
-
-_ARTICLES = re.compile(r'"data"\s*:\s*\[\s*\{')
-_KEYS = [re.compile(rf'"{key}"\s*:\s*\[') for key in ("paragraphs", "qas")]
+from trainer.data.table import Record, Table
 
 
-def is_whole_file(head: str) -> bool:
-    """Whether a JSON file starts as `{"data": [articles]}` does."""
-    return head.lstrip().startswith("{") and all(key.search(head) for key in (_ARTICLES, *_KEYS))
-
-
-def flattened(table: Table) -> Table:
+def questions(table: Table) -> Table:
     """A record for each question of a table of articles or paragraphs. Others stay as they are.
 
     Such a file is often one line, so a record's place is the number of its question.
     """
     if not any(_is_nested(record.values) for record in table.sample):
         return table
-    flat = keyed(f"{table.form} in SQuAD's layout", _numbered(table.records), "question")
-    table.file_findings.changed("each question in SQuAD's layout is now a row")
-    return dataclasses.replace(flat, file_findings=table.file_findings)
+    found = (
+        question
+        for record in table.records
+        if record.problem or record.values.keys() != {"header"}
+        for question in (
+            [f"line {record.line}: {record.problem}"]
+            if record.problem
+            else _flat(record.values, {})
+        )
+    )
+    records = (
+        Record(number, None, each) if isinstance(each, str) else Record(number, each)
+        for number, each in enumerate(found, 1)
+    )
+    return table.reshaped(f"{table.form} in SQuAD's layout", records, "question")
 
 
 def _is_nested(values: Any) -> bool:
@@ -38,16 +40,7 @@ def _is_nested(values: Any) -> bool:
     return "context" in values and isinstance(values.get("qas"), list)
 
 
-def _numbered(records: Iterator[Record]) -> Iterator[Record]:
-    number = 0
-    for record in records:
-        broken = [f"line {record.line}: {record.problem}"]
-        for found in broken if record.problem else _questions(record.values, {}):
-            number += 1
-            yield Record(number, None, found) if isinstance(found, str) else Record(number, found)
-
-
-def _questions(part: Any, inherited: dict[str, Any]) -> Iterator[dict[str, Any] | str]:
+def _flat(part: Any, inherited: dict[str, Any]) -> Iterator[dict[str, Any] | str]:
     """The questions of an article or a paragraph. A string says what is wrong with one."""
     key = "paragraphs" if isinstance(part, dict) and "paragraphs" in part else "qas"
     if not isinstance(part, dict) or not isinstance(part.get(key), list):
@@ -56,7 +49,7 @@ def _questions(part: Any, inherited: dict[str, Any]) -> Iterator[dict[str, Any] 
     shared = inherited | {name: value for name, value in part.items() if name not in (key, "id")}
     for member in part[key]:
         if key == "paragraphs":
-            yield from _questions(member, shared)
+            yield from _flat(member, shared)
         elif isinstance(member, dict):
             yield shared | member
         else:

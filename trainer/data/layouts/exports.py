@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from trainer.data import names, printed
-from trainer.data.readers.records import Key, Record, Table, keyed
+from trainer.data.table import Record, Table
 
 _PRODIGY = {"_input_hash", "_task_hash", "_view_id"}
 _ANSWERS = ("accept", "reject", "ignore")
@@ -24,49 +22,6 @@ def flattened(table: Table) -> Table:
     return table
 
 
-def with_paths(table: Table, flagged: Sequence[str]) -> Table:
-    """Add a column for each flag that is a path into a nested value, such as `data.text`."""
-    for path in flagged:
-        head, *steps = path.split(".")
-        key = next((key for key, title in table.columns.items() if title == head), None)
-        if steps and key is not None and path not in table.columns.values():
-            table = _with_path(table, path, key, steps)
-    return table
-
-
-def _with_path(table: Table, path: str, key: Key, steps: list[str]) -> Table:
-    if all(_at(cell, steps) is None for cell in table.sampled(key)):
-        return table
-
-    def add(record: Record) -> Record:
-        if isinstance(values := record.values, dict):
-            return record._replace(values=values | {path: _at(values.get(key), steps)})
-        return record._replace(values=[*values, _at(values[key], steps)])
-
-    new = path if isinstance(key, str) else len(table.columns)
-    return dataclasses.replace(_mapped(table, add), columns=table.columns | {new: path})
-
-
-def _at(value: Any, steps: Sequence[str]) -> Any:
-    """A number picks from a list. A name is looked up in an object, or in each of a list."""
-    if not steps:
-        return value
-    value = printed.unpacked(value)
-    if isinstance(value, dict):
-        return _at(value.get(steps[0]), steps[1:])
-    if not isinstance(value, list):
-        return None
-    if steps[0].isdecimal():
-        return _at(value[int(steps[0])], steps[1:]) if int(steps[0]) < len(value) else None
-    found = (_at(member, steps) for member in value)
-    return [x for each in found for x in (each if type(each) is list else [each]) if x is not None]
-
-
-def _mapped(table: Table, change: Callable[[Record], Record]) -> Table:
-    records = (record if record.problem else change(record) for record in table.records)
-    return dataclasses.replace(table, sample=list(map(change, table.sample)), records=records)
-
-
 def _label_studio(table: Table) -> Table:
     """The keys of `data`, and a column for each control of the form; `label`, if there is one."""
     controls = {name for record in table.sample for each in _answers(record) for name in each}
@@ -76,9 +31,7 @@ def _label_studio(table: Table) -> Table:
         if not isinstance(data, dict):
             return record._replace(values=None, problem="it has no 'data'")
         if any(each != answers[-1] for each in answers):
-            table.file_findings.warn(
-                "annotators disagree on some tasks, where the last one counts."
-            )
+            table.warn("annotators disagree on some tasks, where the last one counts.")
         values = {"id": record.values.get("id"), **data, "data": data}
         values["annotations"] = record.values.get("annotations")
         answer = {name: list[Any]() for name in sorted(controls)} | (answers[-1] if answers else {})
@@ -88,8 +41,7 @@ def _label_studio(table: Table) -> Table:
                 values["label"] = values[name]
         return record._replace(values=values, unlabelled=None if answers else "no annotation")
 
-    flat = keyed(f"Label Studio's {table.form}", _mapped(table, flatten).records, table.unit)
-    return dataclasses.replace(flat, file_findings=table.file_findings)
+    return _mapped(table, "Label Studio", flatten)
 
 
 def _answers(record: Record) -> list[dict[str, Any]]:
@@ -115,7 +67,7 @@ def _objects(owner: dict[str, Any], key: str) -> list[dict[str, Any]]:
 
 def _prodigy(table: Table) -> Table:
     """Only an accepted row has its labels. Those of a choice are under `accept`."""
-    chosen = "accept" in table.columns and not {*map(names.plain, table.columns)} & {"label"}
+    chosen = "accept" in table.titles and not table.find("label")
 
     def judge(record: Record) -> Record:
         values, answer = record.values, record.values.get("answer")
@@ -123,6 +75,9 @@ def _prodigy(table: Table) -> Table:
         unlabelled = f"the answer {answer!r}" if answer in _ANSWERS[1:] else None
         return record._replace(values=values, unlabelled=unlabelled, rejected=answer == "reject")
 
-    columns = table.columns | ({"label": "label"} if chosen else {})
-    form = f"Prodigy's {table.form}"
-    return dataclasses.replace(_mapped(table, judge), form=form, columns=columns)
+    return _mapped(table, "Prodigy", judge)
+
+
+def _mapped(table: Table, tool: str, change: Callable[[Record], Record]) -> Table:
+    records = (record if record.problem else change(record) for record in table.records)
+    return table.reshaped(f"{tool}'s {table.form}", records)

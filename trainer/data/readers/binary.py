@@ -1,27 +1,15 @@
-"""What the readers of binary formats share: an optional library, and a file that can seek."""
+"""What the readers of binary formats share: a file that can seek, and one message for damage."""
 
 from __future__ import annotations
 
-import importlib
 import io
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any
+from typing import IO
 
 from trainer.errors import TrainerError, UsageError
-
-
-def library(module: str, extra: str, name: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        package = module.partition(".")[0]
-        raise UsageError(
-            f"reading {name} needs {package} (the `{extra}` extra). Run `pip install {package}`, "
-            "or save the file as CSV."
-        ) from None
 
 
 def seekable(file: IO[bytes]) -> IO[bytes]:

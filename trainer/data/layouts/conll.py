@@ -1,4 +1,4 @@
-"""One word a line, and a blank line after each sentence: CoNLL columns and CoNLL-U."""
+"""One word a line: CoNLL columns, CoNLL-U, and tables with a column that marks the sentences."""
 
 from __future__ import annotations
 
@@ -8,25 +8,31 @@ import itertools
 import re
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from trainer.data import names
-from trainer.data.readers import delimited, word_rows
-from trainer.data.readers.records import SAMPLE, FileFindings, Key, Record, Table, peek
+from trainer.data.readers import delimited
 from trainer.data.readers.text import TextFile
 from trainer.data.settings import ReadSettings
+from trainer.data.table import SAMPLE, Column, Record, Table, peek
 
+WORDS = ("tokens", "words", "token", "word", "form", "tokenizedtext")
+TAGS = (
+    ("tags", "tag"),
+    ("nertags", "nertag", "ner", "labels", "label", "bio", "iob", "entity"),
+    ("upos", "postags", "pos"),
+)
 UNIVERSAL = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
+_SENTENCE = ("sentence#", "sentenceid", "sentenceidx", "sentenceno", "sentid", "sentence", "sent")
 _DOCUMENT = "-DOCSTART-"
 _LONG_SENTENCE = 200  # words
 _NO_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's ranges and empty nodes
 _COMMENT = re.compile(r"#(\s+\S|begin document|end document)[^\t]*|# id .*")
-ONE_DOCUMENT = "a file that is one document is now split by sentence"
 _FACT = re.compile(r"#\s*([\w. ]+?)\s*=\s(.*)")
 _PLACES = {"\t": "tabs", " ": "spaces", ",": "commas", ";": "semicolons"}
-_WORD_NAMES = frozenset((*names.WORDS, *names.TEXT[0]))
-_TAG_NAMES = frozenset(itertools.chain(*names.TAGS))
+_WORD_NAMES = frozenset((*WORDS, *names.TEXT[0]))
+_TAG_NAMES = frozenset(itertools.chain(*TAGS))
 
 _Line = tuple[int, list[str]]
 
@@ -75,19 +81,11 @@ def read(text: TextFile, read: ReadSettings, labelled: bool) -> Table | None:
     if not filled or not (_fits(rows, dialect, labelled) if read.conll is None else read.conll):
         return None
     header = _is_header(filled[0]) if read.header is None else read.header
-    file_findings = FileFindings()
     grouped = not _is_one_document(text, start)
-    if not grouped:
-        file_findings.changed(ONE_DOCUMENT)
-    first, records = peek(_sentences(text.lines(), dialect, header, grouped, file_findings))
-    sample = [record for record in first if not record.problem]
-    if len(sample) == 1 and len(sample[0].lines) > _LONG_SENTENCE:
-        file_findings.warn(
-            "all its words are read as one sentence. Put a blank line after each sentence."
-        )
+    sample, records = peek(_sentences(text.lines(), dialect, header, grouped))
     widths = Counter(len(record.values) for record in sample for _ in record.lines)
     width = max(widths, key=widths.__getitem__, default=0)
-    form, titles = "CoNLL columns", filled[0] if header else _declared(start)
+    form, titles = "CoNLL columns", [*filled[0]] if header else _declared(start)
     if not titles and dialect.numbered and width >= len(UNIVERSAL):
         form, titles = "CoNLL-U", list(UNIVERSAL)
         width = max(widths)  # With propositions, it differs between sentences.
@@ -95,19 +93,66 @@ def read(text: TextFile, read: ReadSettings, labelled: bool) -> Table | None:
         titles = list(UNIVERSAL[:2])
     if width > 1 and dialect.delimiter != "\t":
         form += f" split at {_PLACES.get(dialect.delimiter, repr(dialect.delimiter))}"
-    columns: dict[Key, str] = dict(enumerate((titles + [""] * width)[:width]))
     form += " with a header" * header
-    return Table(form, columns, sample, records, by_word=True, file_findings=file_findings)
+    titles += [""] * width
+    table = Table(form, dict(enumerate(titles[:width])), sample, records, by_word=True)
+    if len(sample) == 1 and len(sample[0].lines) > _LONG_SENTENCE:
+        table.warn("all its words are read as one sentence. Put a blank line after each sentence.")
+    return table
+
+
+def sentences_of_rows(table: Table) -> Table:
+    """A record for each sentence, if each row is a word. Other tables stay as they are."""
+    columns, titles = table.columns, list(table.titles.values())
+    if table.by_word or (place := _sentence_column(titles)) is None:
+        return table
+    marks, cells = columns[place], next(each for each in columns if each.name in WORDS).sample
+    if sum(isinstance(cell, list) or " " in str(cell).strip() for cell in cells) * 2 >= len(cells):
+        return table
+    if not marks.filled:
+        table.warn(f"{marks} is empty, so all its words are read as one sentence.")
+    form = f"{table.form} with one word a row, in sentences by {marks}"
+    grouped = Table(form, dict(enumerate(titles)), *peek(_grouped(table, marks)), table.unit)
+    grouped.classes = {at: table.classes.get(each.key, ()) for at, each in enumerate(columns)}
+    return dataclasses.replace(grouped, by_word=True, warnings=table.warnings)
 
 
 def is_universal(table: Table) -> bool:
-    return tuple(table.columns.values())[: len(UNIVERSAL)] == UNIVERSAL
+    return tuple(table.titles.values())[: len(UNIVERSAL)] == UNIVERSAL
+
+
+def _sentence_column(titles: Sequence[str]) -> int | None:
+    """Its place among the titles, if they also name a column of words."""
+    found = list(map(names.plain, titles))
+    places = (found.index(name) for name in _SENTENCE if name in found)
+    return next(places, None) if set(WORDS) & set(found) else None
+
+
+def _grouped(table: Table, marks: Column) -> Iterator[Record]:
+    """A sentence ends where its mark changes. A blank one repeats the one above."""
+    current = None
+
+    def trimmed(column: Column, row: Record) -> object:
+        return cell.strip() or cell if isinstance(cell := column.get(row), str) else cell
+
+    def sentence(row: Record) -> object:
+        nonlocal current
+        if not row.problem and not names.is_blank(mark := trimmed(marks, row)):
+            current = mark
+        return current
+
+    for rows in (list(rows) for _, rows in itertools.groupby(table.records, sentence)):
+        if bad := [row for row in rows if row.problem]:
+            yield bad[0]
+        else:
+            cells = ([trimmed(column, row) for row in rows] for column in table.columns)
+            yield Record(rows[0].line, dict(enumerate(cells)), lines=tuple(r.line for r in rows))
 
 
 def _has_sentence_column(rows: list[list[str]]) -> bool:
     """Whether a column says where sentences start, and blank lines do not say the same."""
     top = next((at for at, cells in enumerate(rows[:20]) if _is_header(cells)), None)
-    column = None if top is None else word_rows.sentence_column(rows[top])
+    column = None if top is None else _sentence_column(rows[top])
     if top is None or column is None:
         return False
     blocks = (list(block) for filled, block in itertools.groupby(rows[top + 1 :], bool) if filled)
@@ -179,11 +224,7 @@ def _declared(start: list[str]) -> list[str]:
 
 
 def _sentences(
-    lines: Iterable[tuple[int, str]],
-    dialect: _Dialect,
-    header: bool,
-    grouped: bool,
-    file_findings: FileFindings,
+    lines: Iterable[tuple[int, str]], dialect: _Dialect, header: bool, grouped: bool
 ) -> Iterator[Record]:
     words: list[_Line] = []
     document = name = None
@@ -193,12 +234,8 @@ def _sentences(
                 document = number
             elif (fact := _FACT.match(line)) and fact[1] == "sent_id":
                 name = fact[2].strip()
-            elif line.startswith("# id ") and len(dialect.cells(line)) == dialect.width:
-                file_findings.changed("lines that start with `# id` are now comments")
             continue
         cells = dialect.cells(line)
-        if cells[:1] == [" "]:
-            file_findings.changed("a space is now read as a word")
         if cells and header:
             header = False
         elif cells and not cells[0].startswith(_DOCUMENT):
