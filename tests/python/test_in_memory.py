@@ -11,6 +11,7 @@ import pytest
 import trainer
 from tests.data.reading import ONE, SET, labelled, load, rows_of
 from trainer.data import in_memory
+from trainer.tasks.tag.arrays import tags
 from trainer.tasks.tag.schema import Sentences
 
 RECORDS = [{"text": "婚后 one", "labels": ["a", "b"]}, {"text": "NA", "labels": []}]
@@ -71,10 +72,10 @@ def test_class_labels_keep_their_names_through_a_selection(written):
 
 
 def test_tags_keep_their_names(written):
-    tags = datasets.Sequence(datasets.ClassLabel(names=["O", "B-PER", "I-PER"]))
+    named = datasets.Sequence(datasets.ClassLabel(names=["O", "B-PER", "I-PER"]))
     words = datasets.Sequence(datasets.Value("string"))
     cells = {"tokens": [["ann", "lee", "ran"]], "ner_tags": [[1, 2, 0]]}
-    dataset = datasets.Dataset.from_dict(cells, datasets.Features(tokens=words, ner_tags=tags))
+    dataset = datasets.Dataset.from_dict(cells, datasets.Features(tokens=words, ner_tags=named))
     found = load(written(dataset), Sentences(), dev_fraction=0)
     assert [list(column) for column in tags(found.train, 0)] == [["B-PER", "I-PER", "O"]]
 
