@@ -45,9 +45,7 @@ def main() -> None:
         print(run_stage(*arguments.stage))
         return
     print(f"{hardware.usable_cores()} cores of {hardware.processor_name()}\n")
-    print(
-        "| Rows | File, MB | Stage | Seconds | Own, MB | Resident, MB |\n|---|---|---|---|---|---|"
-    )
+    print("| Rows | File, MB | Stage | CPU-seconds | Own, MB | Resident, MB |\n" + "|---" * 6 + "|")
     for rows in arguments.rows:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "train.jsonl")
@@ -73,16 +71,16 @@ def write_rows(path: Path, rows: int) -> None:
 
 def run_stage(stage: str, path: str) -> float:
     vocabulary = pretrained.describe(MODEL).vocabulary
-    start = time.perf_counter()
+    start = time.process_time()
     if stage == "stream":
         sum(map(len, stream.chunks(path, ReadSettings(), 1024)))
     else:
         audit.audit(corpus.load(DataSettings(path), ReadSettings(), LabelSet(), vocabulary, 0))
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def measure(stage: str, path: Path) -> tuple[float, int, int]:
-    """Seconds, and the peaks of own and resident bytes, sampled every 5 ms."""
+    """CPU-seconds, and the peaks of own and resident bytes, sampled every 5 ms."""
     process = subprocess.Popen(
         [sys.executable, __file__, "--stage", stage, str(path)],
         env=os.environ | {"TRAINER_CACHE": str(path.parent / "cache")},

@@ -1,11 +1,13 @@
 """Local inputs reach the pods through S3: a real API server and a real S3 server."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 from tests.cluster.support import value_after
 from trainer import storage
+from trainer.cluster import uploads
 from trainer.models.bert import Bert
 
 ROW = '{"text": "a", "labels": []}\n'
@@ -118,3 +120,10 @@ def test_weights_that_only_pytorch_reads_are_refused_before_any_pod(
     assert namespace.jobs() == {}
     own = cluster_command(f"submit --cpu-only --image example.com/own:1 {run}")
     assert "will fail unless its image has that" in own.err
+
+
+def test_a_data_sets_folder_goes_with_all_its_splits():
+    folder = Path(__file__).parents[1] / "data/layouts/beir"
+    upload = uploads.plan(str(folder), "s3://bucket/inputs")
+    sent = {path.removeprefix(f"{upload.target}/") for path in upload.files}
+    assert sent == {"corpus.jsonl", "queries.jsonl", "qrels/train.tsv"}

@@ -87,7 +87,7 @@ def _results(job: Job, output: str, summary: dict[str, Any]) -> None:
         say(f"\n{scores.text(splits, _MOST_LABELS)}\n")
     say(f"Model: {storage.join(output, 'model')}, from step {summary['best_step']}")
     say(f"Report: {storage.join(output, page.FILE)}")
-    model, given = shlex.quote(output), job.settings.data
+    model, given = shlex.quote(output), job.corpus.settings
     scored = given.test if summary["test"] else given.dev
     data = shlex.join([scored, *_file_flags(job.settings.read)]) if scored else "FILE"
     commands = [

@@ -41,7 +41,7 @@ def pairs(source: Source, judgements: Table, encoding: str | None) -> Table:
 
 def titled(title: Any, text: Any) -> Any:
     """A passage as it is searched: after its title."""
-    return f"{title} {text}" if title and isinstance(text, str) else text
+    return f"{str(title).strip()} {text.strip()}" if title and isinstance(text, str) else text
 
 
 def _by_id(source: Source, wanted: Set[str], encoding: str | None) -> dict[str, Any]:

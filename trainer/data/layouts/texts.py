@@ -13,7 +13,7 @@ from trainer.data.settings import ReadSettings
 from trainer.data.sources import Source
 from trainer.data.table import Record, Table, keyed, peek
 
-FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__([^\s,]+)(?: ,)?(?:\s+|$)")
+FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__([^\s,;]+)(?: ,)?(?:\s+|$)")
 _NO_CLASS = ("unsup", "unlabeled", "unlabelled")
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 

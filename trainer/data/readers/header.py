@@ -24,26 +24,33 @@ class Header(NamedTuple):
     unlike_the_rest: bool
     row: Record
 
+    @property
+    def strength(self) -> int:
+        if self.usual_names:
+            return 2 + self.usual_names
+        return 2 if self.of_a_frame else int(self.unlike_the_rest)
+
 
 def find(rows: Sequence[Record], read: ReadSettings, guess: bool = True) -> Header | None:
     """The first of the top rows with the best evidence. Without `guess`, the weakest is none."""
-    flagged, found = _flagged(read), []
+    flagged, found = _flagged(read), list[Header]()
+    usual = names.KNOWN | flagged
     full = min(2, Counter(map(filled, rows)).most_common(1)[0][0]) if rows else 0
     widest, above_data = 0, True
     for at, row in enumerate(rows[:_MOST_TITLE_ROWS]):
         below, width, indented = rows[at + 1 :], filled(row), names.is_blank(row.values[0])
-        known = [n for n, c in enumerate(row.values) if names.plain(c) in names.KNOWN | flagged]
+        known = [place for place, cell in enumerate(row.values) if names.plain(cell) in usual]
         if len(known) == 1 and names.plain(row.values[known[0]]) not in flagged:
             is_sure = width > widest and at <= len(below) and not _is_chance(row, known[0], below)
-            known *= is_sure
+            known = known if is_sure else []
         # Further down, a row with no index cell is data: a sheet of one column may hold a "0".
         of_a_frame = above_data and (indented or not at) and _heads_a_frame(row, below, not at)
         is_first = guess and widest < full <= width
         unlike = is_first and bool(read.header or flagged or _is_unlike(row, below))
         found.append(Header(len(known), of_a_frame, unlike, row))
         widest, above_data = max(widest, width), above_data and (indented or width == 1)
-    best = max(found, key=lambda h: (h[0], 0, 0) if h.usual_names else h[:3], default=None)
-    return best if best and any(best[:3]) else None
+    best = max(found, key=lambda header: header.strength, default=None)
+    return best if best and best.strength else None
 
 
 def table(form: str, rows: Iterator[Record], read: ReadSettings, unit: str = "line") -> Table:
@@ -112,10 +119,12 @@ def _heads_a_frame(row: Record, below: Sequence[Record], is_first: bool) -> bool
         names_them = any(names.words(cell) for other in below for cell in other.values[levels:])
     else:
         names_them = levels > 0 and all(map(names.may_be_name, titles))
-    if not (names_them and names.mostly([_width(other.values) <= width for other in below])):
+    if not names_them or any(map(names.is_blank, titles)):
         return False
-    if not levels or any(map(names.is_blank, titles)):
-        return not any(map(names.is_blank, titles))
+    if not names.mostly([_width(other.values) <= width for other in below]):
+        return False
+    if not levels:
+        return True
     index = [" ".join(map(str, other.values[:levels])).strip() for other in below]
     # Ids are distinct, as labels are not, and have a digit, as a second header's cell has not.
     are_ids = len(set(index)) == len(index) and all(re.search(r"\d", cell) for cell in index)

@@ -157,11 +157,11 @@ class SearchReader(PairReader):
 
     def _find_marks(self) -> None:
         """Pairs that are marked as wrong must not be learned as right."""
-        sizes = [len(cell) if isinstance(cell, list) else None for cell in self.pair.values]
         for column in self.columns.free:
-            is_beside = column.holds_lists and sizes == [
-                len(cell) if isinstance(cell, list) else None for cell in column.values
-            ]
+            both = zip(self.pair.values, column.values, strict=True)
+            is_beside = names.mostly(
+                [type(a) is type(b) is list and len(a) == len(b) for a, b in both]
+            )
             whole = all(type(member) in (int, bool) for member in column.members)
             if is_beside and (is_binary(column.members) or (whole and column.name in GRADES)):
                 self.columns.take(RELEVANCE, column)
@@ -269,6 +269,8 @@ def _is_id(cell: Any) -> bool:
 
 
 def _answers(mark: Any) -> bool:
+    if mark is None:
+        raise BadRow("a passage's mark of relevance is null")
     return mark > 0 if type(mark) is int else labels.is_on("relevance", mark)
 
 
