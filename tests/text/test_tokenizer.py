@@ -47,6 +47,14 @@ def assert_same(model, max_length, texts, pairs=None):
     assert sequences(tokens, "types") == expected["token_type_ids"]
 
 
+def test_words_that_are_looked_up_give_the_ids_of_the_whole_text(model):
+    chance = random.Random(0)
+    parts = [*"aeΣ.\t\xa0\u0301\u200b北한", *" " * 6, "the", "[SEP]", "[MASK", "]", "x" * 60]
+    texts = [clean("".join(chance.choices(parts, k=30))) for _ in range(500)]
+    assert_same(model, 512, texts)
+    assert len(model[1].word_cache) > 500
+
+
 def test_ids_equal_transformers_on_awkward_text(model):
     assert_same(model, 128, AWKWARD)
     assert_same(model, 128, AWKWARD, AWKWARD[::-1])
