@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
@@ -70,6 +71,13 @@ def save(folder, model_type, made=None):
     (made or tokenizer(model_type)).save_pretrained(folder)
     (folder / "config.json").write_text(json.dumps({"model_type": model_type}))
     return folder
+
+
+def offsets(tokenizer, texts, pairs=()):
+    """For each token of `encode`, its start and end in its own text; (0, 0) for a special one."""
+    ids, found, counts = tokenizer.located_pieces([*texts, *pairs])
+    sources = tokenizer._cut(ids, counts, np.full(len(texts), bool(pairs)))[1]
+    return np.pad(found, [(0, 1), (0, 0)])[sources]
 
 
 def read(folder):

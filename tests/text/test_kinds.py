@@ -80,7 +80,7 @@ def test_a_folder_without_tokenizer_json(tmp_path, model_type, listed):
     assert_same_ids(vocabulary, AutoTokenizer.from_pretrained(tmp_path))
     assert (vocabulary.pieces[-1] == "<e1>") == (listed != "nowhere")
     assert vocabulary.is_special[-1] == (listed != "nowhere")
-    assert Tokenizer(vocabulary, 9).offsets(["the"])[1, 0] == 0
+    assert made_up.offsets(Tokenizer(vocabulary, 9), ["the"])[1, 0] == 0
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,10 @@ def test_tagged_words_have_the_ids_of_running_text(spaced):
 def test_whole_words_are_found_and_offsets_leave_out_spaces(spaced):
     text = "unbelievably, the (fox) Привет 本院fox 한국어"
     tokenizer = Tokenizer(spaced, 100)
-    starts, offsets = WordStarts(spaced)(tokenizer.encode([text]).ids), tokenizer.offsets([text])
+    starts, offsets = (
+        WordStarts(spaced)(tokenizer.encode([text]).ids),
+        made_up.offsets(tokenizer, [text]),
+    )
     assert not any(" " in text[start:end] for start, end in offsets)
     words = [offsets[starts == start] for start in np.unique(starts)]
     found = dict.fromkeys((word.min(), word.max()) for word in words if word.min() < word.max())

@@ -6,6 +6,7 @@ import tokenizers
 
 from tests.data.reading import LETTERS, NONE, rows_of
 from tests.support import CHINESE, TINY, shared
+from tests.text import made_up
 from trainer.errors import UsageError
 from trainer.models.pretrained import describe
 from trainer.text.cleaning import clean
@@ -90,9 +91,13 @@ def test_windows_and_offsets_are_those_of_the_library(model):
     windows = [window for each in encodings for window in (each, *each.overflowing)]
     tokenizer = Tokenizer(vocabulary, 200, 7)
     assert sequences(tokenizer.encode(texts)) == [window.ids for window in windows]
-    assert tokenizer.offsets(texts).tolist() == [list(at) for w in windows for at in w.offsets]
+    assert made_up.offsets(tokenizer, texts).tolist() == [
+        list(at) for w in windows for at in w.offsets
+    ]
     pair = library.encode("one two", "three")
-    assert tokenizer.offsets(["one two"], ["three"]).tolist() == list(map(list, pair.offsets))
+    assert made_up.offsets(tokenizer, ["one two"], ["three"]).tolist() == list(
+        map(list, pair.offsets)
+    )
 
 
 def spelled(tokens):

@@ -45,6 +45,7 @@ class Source:
 
 class Format(ABC):
     has_head = True
+    vectors = "mean"  # the output of `Predictor` that it computes if it has no head
 
     def __init__(self, source: Source) -> None:
         self.source = source
@@ -84,7 +85,7 @@ class Format(ABC):
 
     def by_predictor(self, model: Saved, snapshot: Snapshot, tokens: Tokens) -> np.ndarray:
         """What `predict` or `embed` computes in place of `head`, on this model and weights."""
-        source, output = self.source, HEAD if self.has_head else "mean"
+        source, output = self.source, HEAD if self.has_head else self.vectors
         predictor = Predictor(model, [output], source.ranks, source.device, snapshot=snapshot)
         with closing(predictor):
             return packed(predictor.run_local(output, tokens))

@@ -8,11 +8,11 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from trainer import __version__, console
 from trainer.distributed.ranks import Ranks
 from trainer.errors import TrainerError, UsageError
-from trainer.export import sidecar
 from trainer.export.base import Format, Source
 from trainer.export.check import check
 from trainer.export.destination import Destination
@@ -23,6 +23,7 @@ from trainer.machine.quiet import tf
 from trainer.models import weights
 from trainer.tasks import drift
 from trainer.tasks.base import create
+from trainer.text import files
 
 
 def export(
@@ -44,10 +45,13 @@ def export(
         folder = Path(name)
         with _explained():
             chosen.write(folder)
-            sidecar.write_tokenizer(folder, model.tokenizer().vocabulary, card.max_length)
+            vocabulary = model.tokenizer().vocabulary
+            (folder / files.DEFINITION).write_bytes(files.for_server(vocabulary, card.max_length))
+            for file, data in files.piece_list(vocabulary).items():
+                (folder / file).write_bytes(data)
         checked = check(chosen, folder)
         about = {"trainer_version": __version__, "format": settings.format}
-        destination.store(folder, about | sidecar.description(chosen) | {"checked": checked})
+        destination.store(folder, about | _description(chosen) | {"checked": checked})
     subject = "its fp32 graph" if settings.int8 else "it"
     console.say(
         f"Wrote {settings.output}. On {checked['rows']} texts {subject} differs from "
@@ -57,6 +61,25 @@ def export(
     if settings.int8:
         console.say(drift.in_words(checked["int8"], "those made-up texts"))
         console.say("To see the effect on your own rows, run `trainer evaluate --precision int8`.")
+
+
+def _description(export: Format) -> dict[str, Any]:
+    """The keys of `export.json` that describe the model."""
+    task, vocabulary = export.source.task, export.source.saved.pretrained.vocabulary
+    return {
+        "task": task.card.task,
+        "head": task.card.head if export.has_head else None,
+        "labels": task.card.labels if export.has_head else [],
+        "label_names": task.card.label_names if export.has_head else [],
+        "input": task.card.input,
+        **{"thresholds": None, "tagging": None, "rules": ""},  # Every task has these keys.
+        **(task.export_details() if export.has_head else {}),
+        "max_length": task.card.max_length,
+        "window_overlap": task.card.window_overlap,
+        "lowercase": vocabulary.lowercase,
+        "strip_accents": vocabulary.strip_accents,
+        "split_chinese": vocabulary.split_chinese,
+    }
 
 
 @contextmanager

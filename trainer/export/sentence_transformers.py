@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +14,13 @@ from trainer.errors import UsageError
 from trainer.export import huggingface
 from trainer.export.base import Format, Source
 from trainer.export.settings import MOST_DENSE_LAYERS
-from trainer.inference.predictor import Predictor
-from trainer.inference.saved import Saved, Snapshot, read_snapshot
+from trainer.inference.saved import Saved, read_snapshot
 from trainer.inference.vectors import RECIPE
 from trainer.models import modules
 from trainer.models.embedding import Recipe
 from trainer.models.pretrained import describe
 from trainer.models.sentence_transformers import OLDER_POOLING_KEYS
 from trainer.tasks.signature import Padded
-from trainer.text.tokens import Tokens
 
 _ACTIVATIONS = ("Identity", "Tanh", "ReLU", "GELU", "Sigmoid", "SiLU")
 
@@ -34,6 +31,7 @@ class Export(Format):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         self._recipe = source.saved.recipe or Recipe()
+        self.vectors = RECIPE if source.saved.recipe else "mean"
         if len(self._recipe.dense) > MOST_DENSE_LAYERS:
             raise UsageError(f"this format takes at most {MOST_DENSE_LAYERS} dense layers")
 
@@ -83,12 +81,6 @@ class Export(Format):
         """With the trainer's own loader, since PyTorch need not be installed."""
         written = Saved(describe(str(folder)), None)
         return self.by_predictor(written, read_snapshot(written), self.signature.tokens(inputs))
-
-    def by_predictor(self, model: Saved, snapshot: Snapshot, tokens: Tokens) -> np.ndarray:
-        source, output = self.source, RECIPE if model.recipe else "mean"
-        predictor = Predictor(model, [output], source.ranks, source.device, snapshot=snapshot)
-        with closing(predictor):
-            return predictor.run_local(output, tokens)
 
     def _pooling(self) -> dict[str, Any]:
         modes, keys = self._recipe.pooling, OLDER_POOLING_KEYS

@@ -17,8 +17,6 @@ from trainer.text.vocabulary import Vocabulary
 
 Padded = dict[str, np.ndarray]  # a graph's inputs or outputs, by name
 MIXED = "The Café's 2 NAÏVE couriers… 本院认为，应准予离婚。"  # for casing, accents and Chinese
-# `export.json` has these keys for every task. `Task.export_details` fills in those that it uses.
-NO_DETAILS = {"thresholds": None, "tagging": None, "rules": ""}
 
 
 class Signature:

@@ -6,7 +6,7 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -40,17 +40,10 @@ class Measured:
     truncated: np.ndarray  # [rows] whether some of the text is in no window
 
 
-class Framed(NamedTuple):
-    """Sequences with their special tokens, end to end."""
-
-    ids: np.ndarray  # [tokens]
-    types: np.ndarray  # [tokens]
-    sources: np.ndarray  # [tokens] the place of each among the pieces, or -1 for a special token
-    lengths: np.ndarray  # [sequences]
-
-
 class Tokenizer:
     """Every text is cleaned first. Thread-safe; `encode` uses all cores."""
+
+    most_windows = MOST_WINDOWS
 
     def __init__(
         self, vocabulary: Vocabulary, max_length: int, window_overlap: int | None = None
@@ -86,22 +79,15 @@ class Tokenizer:
 
     def measure(self, texts: Sequence[str], pairs: Sequence[str | None] | None = None) -> Measured:
         """`encode`, and how much of each row was too long."""
-        paired, every_text = _with_pairs(texts, pairs)
-        return self._cut(*self.pieces(every_text), paired)[0]
-
-    def offsets(
-        self, texts: Sequence[str], pairs: Sequence[str | None] | None = None
-    ) -> np.ndarray:
-        """[tokens, 2] for each token of `encode`, its start and end in `clean` of its own text.
-
-        Spaces at its edges are left out. A special token of the template has (0, 0).
-        """
-        paired, every_text = _with_pairs(texts, pairs)
-        ids, offsets, counts = self.located_pieces(every_text)
-        return np.pad(offsets, [(0, 1), (0, 0)])[self._cut(ids, counts, paired)[1]]
+        pairs = [None] * len(texts) if pairs is None else pairs
+        paired = np.array([pair is not None for pair in pairs], bool)
+        seconds = (pair for pair in pairs if pair is not None)
+        return self._cut(*self.pieces([*texts, *seconds]), paired)[0]
 
     def located_pieces(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """`pieces`, with their `offsets` between the ids and the counts."""
+        """`pieces`, and between the ids and the counts, [pieces, 2] the start and end of each in
+        `clean` of its text. Spaces at its edges are left out.
+        """
         ids: list[int] = []
         found: list[tuple[int, int]] = []
         counts = np.zeros(len(texts), np.int64)
@@ -130,7 +116,10 @@ class Tokenizer:
     def _cut(
         self, ids: np.ndarray, counts: np.ndarray, paired: np.ndarray
     ) -> tuple[Measured, np.ndarray]:
-        """Sequences from the `pieces` of all first texts and then all second ones; and sources."""
+        """Sequences from the `pieces` of all first texts and then all second ones.
+
+        Beside them, each token's place among the pieces, or -1 for a special token.
+        """
         # Each array of shape [2, rows] has the first texts above the second ones.
         have, origin = np.zeros((2, 2, len(paired)), np.int64)
         have[0], have[1, paired] = np.split(counts, [len(paired)])
@@ -143,10 +132,10 @@ class Tokenizer:
         if self.vocabulary.keeps_end and self.window_overlap is None:
             offset = have - kept
         taken = np.minimum(kept[:, row], have[:, row] - offset)
-        framed = self._frame(ids, origin[:, row] + offset, taken, paired[row])
-        tokens = Tokens(framed.ids, framed.types, framed.lengths, windows)
+        ids, types, sources, lengths = self._frame(ids, origin[:, row] + offset, taken, paired[row])
         truncated = (kept + stride * (windows - 1) < have).any(axis=0)
-        return Measured(tokens, have.sum(axis=0) + special, truncated), framed.sources
+        tokens = Tokens(ids, types, lengths, windows)
+        return Measured(tokens, have.sum(axis=0) + special, truncated), sources
 
     def _windows(self, have: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Windows for each row, and how far each text moves on."""
@@ -156,7 +145,7 @@ class Tokenizer:
         overlap = np.where(self.window_overlap < kept, self.window_overlap, kept // 2)
         stride = (kept - overlap) * moves
         further = -((kept - have) // np.maximum(stride, 1)) * moves
-        return np.minimum(1 + further.sum(axis=0), MOST_WINDOWS), stride
+        return np.minimum(1 + further.sum(axis=0), self.most_windows), stride
 
     def _moves(self, have: np.ndarray) -> np.ndarray:
         """Which text of each row moves from window to window: of a pair, the longer."""
@@ -164,7 +153,7 @@ class Tokenizer:
 
     def _frame(
         self, pieces: np.ndarray, origin: np.ndarray, taken: np.ndarray, paired: np.ndarray
-    ) -> Framed:
+    ) -> tuple[np.ndarray, ...]:
         """Fill in the templates. Each text of a sequence is `taken` pieces from its `origin`."""
         single, pair = self.vocabulary.single, self.vocabulary.pair
         lengths = taken.sum(axis=0) + np.where(paired, len(pair), len(single))
@@ -184,16 +173,7 @@ class Tokenizer:
                 places, source = spans(place, count), spans(origin[text, chosen], count)
                 ids[places], types[places], sources[places] = pieces[source], token_type, source
                 place = place + count
-        return Framed(ids, types, sources, lengths)
-
-
-def _with_pairs(
-    texts: Sequence[str], pairs: Sequence[str | None] | None
-) -> tuple[np.ndarray, list[str]]:
-    """Which rows are pairs; and all first texts followed by all second ones."""
-    pairs = [None] * len(texts) if pairs is None else pairs
-    paired = np.array([pair is not None for pair in pairs], bool)
-    return paired, [*texts, *(pair for pair in pairs if pair is not None)]
+        return ids, types, sources, lengths
 
 
 def _longest_first(have: np.ndarray, room: np.ndarray) -> np.ndarray:

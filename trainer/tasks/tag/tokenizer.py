@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import bisect
+import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ import numpy as np
 from trainer.tasks.tag.tagging import Sentence, Tagging
 from trainer.text.cleaning import composed
 from trainer.text.tokenizer import Measured, Tokenizer
-from trainer.text.tokens import Tokens, Words, spans, starts
+from trainer.text.tokens import Words, spans, starts
 from trainer.text.vocabulary import Vocabulary
 
 MOST_WORDS = 20_000  # All the windows of a row are in memory together, so a longer text is cut.
@@ -28,6 +30,8 @@ class SentenceTokenizer(Tokenizer):
     read at its first piece, in the window where that lies farthest from an edge. The pieces of a
     predicate have token type 1.
     """
+
+    most_windows = sys.maxsize
 
     def __init__(
         self,
@@ -66,22 +70,18 @@ class SentenceTokenizer(Tokenizer):
             marked = [at == each.predicate for each in sentences for at in range(len(each.words))]
             firsts, types = starts(sizes), np.repeat(np.array(marked, bool), sizes)
 
-        origin, template = starts(have), self.vocabulary.single
-        room = self.max_length - len(template)
-        stride = room - self._overlap
-        windows = 1 + np.maximum(0, -((room - have) // stride))
-        offset = stride * spans(np.zeros_like(windows), windows)
-        taken = np.minimum(room, np.repeat(have, windows) - offset)
-        first_pieces = np.repeat(origin, windows) + offset
-        framed = self._frame(ids, first_pieces[None], taken[None], np.zeros(len(taken), bool))
-        types = np.append(types, False)[framed.sources].astype(np.int32)
-
-        first = firsts - np.repeat(origin, counts)
-        window = np.clip((first - self._overlap // 2) // stride, 0, np.repeat(windows, counts) - 1)
+        measured, sources = self._cut(ids, have, np.zeros(len(have), bool))
+        tokens, template = measured.tokens, self.vocabulary.single
+        stride = self.max_length - len(template) - self._overlap
+        first, last = (
+            firsts - np.repeat(starts(have), counts),
+            np.repeat(tokens.windows - 1, counts),
+        )
+        window = np.clip((first - self._overlap // 2) // stride, 0, last)
         places = window * (self.max_length - stride) + first + template.text_slots[0]
         words = Words(counts, places, self._feature_ids(sentences, len(places)))
-        tokens = Tokens(framed.ids, types, framed.lengths, windows, words=words)
-        return Measured(tokens, have + len(template), np.zeros(len(sentences), bool))
+        types = np.append(types, False)[sources].astype(np.int32)
+        return replace(measured, tokens=replace(tokens, types=types, words=words))
 
     def _runs(self, sentences: Sequence[Sentence]) -> bool:
         return self._tagging.running_text and any(each.raw for each in sentences)
