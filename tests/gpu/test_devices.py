@@ -13,6 +13,7 @@ import pytest
 from tests import runs
 from tests.tagging import made_up
 from trainer.distributed import ranks, session, start, watchdog
+from trainer.doctor import quick
 from trainer.errors import TrainerError
 from trainer.machine import hardware
 from trainer.machine.device import Device
@@ -20,6 +21,7 @@ from trainer.machine.gpus import Gpu
 from trainer.machine.quiet import tf
 from trainer.machine.settings import MachineSettings
 from trainer.models.bert import Bert
+from trainer.nn import tuning
 from trainer.nn.compiled import choice
 
 GPU, BASE = Device("gpu", "A100", 1), Bert(30522, 768, 12, 12, 3072)
@@ -79,7 +81,7 @@ def test_a_resumed_run_keeps_the_precision_that_auto_picked(small_flags, tmp_pat
     runs.rewind(run, 2)
 
     monkeypatch.setattr(hardware, "has_native_bf16", lambda: False)
-    assert "This run began in bf16" in runs.here(*flags)
+    assert "This run began with --precision set to bf16" in runs.here(*flags)
     assert (runs.losses(run), runs.summary(run)["precision"]) == (unbroken, "bf16")
     assert json.loads((run / "config.json").read_text())["settings"]["precision"] == "bf16"
     assert "would use" not in runs.here(*flags[:-2], "--output", "fp32")
@@ -158,3 +160,21 @@ def test_horovod_is_built_with_the_nccl_that_pip_installed(tmp_path, monkeypatch
     assert os.path.samefile(home / "lib/libnccl.so", wheel / "lib/libnccl.so.2")
     assert os.path.samefile(home / "include/nccl.h", wheel / "include/nccl.h")
     assert f"-rpath,{wheel / 'lib'}" in settings["LDFLAGS"]
+
+
+@pytest.mark.parametrize(
+    ("flag", "training", "precision"),
+    [(None, True, "bf16"), (None, False, "fp32"), ("fp32", True, "fp32")],
+)
+def test_only_training_on_a_gpu_defaults_to_half_precision(monkeypatch, flag, training, precision):
+    card = dataclasses.replace(GPU, native=("bf16", "fp32"), capability=80)
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    monkeypatch.setattr(start, "_wants_gpu", lambda choice: True)
+    monkeypatch.setattr(start, "_pin_gpu", lambda *given: card)
+    monkeypatch.setattr(quick, "before_gpu_use", lambda: None)
+    machine = MachineSettings(precision=flag)
+    _, device = start.start(machine, training=training)
+    tuned = tuning.for_training(machine, device, xla=True)
+    assert (tuned.precision, tuned.triton, tuned.cudnn) == (precision, 80, True)
+    assert tuned.covers_attention(BASE) == (tuned.token_cap == 16384) == (precision == "bf16")
+    assert "--xla_gpu_enable_triton_gemm=false" in os.environ["XLA_FLAGS"]

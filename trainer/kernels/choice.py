@@ -31,8 +31,9 @@ def describe(machine: MachineSettings, device: Device) -> str | None:
         return None
     if machine.kernels == "plain":
         return "plain kernels"
-    command = "`trainer install-horovod` builds" if on_cpu else "`pip install triton` brings"
-    return f"plain kernels ({command} the faster, fused ones)"
+    if on_cpu:
+        return "plain kernels (`trainer install-horovod` builds the faster, fused ones)"
+    return "plain kernels (`pip install triton` brings the faster, fused ones)"
 
 
 def _missing(device: Device) -> str | None:

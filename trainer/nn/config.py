@@ -75,6 +75,7 @@ class Config:
 
     def to_json(self) -> dict[str, Any]:
         own = {key: getattr(self, declared.name) for declared, key in self._keys()}
+        own = {key: value for key, value in own.items() if value is not None}
         return {"model_type": self.MODEL_TYPE, **own, **self.kept}
 
     @classmethod
