@@ -7,7 +7,7 @@ to type checkers.
 
 import importlib
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Model", "TrainResult", "TrainerError", "load", "train"]
 
 

@@ -27,6 +27,8 @@ MODELS: dict[str, tuple[Architecture, str]] = {
         "bf16",
     ),
 }
+SMALL_BATCHES = ["BERT-base", "heads of 128, GELU by tanh"]
+_LAYERS = Needs(True, None, False)
 CRFS = [(1, 13), (2, 50), (5, 110)]  # heads and tags
 
 
@@ -35,8 +37,11 @@ def every(training: Iterable[bool], triton: int = 90, crfs: bool = True) -> dict
     for length in (512 if each else None for each in training):
         mode = "training" if length else "prediction"
         for name, (config, precision) in MODELS.items():
-            tuning, needs = Tuning(precision, xla=True, triton=triton), Needs(True, None, False)
-            found[f"{name}, {mode}"] = Comparison(config, tuning, needs, length)
+            tuning = Tuning(precision, xla=True, triton=triton)
+            found[f"{name}, {mode}"] = Comparison(config, tuning, _LAYERS, length)
+        for name in SMALL_BATCHES * bool(length):
+            tuning = Tuning("bf16", xla=True, triton=triton, token_block=32)
+            found[f"{name}, small batches"] = Comparison(MODELS[name][0], tuning, _LAYERS, length)
         for crf in CRFS * crfs:
             tuning, needs = Tuning(xla=True, triton=triton), Needs(False, crf, False)
             found[f"CRF of {crf}, {mode}"] = Comparison(BASE, tuning, needs, length)

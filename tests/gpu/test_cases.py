@@ -76,6 +76,7 @@ def train(small_inputs, tmp_path_factory, cards):
         for name, part in (("train", slice(24)), ("dev", slice(24, None))):
             path = runs.write_rows(folder / f"{task}-{name}.jsonl", data.get(task, single)[part])
             given += [f"--{name}", path]
+        given += ["--max-unknown", 1]
         given += ["--max-steps", 6, "--eval-every", 5, "--log-every", 1, "--learning-rate", 3e-3]
         given += ["--output", output, "--device", "gpu" if ON_GPU and not on_cpu else "cpu"]
         given += [] if "--precision" in flags else ["--precision", "fp32"]
@@ -157,7 +158,7 @@ def test_half_precision(train, task, head, precision, step):
 def test_a_step_that_fp16_skips_changes_nothing(train, step):
     """The first loss scale overflows for a few steps. Those after them must all update."""
     flags = "multilabel", "cls", step, "--precision", "fp16", "--checkpoint-every", 1
-    run = train(*flags, "--keep-checkpoints", 9, loss_scale=2**22)
+    run = train(*flags, "--keep-checkpoints", 9, loss_scale=2**24)
     skipped = [line["grad_norm"] is None for line in runs.steps(run)]
     assert skipped[:2] == [True, True]
     assert not skipped[-1]

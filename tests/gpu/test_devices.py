@@ -36,16 +36,17 @@ def with_stand_in_cards(folder, *arguments, ranks=None):
     return [json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))]
 
 
-def test_each_rank_pins_its_gpu_before_the_eager_context_starts(small_flags, tmp_path):
+def test_each_rank_pins_its_gpu_before_tensorflow_starts_on_it(small_flags, tmp_path):
     found = with_stand_in_cards(
         tmp_path, *small_flags, "--xla", "--output", tmp_path / "run", ranks=2
     )
-    assert found == [{"first": "eager context", "visible": n, "growth": True} for n in "01"]
+    assert found == [{"first": "session", "visible": n, "growth": True} for n in "01"]
 
 
 def test_load_pins_a_gpu_before_a_crf_starts_the_eager_context(small_inputs, tmp_path):
     rows = runs.write_rows(tmp_path / "rows.jsonl", made_up.sentences(8, 0))
     flags = "--task", "tag", "--train", rows, "--dev-fraction", 0, "--max-steps", 1
+    flags += "--max-unknown", 1
     runs.here(*flags, "--model", small_inputs / "bert", "--output", tmp_path / "run")
     found = with_stand_in_cards(tmp_path, "load", tmp_path / "run")
     assert found == [{"first": "eager context", "visible": "0", "growth": True}]

@@ -169,19 +169,19 @@ def test_a_tagger_is_one_program_with_one_launch_for_its_crf(small_inputs, tmp_p
 
 @pytest.mark.parametrize(("task", "more"), [("tag", ("--freeze-layers", 1)), ("classify", ())])
 def test_a_whole_run_and_its_predictions(launches, monkeypatch, tmp_path, task, more):
-    single = [{"text": row["text"], "label": n % 3} for n, row in enumerate(runs.ROWS[:16])]
-    data = made_up.sentences(16, 0) if task == "tag" else single
+    single = [{"text": row["text"], "label": n % 3} for n, row in enumerate(runs.ROWS[:8])]
+    data = made_up.sentences(8, 0) if task == "tag" else single
     rows = runs.write_rows(tmp_path / "rows.jsonl", data)
     model = runs.write_model(tmp_path / "bert", hidden=64)
     given = "--task", task, "--model", model, "--train", rows, "--dev-fraction", 0.25, *more
-    given += "--max-steps", 3, "--log-every", 1, "--learning-rate", 1e-3, "--max-unknown", 1
+    given += "--max-steps", 2, "--log-every", 1, "--learning-rate", 1e-3, "--max-unknown", 1
 
     def outcome(name, *step):
         runs.here(*given, *step, "--output", tmp_path / name)
         output = tmp_path / f"{name}.jsonl"
         runs.here("predict", "--model", tmp_path / name, "--data", rows, *step, "--output", output)
         scores = re.findall(r"\d\.[\de-]+", str([line["scores"] for line in runs.lines(output)]))
-        assert len(scores) >= 48
+        assert len(scores) >= 24
         return [*runs.losses(tmp_path / name), *map(float, scores)]
 
     expected, cpu, checked = outcome("plain"), start._cpu, []

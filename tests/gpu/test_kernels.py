@@ -117,12 +117,14 @@ def test_attention(launches, size, reach, rotary):
     assert launches["attention.backward"] == 1
 
 
+@pytest.mark.parametrize("block", [32, 64])
 @pytest.mark.parametrize("lengths", [[64], [63], [1] * 8, [80, 47]])
-def test_attention_at_the_edges_of_its_blocks(launches, lengths):
-    def block(net, own, x):
+def test_attention_at_the_edges_of_its_blocks(launches, lengths, block):
+    def attention(net, own, x):
         return net.attention(net.dense(x, own.query, own.key, own.value), 0)
 
-    assert_alike(*alone(block), tokens=random_tokens(lengths, 48))
+    tuning = Tuning(xla=True, triton=90, token_block=block)
+    assert_alike(*alone(attention), tuning, tokens=random_tokens(lengths, 48))
 
 
 @pytest.mark.parametrize("width", [48, 272])

@@ -129,6 +129,7 @@ def test_a_step_stays_on_the_gpu(small_inputs, tmp_path, task, head, precision):
         "model": small_inputs / "bert",
     }
     values = {"task": task, "head": head, "precision": precision, "dev_fraction": 0}
+    values |= {"max_unknown": 1}
     values |= columns
     values |= {"loss": "focal"} if "loss" in TASKS[task].option_names else {}
     chosen = settings.build(TrainSettings, values | {k: str(v) for k, v in paths.items()})

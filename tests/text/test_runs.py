@@ -93,7 +93,7 @@ def test_a_taggers_export_gives_words_their_leading_space(tmp_path, model_type):
     data = runs.write_rows(tmp_path / "train.jsonl", rows)
     flags = ("--task", "tag", "--max-steps", 1, "--dev-fraction", 0, "--output", run)
     runs.here("--model", base, "--train", data, *flags)
-    runs.here("export", "--model", run, "--format", "huggingface", "--output", export)
+    runs.here("export", "--model", run, "--format", "huggingface", "--lossy", "--output", export)
     reference = AutoTokenizer.from_pretrained(base, add_prefix_space=True)
     expected = reference(words, is_split_into_words=True)["input_ids"]
     for folder in (run / "model", export):

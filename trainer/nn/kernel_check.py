@@ -136,7 +136,7 @@ class Comparison:
         places = np.concatenate(list(map(np.arange, lengths)))
         words = Words(lengths, places, np.zeros((len(ids), 0), np.int64))
         tokens = Tokens(ids, types, lengths, np.ones_like(lengths), words=words)
-        padding, shape = Padding(64), None
+        padding, shape = Padding(self._tuning.token_block), None
         if self._tuning.xla:
             _, sequences, _, packs, width = padding.needed(tokens, 0)
             shape = padding.holding([Shape(len(ids) + 1, sequences, 0, packs + 1, width)])

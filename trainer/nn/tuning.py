@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 from trainer.machine.device import Device
@@ -24,6 +25,7 @@ class Tuning:
     fused: bool = False  # Use the C++ kernels of `trainer/kernels`.
     constant_weights: bool = False  # They are loaded once, so they may be laid out once.
     triton: int = 0  # Programs call the Triton kernels, for this compute capability, such as 90.
+    token_block: int = 64  # The Triton kernels take a multiple of this many tokens.
     cudnn: bool = False  # for LSTMs
 
     def covers_layers(self, config: Config) -> bool:
@@ -37,7 +39,10 @@ class Tuning:
         return self.covers_layers(config) and fits
 
 
-def for_training(machine: MachineSettings, device: Device, xla: bool) -> Tuning:
+def for_training(
+    machine: MachineSettings, device: Device, xla: bool, tokens: float = math.inf
+) -> Tuning:
+    """`tokens` is a rank's mean in a step."""
     # A run that began on plain kernels goes back to them after the device is chosen.
     on_cpu, own = device.kind == "cpu", machine.kernels != "plain"
     precision = device.precision(machine.precision)
@@ -50,6 +55,7 @@ def for_training(machine: MachineSettings, device: Device, xla: bool) -> Tuning:
         cpu_kernels=on_cpu,
         fused=own and device.fused and on_cpu,
         triton=triton,
+        token_block=32 if tokens < 512 else 64,  # Or much of a small batch would be filler.
         cudnn=own and not on_cpu,
     )
 

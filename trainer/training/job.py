@@ -165,7 +165,7 @@ def prepare(
     rows = min(optimiser.batch_size, count) / ranks.size
     tokens = rows * sum(int(split.row_lengths.sum()) for split in trained) / count
     compiling = xla.for_training(settings.machine, device, config, steps, tokens)
-    tuned = tuning.for_training(settings.machine, device, compiling.on)
+    tuned = tuning.for_training(settings.machine, device, compiling.on, tokens)
     return Job(
         resolved,
         ranks,

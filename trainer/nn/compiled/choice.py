@@ -1,8 +1,8 @@
 """Whether to compile, and why. No TensorFlow.
 
 The constants are BERT-base's, for each of its twelve layers. Compile times are `make gpu-check`'s.
-On an H200, a step of 32 rows took 50 ms op by op (in transformers, as the plain graph has not been
-timed there) and 16 ms as XLA programs. Larger steps took at least 50 ms op by op too.
+The savings are the compiled step's over transformers run op by op, on an H100, since the plain
+graph has not been timed on a card.
 """
 
 from __future__ import annotations
@@ -10,13 +10,16 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from trainer.machine.device import Device
 from trainer.machine.settings import MachineSettings
 from trainer.nn.architecture import Architecture
 from trainer.nn.tuning import TOKEN_CAP
 
-_TRAINING_COMPILE_SECONDS, _INFERENCE_COMPILE_SECONDS = 8.0, 0.8
-_SAVED_SECONDS = 2.8e-3  # in the two passes over a micro-batch
+_TRAINING_COMPILE_SECONDS, _INFERENCE_COMPILE_SECONDS = 5.3, 0.6
+_SAVED_IN_TRAINING = {1_500: 3.2e-3, 12_000: 1.5e-3, 16_000: 1.4e-3}  # in a micro-batch, by tokens
+_SAVED_IN_INFERENCE = 2.0e-8  # for each token
 _TOKENS_IN_A_ROW = 50  # a guess, as the rows to predict are not tokenised yet
 
 
@@ -32,19 +35,17 @@ def for_training(
     machine: MachineSettings, device: Device, config: Architecture, steps: int, tokens: float
 ) -> Choice:
     """`tokens` is a rank's mean in a step."""
-    return _choose(machine, device, steps * _saved(machine, tokens) >= _TRAINING_COMPILE_SECONDS)
+    count = math.ceil(tokens / (machine.token_cap or 2 * TOKEN_CAP))
+    each = np.interp(tokens / count, list(_SAVED_IN_TRAINING), list(_SAVED_IN_TRAINING.values()))
+    return _choose(machine, device, steps * count * each >= _TRAINING_COMPILE_SECONDS)
 
 
 def for_inference(
     machine: MachineSettings, device: Device, config: Architecture, rows: float
 ) -> Choice:
-    """`rows` is a rank's total. A forward pass saves about a third as much as both passes."""
-    saved = _saved(machine, rows * _TOKENS_IN_A_ROW) / 3
+    """`rows` is a rank's total."""
+    saved = rows * _TOKENS_IN_A_ROW * _SAVED_IN_INFERENCE * config.hidden_size / 768
     return _choose(machine, device, saved >= _INFERENCE_COMPILE_SECONDS)
-
-
-def _saved(machine: MachineSettings, tokens: float) -> float:
-    return math.ceil(tokens / (machine.token_cap or TOKEN_CAP)) * _SAVED_SECONDS
 
 
 def _choose(machine: MachineSettings, device: Device, repays: bool) -> Choice:

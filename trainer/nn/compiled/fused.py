@@ -93,9 +93,7 @@ class KernelEncoder(ProgramEncoder):
     def _attention(self) -> Attention:
         if not self.tuning.covers_attention(self.config):
             return super()._attention()
-        return RaggedAttention(
-            self.config, self.inputs, self.masks, self._vectors, self.tuning.triton
-        )
+        return RaggedAttention(self.config, self.inputs, self.masks, self._vectors, self.tuning)
 
     def _norm(self, added: _Added, layer: Affine, epsilon: float, with_sum: bool) -> Any:
         vectors, width = self._vectors, added.x.shape[1]
@@ -182,7 +180,7 @@ class KernelEncoder(ProgramEncoder):
                 return dx
 
             columns = math.gcd(width, 1024)
-            rows = min(64, 4096 // columns)
+            rows = min(32, 4096 // columns)
             (y,) = launch(
                 "activation.forward",
                 [width // columns, Rows("X", rows)],

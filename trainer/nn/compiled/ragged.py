@@ -19,9 +19,9 @@ from trainer.nn.dropout import MASKS, NoDropout
 from trainer.nn.gradients import custom_gradient
 from trainer.nn.inputs import Inputs
 from trainer.nn.launch import Block, Result, Rows, launch, power_of_two
+from trainer.nn.tuning import Tuning
 
 _TOKENS = Rows("QKV")
-_SIZES = {"BM": 64, "BN": 32}  # queries and keys at once
 
 
 class _Sequences(NamedTuple):
@@ -45,15 +45,20 @@ class RaggedAttention(Attention):
     HAS_CLS_SHORT_CUT = False
 
     def __init__(
-        self, config: Config, inputs: Inputs, masks: NoDropout, vectors: Vectors, capability: int
+        self, config: Config, inputs: Inputs, masks: NoDropout, vectors: Vectors, tuning: Tuning
     ) -> None:
         super().__init__(config, 1, inputs, masks)
         self._vectors = vectors
         size = self._head_size
         self._sizes = {"HEADS": self._heads, "D": size, "BD": power_of_two(size)}
-        self._backward = Block(_SIZES)
-        if size > 64:  # Four warps are twice as fast, but only an H100 has the registers for them.
-            self._backward = Block(_SIZES, stages=3) if capability == 90 else Block(_SIZES, warps=8)
+        self._queries = tuning.token_block
+        sizes, warps = {"BM": self._queries, "BN": 32}, self._queries // 16
+        self._forward, self._backward = Block(sizes, warps, stages=3), Block(sizes, warps)
+        if (
+            size > 64
+        ):  # Twice the warps take twice as long, but only an H100 spills nothing without.
+            is_roomy = tuning.triton == 90 and warps == 4
+            self._backward = self._forward if is_roomy else Block(sizes, 2 * warps)
 
     def __call__(self, qkv: tf.Tensor, layer: int) -> tf.Tensor:
         return self._attend_within(qkv, layer, None)
@@ -85,7 +90,7 @@ class RaggedAttention(Attention):
             given |= {"SITE": number, "PICKS": site.picks, "BITS": bits}
             constants = {"WIDTH": site.table.shape[1], "RATE": site.rate}
         options = {**self._sizes, **constants, "REACH": reach}
-        grid = heads, Rows("QKV", 64)
+        grid = heads, Rows("QKV", self._queries)
 
         @custom_gradient
         def attend(_: tf.Tensor) -> Any:
@@ -93,7 +98,7 @@ class RaggedAttention(Attention):
                 "OUT": Result(dtype, [_TOKENS, hidden]),
                 "LSE": Result(tf.float32, [heads, _TOKENS], optional=True),
             }
-            block = Block(_SIZES, stages=3)
+            block = self._forward
             context, lse = launch("attention.forward", grid, given, results, block, **options)
 
             def backward(dy: tf.Tensor) -> tf.Tensor:
@@ -111,7 +116,9 @@ class RaggedAttention(Attention):
                     given | {"D_OUT": dy, "LSE": lse, "DELTA": delta},
                     {
                         "D_QKV": Result(dtype, [_TOKENS, 3 * hidden]),
-                        "D_BIAS": Result(tf.float32, [Rows("QKV", 64), 3 * hidden], optional=True),
+                        "D_BIAS": Result(
+                            tf.float32, [Rows("QKV", self._queries), 3 * hidden], optional=True
+                        ),
                     },
                     self._backward,
                     **options,

@@ -50,7 +50,8 @@ class Padding(NamedTuple):
 
     @classmethod
     def of(cls, config: Architecture, tuning: Tuning) -> Padding:
-        return cls(64 if tuning.covers_layers(config) else 8, not tuning.covers_attention(config))
+        unit = tuning.token_block if tuning.covers_layers(config) else 8
+        return cls(unit, not tuning.covers_attention(config))
 
     def needed(self, tokens: Tokens, width: int) -> Shape:
         """The smallest shape that holds `tokens`, at no less than this width."""
@@ -154,7 +155,7 @@ def _grown(largest: Shape, room: float, usual: Shape) -> Shape:
 def _groups(ascending: list[Shape], most: int, unit: int) -> list[list[Shape]]:
     """The fewest groups of similar size that keep the filler low."""
     sizes = np.array([_rounded(shape.tokens, unit) for shape in ascending])
-    enough = (1 + _ENOUGH_FILLER) * sizes.sum()
+    enough = (1 + _ENOUGH_FILLER) * sum(padded_width(shape.tokens) for shape in ascending)
     for count in range(1, most + 1):
         edges = sorted({0, *cheapest_cuts(sizes, sizes, count), len(sizes)})
         if np.diff(edges) @ sizes[np.array(edges[1:]) - 1] <= enough:
