@@ -157,7 +157,7 @@ def test_half_precision(train, task, head, precision, step):
 @pytest.mark.parametrize("step", ["--xla", "--no-xla"])
 def test_a_step_that_fp16_skips_changes_nothing(train, step):
     """The first loss scale overflows for a few steps. Those after them must all update."""
-    flags = "multilabel", "cls", step, "--precision", "fp16", "--checkpoint-every", 1
+    flags = "classify", "cls", step, "--precision", "fp16", "--checkpoint-every", 1
     run = train(*flags, "--keep-checkpoints", 9, loss_scale=2**24)
     skipped = [line["grad_norm"] is None for line in runs.steps(run)]
     assert skipped[:2] == [True, True]

@@ -166,7 +166,8 @@ def test_a_bad_sentence_is_skipped_whole(tmp_path):
 def test_other_tasks_refuse_a_taggers_flags(tmp_path):
     rows = save(tmp_path / "rows", "text,label\na,b\n")
     for command in ("train", "audit"):
-        said = runs.here(command, "--train", rows, "--feature-column", "x", status=2)
+        flags = "--task", "classify", "--feature-column", "x"
+        said = runs.here(command, "--train", rows, *flags, status=2)
         assert "--feature-column is for --task tag" in said
 
 

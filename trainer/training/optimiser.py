@@ -99,6 +99,7 @@ class AdamW:
         self._adapted = [w for w in self._weights if w.decay and settings.optimizer == "lamb"]
         self.trust: list[tf.Tensor] = []  # for LAMB, one tensor with a ratio for each of those
         self._zero = tf.constant(0.0)
+        self._read: dict[Parameter, _Tensors] = {}
         self.squares = self._squares(list(gradients.values()))
         # Without `abs`, XLA merges the two sums and reads every gradient a second time.
         self.norm = agreed(tf.sqrt(tf.reduce_sum(tf.abs(self.squares))) / self._schedule.loss_scale)
@@ -181,8 +182,13 @@ class AdamW:
         return [parameter.variable, *(each[parameter] for each in self.moments.values())]
 
     def _tensors(self, parameter: Parameter, gradient: tf.Tensor) -> _Tensors:
-        moments = (each[parameter].read_value() for each in self.moments.values())
-        return _Tensors(parameter.value, *moments, self._dense(parameter, gradient))  # type: ignore[call-arg]
+        """Each is read only once: a second read might come after the update has written it."""
+        if parameter not in self._read:
+            m, v = (each[parameter].read_value() for each in self.moments.values())
+            self._read[parameter] = _Tensors(
+                parameter.value, m, v, self._dense(parameter, gradient)
+            )
+        return self._read[parameter]
 
     def _squares(self, gradients: Sequence[tf.Tensor]) -> tf.Tensor:
         """Each gradient's sum of squares."""
