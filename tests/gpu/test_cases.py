@@ -72,14 +72,14 @@ def train(small_inputs, tmp_path_factory, cards):
     def run(task, head, *flags, on_cpu=False, ranks=None, loss_scale=state.FIRST_LOSS_SCALE):
         output = tmp_path_factory.mktemp("run")
         # All rows are in each batch, so one shape is compiled. Dropout is on.
-        given = ["--task", task, "--head", head, "--model", small_inputs / "bert", *flags]
+        given = ["--task", task, "--head", head, "--model", small_inputs / "bert"]
         for name, part in (("train", slice(24)), ("dev", slice(24, None))):
             path = runs.write_rows(folder / f"{task}-{name}.jsonl", data.get(task, single)[part])
             given += [f"--{name}", path]
         given += ["--max-unknown", 1]
         given += ["--max-steps", 6, "--eval-every", 5, "--log-every", 1, "--learning-rate", 3e-3]
         given += ["--output", output, "--device", "gpu" if ON_GPU and not on_cpu else "cpu"]
-        given += [] if "--precision" in flags else ["--precision", "fp32"]
+        given += ["--precision", "fp32", *flags]
         variables = {"CUDA_VISIBLE_DEVICES": ",".join(cards)}
         if ranks:
             support.trainer(*given, ranks=ranks, env=variables)
@@ -158,11 +158,11 @@ def test_half_precision(train, task, head, precision, step):
 def test_a_step_that_fp16_skips_changes_nothing(train, step):
     """The first loss scale overflows for a few steps. Those after them must all update."""
     flags = "classify", "cls", step, "--precision", "fp16", "--checkpoint-every", 1
-    run = train(*flags, "--keep-checkpoints", 9, loss_scale=2**24)
+    run = train(*flags, "--max-steps", 9, "--keep-checkpoints", 9, loss_scale=2**30)
     skipped = [line["grad_norm"] is None for line in runs.steps(run)]
     assert skipped[:2] == [True, True]
     assert not skipped[-1]
-    stored = [checkpoint(run, number) for number in range(6)]
+    stored = [checkpoint(run, number) for number in range(9)]
     assert not any(x.any() for name, x in stored[0].items() if name.startswith("adam_"))
     for was_skipped, before, after in zip(skipped[1:], stored, stored[1:], strict=False):
         names = [name for name in before if not name.startswith("best")]
