@@ -156,18 +156,16 @@ def test_half_precision(train, task, head, precision, step):
 
 @pytest.mark.parametrize("step", ["--xla", "--no-xla"])
 def test_a_step_that_fp16_skips_changes_nothing(train, step):
-    """The first loss scale overflows for a few steps. Those after them must all update."""
-    flags = "classify", "cls", step, "--precision", "fp16", "--checkpoint-every", 1
-    run = train(*flags, "--max-steps", 9, "--keep-checkpoints", 9, loss_scale=2**30)
-    skipped = [line["grad_norm"] is None for line in runs.steps(run)]
-    assert skipped[:2] == [True, True]
-    assert not skipped[-1]
-    stored = [checkpoint(run, number) for number in range(9)]
-    assert not any(x.any() for name, x in stored[0].items() if name.startswith("adam_"))
-    for was_skipped, before, after in zip(skipped[1:], stored, stored[1:], strict=False):
-        names = [name for name in before if not name.startswith("best")]
-        changed = np.mean([(before[name] != after[name]).any() for name in names])
-        assert changed == 0 if was_skipped else changed > 0.9
+    """Every step has the same rows and rate, so the others make a shorter run in fp32."""
+    flags = "classify", "mean", "--dropout", 0, "--schedule", "constant", "--warmup", 0
+    run = train(*flags, step, "--precision", "fp16", "--max-steps", 16, loss_scale=2**26)
+    applied = [line["loss"] for line in runs.steps(run) if line["grad_norm"] is not None]
+    assert 4 <= len(applied) == 16 - runs.summary(run)["skipped_steps"] <= 14
+    reference = train(*flags, "--max-steps", len(applied), on_cpu=True)
+    expected = runs.losses(reference)
+    assert expected[0] - expected[-1] > 0.01
+    np.testing.assert_allclose(applied, expected, atol=1e-3)
+    assert_updated_alike(run, reference)
 
 
 def assert_updated_alike(run, reference):
