@@ -129,12 +129,8 @@ def find(path: str, split: str | None = None) -> list[Source]:
         return [replace(source(title), queries=queries, corpus=corpus) for title in chosen]
     files = [source(title) for title in chosen]
     folders = {Path(title).parent.name for title in chosen}
-    if (
-        len(folders) > 1
-        and not any(file.partition for file in files)
-        and "train" not in folders
-        and all(Path(title).suffix.lower() in (".txt", "") for title in chosen)
-    ):
+    is_partitioned = any(file.partition for file in files)
+    if len(folders) > 1 and "train" not in folders and _are_texts(chosen) and not is_partitioned:
         return [Source(path, files[0].local, texts=tuple(files))]
     # Spark's marker is part of the fingerprints of stored runs. Where it is empty, it does no harm.
     marks = [replace(source(title), title=None) for title in titles if title == "_SUCCESS"]
@@ -210,15 +206,21 @@ def _is_beir(titles: list[str]) -> bool:
     return tuple(titles[:2]) == _BEIR
 
 
+def _are_texts(titles: list[str]) -> bool:
+    return all(Path(title).suffix.lower() in (".txt", "") for title in titles)
+
+
 def _with_rows(titles: list[str]) -> list[str]:
     return [title for title in titles[2 * _is_beir(titles) :] if not _NO_ROWS.search(title)]
 
 
 def _by_split(path: str, titles: list[str]) -> dict[str, list[str]]:
     """Nothing, unless the names of the files or their folders tell several splits apart."""
-    found: dict[str, list[str]] = {}
-    for title in _with_rows(titles):
-        named = _SPLIT.search(title)
+    titles, found = _with_rows(titles), dict[str, list[str]]()
+    # Among many documents, a "blood-test.txt" is no split.
+    by_chance = _are_texts(titles) and 2 * sum(bool(_SPLIT.search(x)) for x in titles) < len(titles)
+    for title in titles:
+        named = _SPLIT.search(title.rpartition("/")[0] if by_chance else title)
         found.setdefault(str(named.lastgroup) if named else "", []).append(title)
     unnamed = found.pop("", [])
     if unnamed and len(found) > 1:

@@ -51,6 +51,6 @@ def _flat(part: Any, inherited: dict[str, Any]) -> Iterator[dict[str, Any] | str
         if key == "paragraphs":
             yield from _flat(member, shared)
         elif isinstance(member, dict):
-            yield shared | member
+            yield shared | ({"id": member["qid"]} if "qid" in member else {}) | member
         else:
             yield f'{member!r:.40} is not an object such as {{"question": "…"}}'
