@@ -5,10 +5,11 @@ VENV := .venv
 GPU_TOOLS := .gpu-tools
 PYTHON := $(VENV)/bin/python
 INSTALL := $(PYTHON) -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
-EXTRAS := xlsx,parquet,onnx$(if $(shell nvidia-smi --list-gpus 2>/dev/null | grep '^GPU'),$(shell echo ,gpu))
+EXTRAS := xlsx,onnx$(if $(shell nvidia-smi --list-gpus 2>/dev/null | grep '^GPU'),$(shell echo ,gpu))
+PYTEST := $(PYTHON) -m pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: help install demo dev dev-packages test-tools test lint wheel-check bench soak gpu-graph
+.PHONY: help install demo dev dev-packages test-tools test test-long test-all checks lint wheel-check bench soak gpu-graph
 .PHONY: kernel-check gpu-check gpu-bundle gpu-test picture lock rehearse-elastic rehearse-slurm
 
 help: ## List the targets
@@ -27,8 +28,15 @@ dev-packages: $(VENV)/installed-dev test-tools
 test-tools:
 	@bash scripts/install-test-tools.sh
 
-test: dev ## Run the tests, in WORKERS processes that take a file at a time
-	$(PYTHON) -m pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
+test: dev ## Run the quick tests, or those in ARGS, in WORKERS processes
+	$(PYTEST) $(or $(ARGS),-m "not long")
+
+test-long: dev ## Run the other tests
+	$(PYTEST) -m long --durations=15
+
+checks: gpu-check lint gpu-graph wheel-check kernel-check
+
+test-all: checks test test-long ## All that CI runs
 
 lint: dev ## Check style, types, the direction of imports, and that tasks stay in tasks/
 	$(PYTHON) -m ruff check .

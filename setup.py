@@ -8,7 +8,7 @@ VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "trainer/__init__.py").rea
 TENSORFLOW = ">=2.22,<2.23"  # The edits that make Horovod build are checked against this series.
 TRITON = "triton>=3.7,<3.8"  # `kernels/gpu/ptx.py` edits the PTX that this series writes.
 TASKS = ("multilabel", "classify", "regress", "tag", "mlm", "qa", "retrieval")
-READERS = {"xlsx": ["openpyxl>=3.1,<4"], "parquet": ["pyarrow>=15"]}
+READERS = {"xlsx": ["openpyxl>=3.1,<4"]}
 TRACKERS = {"mlflow": ["mlflow-skinny>=3.19,<4"], "wandb": ["wandb>=0.32,<1"]}
 ONNX = ["onnx>=1.17,<2", "onnxruntime>=1.20,<2"]
 
@@ -36,6 +36,7 @@ setup(
         "kubernetes>=37,<38",
         "numpy>=2,<3",
         "psutil>=5.9",
+        "pyarrow>=15",
         "pyyaml>=6,<7",
         "regex>=2023.3",  # Unlike `re`, it can time a match out.
         "safetensors>=0.5,<1",

@@ -7,6 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
+
 pytest_plugins = [
     f"tests.{path.stem}" for path in sorted(Path(__file__).parent.glob("*_fixtures.py"))
 ]
@@ -37,9 +39,28 @@ os.environ.update(
     PATH=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
 )
 
-_SLOWEST = ("training/test_ranks.py", "cluster/test_pods.py", "training/test_resume.py")
+# The files that `make test` leaves to `make test-long`, the slowest first.
+_LONG = """
+    training/test_ranks gpu/test_cases training/test_compiled gpu/test_heads cluster/test_pods
+    gpu/test_kernels python/test_train training/test_resume models/test_architecture_runs
+    training/test_distillation training/test_optimiser_options training/test_trackers
+    models/test_architectures cluster/test_elastic models/test_encoder scores/test_real_runs
+    tasks/test_ordinal gpu/test_devices training/test_input training/test_options sweep/test_local
+    kernels/test_machines serving/test_exports tagging/test_tag_runs cluster/test_manifest
+    recipe/test_multilabel training/test_kept_model retrieval/test_retrieval_losses
+    recipe/test_other_tasks serving/test_safe_defaults serving/test_tables doctor/test_command
+    kernels/test_encoders training/test_inference serving/test_int8 qa/test_qa_runs
+    tagging/test_tag_exports storage/test_s3_faults models/test_long_inputs storage/test_s3_access
+"""
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that no worker is left alone with one at the end."""
-    items.sort(key=lambda item: not item.path.as_posix().endswith(_SLOWEST))
+    places = {Path(__file__).parent / f"{name}.py": n for n, name in enumerate(_LONG.split())}
+    assert all(path.exists() for path in places)
+    places[Path(__file__).with_name("test_every_task.py")] = -1
+    for item in items:
+        if places.get(item.path, -1) >= 0:
+            item.add_marker(pytest.mark.long)
+    items.sort(key=lambda item: places.get(item.path, len(places)))

@@ -16,8 +16,7 @@ import safetensors.numpy
 from tensorflow.python.framework import config as tf_config
 
 from tests import runs, support
-from tests.retrieval.made_up import pairs
-from tests.tagging import made_up
+from tests.task_rows import flags_for
 from trainer.machine import hardware
 from trainer.tasks import registry
 from trainer.training import state
@@ -58,25 +57,12 @@ def cards():
 def train(small_inputs, tmp_path_factory, cards):
     """`train(task, head, *flags)` is a short run on the device under test; by default a CPU's."""
     folder = tmp_path_factory.mktemp("cases")
-    rows = [row | {"label": n % 3} for n, row in enumerate(runs.ROWS[:36])]
-    single = [{"text": row["text"], "label": row["label"]} for row in rows]
-    data = {"multilabel": runs.ROWS[:36], "tag": made_up.sentences(36, 0)}
-    data["qa"] = [
-        {"question": row["text"], "context": text, "answers": text.split()[-2:] if n % 3 else []}
-        for n, row in enumerate(rows)
-        for text in [" ".join(each["text"] for each in rows[n : n + 12])]  # often two windows
-    ]
-    data["retrieval"] = pairs(0, 36, negatives=1)
 
     @functools.cache
     def run(task, head, *flags, on_cpu=False, ranks=None, loss_scale=state.FIRST_LOSS_SCALE):
         output = tmp_path_factory.mktemp("run")
         # All rows are in each batch, so one shape is compiled. Dropout is on.
-        given = ["--task", task, "--head", head, "--model", small_inputs / "bert"]
-        for name, part in (("train", slice(24)), ("dev", slice(24, None))):
-            path = runs.write_rows(folder / f"{task}-{name}.jsonl", data.get(task, single)[part])
-            given += [f"--{name}", path]
-        given += ["--max-unknown", 1]
+        given = [*flags_for(task, folder), "--head", head, "--model", small_inputs / "bert"]
         given += ["--max-steps", 6, "--eval-every", 5, "--log-every", 1, "--learning-rate", 3e-3]
         given += ["--output", output, "--device", "gpu" if ON_GPU and not on_cpu else "cpu"]
         given += ["--precision", "fp32", *flags]
