@@ -1,4 +1,4 @@
-"""The evaluations on dev during a run, which choose its best model. Every rank runs them."""
+"""The evaluations of a run, which choose its best model and test it. Every rank runs them."""
 
 from __future__ import annotations
 
@@ -22,11 +22,9 @@ from trainer.training.job import Job
 from trainer.training.meter import Meter
 from trainer.training.recorder import Recorder
 from trainer.training.state import State
+from trainer.training.variables import Variables
 
-
-def starts_trained(job: Job) -> bool:
-    """Whether the starting model can already do the task, and so may be the best."""
-    return job.task.scorer.SCORES_UNTRAINED or job.keeps_head
+_TRIAL_ROWS = 8  # of train, on which a model with nothing to score must give finite outputs
 
 
 @dataclass
@@ -43,7 +41,7 @@ class Evaluator:
         ranks, state = self.job.ranks, self.state
         if state.best_step is not None:
             state.best_dev = ranks.from_first(self._rescored_best)
-        elif state.step == 0 and starts_trained(self.job):
+        elif state.step == 0 and self.job.starts_trained:
             self._evaluate_start()
 
     def evaluate(self, show: Show) -> None:
@@ -60,6 +58,34 @@ class Evaluator:
         self.recorder.log({"step": state.step, "dev": scores})
         shown, best = scoring.headline(scores, self.job.metric), state.best_step == state.step
         console.say(f"dev at step {state.step}: {shown}{'  (best)' * best}")
+
+    def best_outputs(self, variables: Variables) -> dict[str, np.ndarray]:
+        """The best model's outputs by split, on rank 0. No other trained one reads test rows."""
+        job, state, recorder, forward = self.job, self.state, self.recorder, self.graph.forward
+        outputs, dev, to_run = {}, job.corpus.dev, dict(job.corpus.scored)
+        if dev is not None and job.ranks.from_first(lambda: bool(recorder.best_dev)):
+            del to_run["dev"]
+            if recorder.best_dev:
+                outputs["dev"] = job.task.scorer.unpacked(recorder.best_dev["outputs"], dev)
+        if to_run and state.best_step not in (None, state.step):
+            variables.load({"weights": dict(recorder.best)} if job.ranks.rank == 0 else None)
+        for name, split in to_run.items():
+            outputs[name] = forward.run_split(self.session, split, job.task)
+        if not job.corpus.scored:
+            train, scorer = job.corpus.train, job.task.scorer
+            texts = scorer.encoded(train.subset(np.arange(min(_TRIAL_ROWS, len(train)))))[0]
+            rows, take = np.arange(len(texts)), partial(scorer.tokens, texts)
+            forward.run_sharded(self.session, rows, take, lambda found, _: scoring.finite(found))
+        if state.best_step == 0:
+            console.warn(
+                f"no step beat the starting model's dev {job.metric}, so that model is kept. Try a "
+                "lower --learning-rate, or more rows."
+            )
+        elif state.best_step is None:
+            job.ranks.together(lambda: recorder.keep_best(state, None))
+            if dev is not None:
+                console.warn(f"dev {job.metric} was never a number, so the last model is kept.")
+        return outputs
 
     def _evaluate_start(self) -> None:
         """Logged as step 0, which is how a resumed run still knows the scores."""
@@ -90,7 +116,9 @@ class Evaluator:
             return self._brief(outputs, dev, choices), choices
 
         scores, choices = job.ranks.from_first(judge)
-        if state.evaluated(scores, choices, job.metric, job.lower_is_better):
+        if state.evaluated(
+            scores, choices, job.metric, job.metric in job.settings.spec.lower_is_better
+        ):
             job.ranks.together(lambda: recorder.keep_best(state, packed(outputs)))
         return scores
 

@@ -1,4 +1,4 @@
-"""A run's fixed facts, worked out once from its settings and the same on every rank."""
+"""A run's fixed facts, the same on every rank. Each user takes the smallest class that it needs."""
 
 from __future__ import annotations
 
@@ -25,35 +25,30 @@ from trainer.training.words import WordRows
 
 
 @dataclass(frozen=True)
-class Job:
+class Compute:
+    """Where and how the run computes: for the update and the teacher."""
+
     settings: TrainSettings  # with the defaults that depend on the model and the data filled in
     ranks: Ranks
     device: Device
+    tuning: Tuning
+
+
+@dataclass(frozen=True)
+class Training(Compute):
+    """And what its steps learn from: for the batches, the graph and the steppers."""
+
     pretrained: Pretrained
     corpus: Corpus
     task: Task
     plan: BatchPlan
     steps: int
     words: WordRows
-    tuning: Tuning
-    compiling: xla.Choice
-    is_demo: bool = False
-    automatic: tuple[str, ...] = ()  # the settings that the command left to the trainer
-    teacher: Teacher | None = None
-    earlier: Card | None = None  # of the model that it starts from, if that has a head
-    keeps_head: bool = False  # whether its head goes on from that model's
+    teacher: Teacher | None
 
     @property
     def config(self) -> Architecture:
         return self.pretrained.config
-
-    @property
-    def metric(self) -> str:
-        return self.settings.run.best_metric or self.task.scorer.names[0]
-
-    @property
-    def lower_is_better(self) -> bool:
-        return self.metric in self.settings.spec.lower_is_better
 
     @property
     def training_splits(self) -> dict[str, Split]:
@@ -70,6 +65,26 @@ class Job:
         if self.teacher and isinstance(self.task, Student):
             return self.teacher.loss(self.task, encoder, targets)
         return self.task.loss(encoder, targets)
+
+
+@dataclass(frozen=True)
+class Job(Training):
+    """And how it starts, is judged and is described: for the loop and the run folder."""
+
+    earlier: Card | None  # of the model that it starts from, if that has a head
+    keeps_head: bool  # whether its head goes on from that model's
+    compiling: xla.Choice
+    is_demo: bool
+    automatic: tuple[str, ...]  # the settings that the command left to the trainer
+
+    @property
+    def metric(self) -> str:
+        return self.settings.run.best_metric or self.task.scorer.names[0]
+
+    @property
+    def starts_trained(self) -> bool:
+        """Whether the starting model can already do the task, and so may be the best."""
+        return self.task.scorer.SCORES_UNTRAINED or self.keeps_head
 
     @property
     def eval_every(self) -> int:

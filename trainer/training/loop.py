@@ -36,11 +36,10 @@ class Loop:
     state: State
     meter: Meter
 
-    def run(self, signalled: threading.Event) -> None:
+    def run(self, evaluator: Evaluator, signalled: threading.Event) -> None:
         job, state, recorder, meter = self.job, self.state, self.recorder, self.meter
         kind = CompiledStepper if job.tuning.xla else PlainStepper
         stepper = kind(job, self.graph, self.session)
-        evaluator = Evaluator(job, self.graph, self.session, recorder, state, meter)
         evaluator.start()
         steps = range(state.step + 1, job.steps + 1)
         prepare = partial(feeds.batch, self.batching, self.graph)

@@ -64,7 +64,7 @@ def prepare(
     ranks.together(lambda: _check(settings, corpus, fingerprints))
 
     options, card, keeps_head = ranks.from_first(
-        lambda: _head(settings, corpus, config, start.card, kept)
+        lambda: _head(settings, corpus, config, start.card, fixed)
     )
     settings = changed(settings, head=card.head, **options)
     task = create(card, vocabulary, settings.task_options).for_training(corpus.train)
@@ -103,24 +103,12 @@ def prepare(
     tokens = rows * sum(int(split.row_lengths.sum()) for split in trained) / count
     compiling = xla.for_training(settings.machine, device, config, steps, tokens)
     tuned = tuning.for_training(settings.machine, device, compiling.on, tokens)
-    return Job(
-        resolved,
-        ranks,
-        device,
-        pretrained,
-        corpus,
-        task,
-        plan,
-        max(steps, 1),
-        words,
-        tuned,
-        compiling,
-        is_demo,
-        tuple(name for name, value in values.items() if name in automatic and value is not None),
-        teacher,
-        start.card,
-        keeps_head,
+    chosen = tuple(
+        name for name, value in values.items() if name in automatic and value is not None
     )
+    training = pretrained, corpus, task, plan, max(steps, 1), words, teacher
+    run = start.card, keeps_head, compiling, is_demo, chosen
+    return Job(resolved, ranks, device, tuned, *training, *run)
 
 
 def as_trained(found: Pretrained, settings: TrainSettings) -> Pretrained:

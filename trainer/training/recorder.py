@@ -14,10 +14,11 @@ from trainer.inference import saved
 from trainer.inference.seen_texts import SeenTexts
 from trainer.models.weights import Weights
 from trainer.training import logs
-from trainer.training.checkpoints import Checkpoint, Checkpoints
+from trainer.training.checkpoints import Checkpoint
 from trainer.training.job import Job
 from trainer.training.restarts import Restarts
-from trainer.training.run_folder import ATTEMPTS, SUMMARY, WEIGHTS, RunFolder
+from trainer.training.resume import Opened
+from trainer.training.run_folder import ATTEMPTS, SUMMARY, WEIGHTS
 from trainer.training.state import State
 from trainer.training.trackers import Trackers
 from trainer.training.variables import Variables
@@ -28,6 +29,7 @@ class Recorder:
     """Does nothing: only rank 0 writes logs and checkpoints."""
 
     seen_texts: SeenTexts | None = None
+    best: Mapping[str, np.ndarray] = {}  # the best model's weights
     best_dev: Mapping[str, np.ndarray] = {}  # the best model's "outputs", packed
 
     def stepped(self) -> None:
@@ -67,17 +69,12 @@ class RankZeroRecorder(Recorder):
     seen_texts: SeenTexts
 
     def __init__(
-        self,
-        job: Job,
-        folder: RunFolder,
-        checkpoints: Checkpoints,
-        variables: Variables,
-        resumed: Checkpoint | None,
-        seen_texts: SeenTexts,
-        config: dict[str, Any],
+        self, job: Job, opened: Opened, variables: Variables, resumed: Checkpoint | None
     ) -> None:
-        self._job, self._folder, self._checkpoints = job, folder, checkpoints
-        self._variables, self.seen_texts, self.config = variables, seen_texts, config
+        self._job, self._variables, self._checkpoints = job, variables, opened.checkpoints
+        self._folder = folder = opened.folder
+        own = opened.seen_texts
+        self.seen_texts = job.teacher.passed_on(own) if job.teacher else own
         self.logs = logs.Logs(folder, resumed.metrics if resumed else b"")
         self._writer = BackgroundWriter("saves")
         self._saved_at, self._saved_step = time.monotonic(), resumed.state.step if resumed else 0
@@ -86,7 +83,7 @@ class RankZeroRecorder(Recorder):
         self._chosen = self._chosen_by(resumed.state if resumed else State())
         self._has_stored_model = self._best_submitted = False
         self.restarts = Restarts(folder, job.ranks.size, resumed)
-        self._trackers = Trackers(config)
+        self._trackers = Trackers(opened.config)
 
     @property
     def best_step(self) -> int:

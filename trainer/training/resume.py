@@ -15,9 +15,11 @@ from trainer.data.labels import listed
 from trainer.distributed.ranks import Ranks
 from trainer.errors import UsageError
 from trainer.inference import saved
+from trainer.inference.seen_texts import SeenTexts
 from trainer.machine import packages
 from trainer.machine.device import Device
 from trainer.migrations import runs as old_runs
+from trainer.models import hub
 from trainer.models import weights as weight_files
 from trainer.models.pretrained import Pretrained, describe
 from trainer.models.weights import Weights
@@ -39,9 +41,11 @@ class Opened:
     """The opened run folder and what was read for it. Only rank 0 has one."""
 
     folder: RunFolder
+    checkpoints: Checkpoints
     config: Config
     pretrained: Weights
     audit: Audit
+    seen_texts: SeenTexts
     summary: dict[str, Any] | None  # if the run is finished
 
 
@@ -66,11 +70,12 @@ def open_run(
         folder, audited = RunFolder(path), audit(job.corpus)
         if stored is None:
             unknown_tokens.check(settings.model.model, job.corpus, audited)
-        config["settings"]["output"] = path
+        config["settings"]["output"], seen_texts = path, _seen_texts(job)
         summary = folder.open(
             config, settings.run.overwrite, lambda old: _check_rows(job, folder, old, config)
         )
-        return Opened(folder, config, weights, audited, summary)
+        checkpoints = Checkpoints(folder, config["fingerprints"], settings.run.keep_checkpoints)
+        return Opened(folder, checkpoints, config, weights, audited, seen_texts, summary)
 
     return job, path, ranks.on_first(open_folder)
 
@@ -137,6 +142,21 @@ def _config(job: Job, weights_digest: str) -> Config:
         "labels": list(job.corpus.labels),
         "versions": versions | {name: v for name in _LIBRARIES if (v := packages.version(name))},
     }
+
+
+def _seen_texts(job: Job) -> SeenTexts:
+    """The run's own, and those that shaped its starting model or its thresholds."""
+    scorer, source = job.task.scorer, job.task.training.tuned_from
+    # With a single evaluation, at the end, dev has no steps to choose between.
+    step = ["step"] if job.eval_every < job.steps or job.starts_trained else []
+    parent, majority = (
+        saved.seen_texts_of(job.pretrained.location),
+        scorer.majority(job.corpus.train),
+    )
+    own = SeenTexts.of(job.corpus, [*step, *scorer.choices], parent, majority)
+    if tuner := saved.seen_texts_of(hub.locate(source)) if source else parent:
+        own.chose.update({k: v for k, v in tuner.chose.items() if k in job.task.card.tuned})
+    return own
 
 
 def _default_folder(settings: TrainSettings, config: Config, model: Pretrained, digest: str) -> str:

@@ -76,7 +76,7 @@ class Teacher:
         places = {label: place for place, label in enumerate(self.model.card.labels)}
         return [places[label] for label in self.corpus.labels]
 
-    def knowing(self, logits: np.ndarray) -> Teacher:
+    def with_logits(self, logits: np.ndarray) -> Teacher:
         return replace(self, logits=logits, snapshot=None)
 
     def examples(self, task: Student, rows: np.ndarray, seed: int, epoch: int) -> Examples:

@@ -14,12 +14,12 @@ from trainer.errors import TrainerError, UsageError, naming_model
 from trainer.inference.forward import chunk_size
 from trainer.inference.predictor import LOGITS, Predictor
 from trainer.progress import row_progress
-from trainer.training.job import Job
+from trainer.training.job import Compute
 from trainer.training.run_folder import TEACHER, RunFolder, Superseded
 from trainer.training.teacher import Teacher
 
 
-def obtain(job: Job, teacher: Teacher, folder: RunFolder | None) -> np.ndarray:
+def obtain(job: Compute, teacher: Teacher, folder: RunFolder | None) -> np.ndarray:
     """[rows, labels] on every rank. Only rank 0 has a `folder`."""
     ranks = job.ranks
     stored = ranks.together(lambda: _read(folder, teacher) if folder else None)
@@ -28,7 +28,7 @@ def obtain(job: Job, teacher: Teacher, folder: RunFolder | None) -> np.ndarray:
         ranks.together(lambda: _write(folder, teacher, logits) if folder else None)
         return logits
     console.say(f"Using the teacher's outputs that are stored in {TEACHER}.")
-    shape = teacher.rows, len(job.corpus.labels)
+    shape = teacher.rows, len(teacher.corpus.labels)
     logits = np.empty(shape, np.float32) if stored is None else stored
     for rows in _chunks(job, teacher):  # One message could not hold them all.
         part = logits[rows.start : rows.stop]
@@ -36,14 +36,14 @@ def obtain(job: Job, teacher: Teacher, folder: RunFolder | None) -> np.ndarray:
     return logits
 
 
-def _compute(job: Job, teacher: Teacher) -> np.ndarray:
+def _compute(job: Compute, teacher: Teacher) -> np.ndarray:
     """Each rank computes a shard of each chunk, on the run's device and in its precision."""
     name, model, ranks = teacher.settings.teacher, teacher.model, job.ranks
     console.say(f"Running the teacher on {console.count(teacher.rows, 'row')}, once...")
     with naming_model("--teacher"):
         given = model, [LOGITS], ranks, job.device, job.settings.machine
         predictor = Predictor(*given, snapshot=teacher.snapshot, rows=teacher.rows)
-    logits = np.empty((teacher.rows, len(job.corpus.labels)), np.float32)
+    logits = np.empty((teacher.rows, len(teacher.corpus.labels)), np.float32)
     tokenizer, columns, truncated = model.tokenizer(), teacher.columns, 0
     progress = row_progress(teacher.rows, predictor.compile_seconds)
     with closing(predictor), progress as advance:
@@ -68,7 +68,7 @@ def _compute(job: Job, teacher: Teacher) -> np.ndarray:
     return logits
 
 
-def _chunks(job: Job, teacher: Teacher) -> Iterator[range]:
+def _chunks(job: Compute, teacher: Teacher) -> Iterator[range]:
     size = chunk_size(job.ranks)
     return (range(teacher.rows)[first : first + size] for first in range(0, teacher.rows, size))
 

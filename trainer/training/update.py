@@ -13,9 +13,8 @@ from trainer.nn.compiled.buffers import Queue
 from trainer.nn.compiled.plan import Plan
 from trainer.nn.outside import outside
 from trainer.nn.parameters import Parameter, variable
-from trainer.training.accumulator import Accumulator
 from trainer.training.average import Average
-from trainer.training.job import Job
+from trainer.training.job import Compute
 from trainer.training.optimiser import AdamW, CompiledAdamW, FusedAdamW, Gradients
 from trainer.training.window import Window
 
@@ -32,8 +31,41 @@ class Passes(NamedTuple):
     fetched: Sequence[tf.Tensor]  # what else a step may ask for
 
 
+class Accumulator:
+    """Sums a step's micro-batches, so that the ranks exchange only once.
+
+    Run `first` for the first micro-batch and `later` for the others, but `totals` for the last.
+    The sums take no memory until a step has more than one micro-batch. Each rank decides for itself
+    how many it needs: `totals` are the same tensors either way, so the collectives match.
+    """
+
+    def __init__(self, gradients: Sequence[tf.Tensor]) -> None:
+        self.has_earlier = tf.compat.v1.placeholder(tf.bool, [], "has_earlier")
+        pairs = [(_sum(number), gradient) for number, gradient in enumerate(gradients)]
+        self.first = tf.group([tf.raw_ops.AssignVariableOp(resource=s, value=g) for s, g in pairs])
+        self.later = tf.group(
+            [tf.raw_ops.AssignAddVariableOp(resource=s, value=g) for s, g in pairs]
+        )
+        self.totals = [self._total(*pair) for pair in enumerate(gradients)]
+
+    def _total(self, number: int, gradient: tf.Tensor) -> tf.Tensor:
+        # One switch for each gradient, so that none waits for the others. The ops of the branch
+        # that is not taken are never dispatched.
+        alone, added = tf.raw_ops.Switch(data=gradient, pred=self.has_earlier)
+        added = tf.identity(added)
+        with tf.control_dependencies([added]):
+            added += tf.raw_ops.ReadVariableOp(resource=_sum(number), dtype=tf.float32)
+        total = tf.raw_ops.Merge(inputs=[alone, added]).output
+        total.set_shape(gradient.shape)
+        return total
+
+
+def _sum(number: int) -> tf.Tensor:
+    return tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=None, shared_name=f"sum_{number}")
+
+
 class PlainUpdate:
-    def __init__(self, job: Job, passes: Passes) -> None:
+    def __init__(self, job: Compute, passes: Passes) -> None:
         ranks, settings = job.ranks, job.settings.optimiser
         self.accumulator = Accumulator(list(passes.gradients.values()))
         totals = dict(zip(passes.gradients, self.accumulator.totals, strict=True))
@@ -59,7 +91,7 @@ class CompiledUpdate:
     """
 
     def __init__(
-        self, job: Job, passes: Passes, window: Window, copies: Mapping[Parameter, tf.Variable]
+        self, job: Compute, passes: Passes, window: Window, copies: Mapping[Parameter, tf.Variable]
     ) -> None:
         self._job, settings = job, job.settings.optimiser
         self.window, self.queue = window, Queue()
@@ -127,7 +159,7 @@ class CompiledUpdate:
         return agreed
 
 
-def _agreed(job: Job, norm: tf.Tensor) -> tf.Tensor:
+def _agreed(job: Compute, norm: tf.Tensor) -> tf.Tensor:
     """Ranks on one machine's processor round alike. Others may not."""
     alike = job.ranks.size == job.ranks.local_size and job.device.kind == "cpu"
     return norm if alike else job.ranks.broadcast(norm, "norm")
@@ -148,7 +180,7 @@ def _buckets(gradients: Gradients, alone: Iterable[Parameter]) -> list[list[Para
     return buckets
 
 
-def _time_after(job: Job, tensors: Iterable[tf.Tensor]) -> tf.Tensor:
+def _time_after(job: Compute, tensors: Iterable[tf.Tensor]) -> tf.Tensor:
     with tf.control_dependencies([x.op for x in tensors]), tf.device("/cpu:0"):
         if job.settings.machine.deterministic:  # TensorFlow then refuses its own clock.
             return tf.compat.v1.py_func(time.time, [], tf.float64)
