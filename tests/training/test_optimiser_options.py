@@ -46,6 +46,24 @@ def test_schedules_are_transformers_without_a_first_step_of_zero(schedule, warmu
     assert [learning_rate(ours, step, 40) for step in range(1, 41)] == pytest.approx(expected)
 
 
+def test_lamb_reads_no_moment_that_its_update_may_already_have_changed():
+    with tf.Graph().as_default() as graph:
+        stacked = Parameters().create([Weight(name, (2, 3)) for name in "qkv"], [6, 3])
+        settings = OptimiserSettings(learning_rate=1.0, optimizer="lamb")
+        optimiser = AdamW(settings, {stacked: tf.ones([6, 3])})
+
+    def before(op):
+        needed = tf.compat.v1.graph_util.extract_sub_graph(graph.as_graph_def(), [op.name])
+        return {node.name for node in needed.node}
+
+    for moments in optimiser.moments.values():
+        users = [
+            op for op in moments[stacked].handle.consumers() if op.name in before(optimiser.update)
+        ]
+        (write,) = (op for op in users if op.type == "AssignVariableOp")
+        assert {op.name for op in users} <= before(write)
+
+
 @pytest.mark.parametrize("kind", [AdamW, CompiledAdamW])
 @pytest.mark.parametrize("decay", [0.0, 0.1])
 def test_lamb_with_a_matrix_of_zeros_a_gradient_of_zeros_and_a_skipped_step(kind, decay):
