@@ -20,6 +20,7 @@ def defaults(
         return stored.get("defaults", {})
     found = {k: v.earlier_default for k, v in declared.items() if v.earlier_default is not None}
     # A head's rate of None stands for the encoder's.
-    found |= {"head": "crf" if settings["task"] == "tag" else "cls", "head_learning_rate": None}
+    heads = registry.find(settings["task"]).heads
+    found |= {"head": "cls" if "cls" in heads else heads[0], "head_learning_rate": None}
     chosen, foreign = settings.keys() - given, registry.foreign_options(settings["task"])
     return {k: settings[k] if k in chosen else v for k, v in found.items() if k not in foreign}

@@ -8,7 +8,7 @@ from trainer.data import batches
 from trainer.nn.batch import MicroBatch, Shape, selected_count
 from trainer.nn.compiled.shapes import Padding, TrainingShapes
 from trainer.tasks.base import Examples
-from trainer.training.job import Training
+from trainer.training.job import Learning
 
 _SAMPLED_STEPS, _SAMPLED_ROWS = 256, 200_000  # at most, to plan the compiled shapes from
 _ROOM = 0.6  # The largest of 256 is about 2.8 deviations above the mean, and this makes it 4.5.
@@ -17,7 +17,7 @@ _ROOM = 0.6  # The largest of 256 is about 2.8 deviations above the mean, and th
 class Batching:
     """Every rank builds the whole global batch, so ranks need not talk about who takes what."""
 
-    def __init__(self, job: Training) -> None:
+    def __init__(self, job: Learning) -> None:
         self._job = job
         self.shapes = self._plan_shapes() if job.tuning.xla else None
 

@@ -18,7 +18,7 @@ from trainer.training import window
 from trainer.training.compiling import compile_call
 from trainer.training.feeds import Batch, MicroStep
 from trainer.training.graph import TrainingGraph
-from trainer.training.job import Training
+from trainer.training.job import Learning
 from trainer.training.meter import WARM_UP_STEPS
 from trainer.training.state import State
 from trainer.training.stepper import Outcome, Requests, Stepper
@@ -30,7 +30,7 @@ _WINDOW_SECONDS = 0.2  # So long may it take to hear a request to stop.
 class CompiledStepper(Stepper):
     MOST_AT_ONCE = window.MOST_STEPS
 
-    def __init__(self, job: Training, graph: TrainingGraph, session: Session) -> None:
+    def __init__(self, job: Learning, graph: TrainingGraph, session: Session) -> None:
         super().__init__(job, graph, session)
         assert isinstance(graph.update, CompiledUpdate)
         self._update, self._steps = graph.update, 0

@@ -16,11 +16,11 @@ from trainer.nn.batch import Shape
 from trainer.nn.compiled.plan import Call
 from trainer.training.batching import Batching
 from trainer.training.graph import TrainingGraph
-from trainer.training.job import Training, evaluated
+from trainer.training.job import Learning, evaluated
 from trainer.training.update import CompiledUpdate
 
 
-def compile_all(job: Training, graph: TrainingGraph, batching: Batching, session: Session) -> None:
+def compile_all(job: Learning, graph: TrainingGraph, batching: Batching, session: Session) -> None:
     calls = list(planned_calls(graph, batching))
     plan, shapes = calls[0][1].plan, {shape for shape, _ in calls}
     kernels = ", with Triton kernels" if plan.kernels else ""

@@ -19,7 +19,7 @@ from trainer.nn.parameters import Parameter, Parameters
 from trainer.nn.passes import Backward, PlainModel
 from trainer.tasks.base import BatchLossTask
 from trainer.training.gradient_cache import GradientCache
-from trainer.training.job import Training
+from trainer.training.job import Learning
 from trainer.training.update import CompiledUpdate, Passes, PlainUpdate
 from trainer.training.window import Window
 
@@ -34,7 +34,7 @@ class UsedWords(NamedTuple):
 class TrainingGraph:
     """The word table's gradient has only the used rows in the plain graph, but all in a program."""
 
-    def __init__(self, job: Training) -> None:
+    def __init__(self, job: Learning) -> None:
         # The CRF and the LSTM have loops. The old kind adds no function to trace or inline.
         tf.compat.v1.disable_control_flow_v2()
         self._job, xla = job, job.tuning.xla

@@ -35,7 +35,7 @@ class Compute:
 
 
 @dataclass(frozen=True)
-class Training(Compute):
+class Learning(Compute):
     """And what its steps learn from: for the batches, the graph and the steppers."""
 
     pretrained: Pretrained
@@ -68,7 +68,7 @@ class Training(Compute):
 
 
 @dataclass(frozen=True)
-class Job(Training):
+class Job(Learning):
     """And how it starts, is judged and is described: for the loop and the run folder."""
 
     earlier: Card | None  # of the model that it starts from, if that has a head

@@ -18,7 +18,7 @@ from trainer.nn import kernel_check
 from trainer.nn.inputs import Feed
 from trainer.training.feeds import Batch, MicroStep
 from trainer.training.graph import TrainingGraph
-from trainer.training.job import Training
+from trainer.training.job import Learning
 from trainer.training.optimiser import learning_rate
 from trainer.training.state import State
 from trainer.training.update import PlainUpdate
@@ -46,7 +46,7 @@ class Stepper(ABC):
     MOST_AT_ONCE = 1
     at_once = 1  # the steps that `run` should get next. It is the same on every rank.
 
-    def __init__(self, job: Training, graph: TrainingGraph, session: Session) -> None:
+    def __init__(self, job: Learning, graph: TrainingGraph, session: Session) -> None:
         self._job, self._graph, self._session = job, graph, session
 
     @abstractmethod
@@ -107,7 +107,7 @@ class Stepper(ABC):
 
 
 class PlainStepper(Stepper):
-    def __init__(self, job: Training, graph: TrainingGraph, session: Session) -> None:
+    def __init__(self, job: Learning, graph: TrainingGraph, session: Session) -> None:
         super().__init__(job, graph, session)
         given = session, graph.config, job.tuning, None, job.task.card.max_length
         job.ranks.together(lambda: kernel_check.require(*given))
