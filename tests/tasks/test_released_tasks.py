@@ -78,7 +78,7 @@ def test_an_interrupted_run_resumes_to_the_same_losses_scores_and_model(stored):
     assert now["loss"] > 0
     assert "Dev loss" in Path("run/report.html").read_text()
     now, then = (json.loads((at / "run/model/config.json").read_text()) for at in (Path(), stored))
-    assert now == {"classifier_dropout": None} | then
+    assert now == then
     assert_predicts_alike(stored, 1e-4)
 
 
