@@ -18,7 +18,7 @@ from trainer.nn.architecture import Architecture
 from trainer.nn.tuning import TOKEN_CAP
 
 _TRAINING_COMPILE_SECONDS, _INFERENCE_COMPILE_SECONDS = 5.3, 0.6
-_SAVED_IN_TRAINING = {1_500: 3.2e-3, 12_000: 1.5e-3, 16_000: 1.4e-3}  # in a micro-batch, by tokens
+_SAVED_IN_TRAINING = {1_500: 2.3e-3, 12_000: 1.7e-3, 16_000: 1.4e-3}  # in a micro-batch, by tokens
 _SAVED_IN_INFERENCE = 2.0e-8  # for each token
 _TOKENS_IN_A_ROW = 50  # a guess, as the rows to predict are not tokenised yet
 
@@ -36,7 +36,7 @@ def for_training(
 ) -> Choice:
     """`tokens` is a rank's mean in a step."""
     count = math.ceil(tokens / (machine.token_cap or 2 * TOKEN_CAP))
-    each = np.interp(tokens / count, list(_SAVED_IN_TRAINING), list(_SAVED_IN_TRAINING.values()))
+    each = float(np.interp(tokens / count, [*_SAVED_IN_TRAINING], [*_SAVED_IN_TRAINING.values()]))
     return _choose(machine, device, steps * count * each >= _TRAINING_COMPILE_SECONDS)
 
 

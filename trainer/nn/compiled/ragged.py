@@ -57,8 +57,9 @@ class RaggedAttention(Attention):
         if (
             size > 64
         ):  # Twice the warps take twice as long, but only an H100 spills nothing without.
-            is_roomy = tuning.triton == 90 and warps == 4
-            self._backward = self._forward if is_roomy else Block(sizes, 2 * warps)
+            if tuning.triton != 90 or warps < 4:
+                self._forward = Block(sizes, 2 * warps, stages=3)
+            self._backward = self._forward
 
     def __call__(self, qkv: tf.Tensor, layer: int) -> tf.Tensor:
         return self._attend_within(qkv, layer, None)
