@@ -39,13 +39,13 @@ def with_stream(stream: str) -> contextlib.AbstractContextManager[Any]:
     return mock.patch.object(FusedEncoder, "norm", rounded if stream == "bf16" else norm)
 
 
-def accuracy(source: Path, folder: Path, stream: str, seed: int, flags: list[str]) -> float:
+def scores(source: Path, folder: Path, stream: str, seed: int, flags: list[str]) -> Any:
     rows, test = few_rows(source, folder, seed)
     given = [f"--model={TRAINED}", f"--train={rows}", f"--test={test}", "--dev-fraction=0"]
     run = folder / f"{stream}-{seed}"
     with with_stream(stream):
         train.run([*given, f"--seed={seed}", "--precision=bf16", f"--output={run}", *flags])
-    return json.loads((run / "summary.json").read_text())["test"]["accuracy"]
+    return json.loads((run / "summary.json").read_text())["test"]
 
 
 def errors(model: str, rows: Path, flags: list[str]) -> list[float]:
@@ -70,9 +70,11 @@ def main() -> None:
     source, flags = given.data / "banking77/train.csv", ["--device=cpu", "--kernels=fused", *flags]
     with tempfile.TemporaryDirectory() as name, console.redirected(lambda line: None):
         for stream in STREAMS:
-            found = [accuracy(source, Path(name), stream, seed, flags) for seed in range(3)]
-            each = ", ".join(f"{score:.4f}" for score in found)
-            print(f"{TRAINED}, {stream} stream: {statistics.mean(found):.4f} ({each})")
+            found = [scores(source, Path(name), stream, seed, flags) for seed in range(3)]
+            for metric in ("accuracy", "loss"):
+                each = ", ".join(f"{test[metric]:.5f}" for test in found)
+                mean = statistics.mean(test[metric] for test in found)
+                print(f"{TRAINED}, {stream} stream, {metric}: {mean:.4f} ({each})")
         for model in EMBEDDED:
             pairs = zip(STREAMS, errors(model, Path(name, "few-0.jsonl"), flags), strict=True)
             print(model, *(f"{error:.2%} with the {stream} stream;" for stream, error in pairs))
