@@ -36,6 +36,9 @@ int main(int, char** arguments) {
   const xla::Compiler::CompileOptions none;
   module = OrExit(compiler.RunHloPasses(std::move(module), nullptr, none));
   auto executable = OrExit(compiler.RunBackend(std::move(module), nullptr, none));
+  // A run keeps its programs on disk, which fails if any part of one cannot be serialised.
+  auto stored = OrExit(OrExit(compiler.Export(executable.get()))->SerializeAsString());
+  OrExit(compiler.LoadAotCompilationResult(stored));
   int64_t bytes = 0;
   for (const auto* allocation : executable->GetAllocations()) bytes += allocation->size();
   std::cout << bytes << "\n" << executable->module().ToString() << std::endl;
