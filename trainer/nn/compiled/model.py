@@ -51,7 +51,7 @@ class CompiledModel(PlainModel):
     def backward(self, terms: Head, scale: tf.Tensor, is_trained: IsTrained) -> Backward:
         def without_filler(encoder: Encoder) -> tf.Tensor:
             found = terms(encoder)
-            sums = tf.reduce_sum(found, list(range(1, found.shape.rank)))
+            sums = tf.reduce_sum(found, tf.range(1, tf.rank(found)))
             return tf.where(encoder.inputs(real_terms) > 0, sums, 0.0)
 
         with _loops_as_single_ops():
