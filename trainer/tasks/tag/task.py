@@ -49,7 +49,7 @@ class Tag(Task):
         return match(self.tagging, theirs.tagging, outputs, self.card.labels_are_listed)
 
     def examples(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> Examples:
-        tags = split.targets(rows)
+        tags = split.targets(rows).astype(np.int64)  # A GPU would leave int32 to its host.
         return Examples(split.take(rows), {"tags": tags}, tags.size)
 
     def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
