@@ -100,7 +100,7 @@ def test_a_resumed_run_keeps_the_precision_that_auto_picked(small_flags, tmp_pat
     ],
 )
 def test_the_choice_to_compile_gives_its_reason(device, flag, steps, said):
-    found = choice.for_training(MachineSettings(xla=flag), device, BASE, steps, tokens=1500)
+    found = choice.for_training(MachineSettings(xla=flag), device, steps, tokens=1500)
     assert said in str(found)
     assert found.on == said.startswith("compiled")
 

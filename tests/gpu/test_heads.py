@@ -56,11 +56,8 @@ def by_the_kernels(case, counts, allowed):
         fetches += tf.gradients(fetches[0], scores, weights)
         feed = dict(zip(fed, given, strict=True)) | net.inputs.feed(batch)
         call = Plan(packed, 90, fetches).pack(feed)
-        bound = call.plan.bound(call.layout)
-        assert len(bound.calls) == 1
-        terms, path, marginals, *gradients = tf.compat.v1.Session().run(
-            [bound.copies[x] for x in fetches], dict(zip(packed, call.packed, strict=True))
-        )
+        assert len(call.plan.bound(call.layout).calls) == 1
+        terms, path, marginals, *gradients = tf.compat.v1.Session().run(*call.for_session())
     assert not gradients[0][words:].any()
     loss = np.zeros(case.weights.shape)
     np.add.at(loss, np.repeat(np.arange(len(lengths)), lengths), terms[:words])

@@ -54,10 +54,8 @@ class Built:
         flat = tuple(tf.nest.flatten(wanted))
         if flat not in self.plans:
             self.plans[flat] = Plan(self.packed, self.tuning.triton, flat)
-        plan, packed, layout, loose = self.plans[flat].pack(feed)
-        bound = plan.bound(layout)
-        feed = bound.feed(loose) | dict(zip(self.packed, packed, strict=True))
-        found = self.session.run(tf.nest.map_structure(bound.copies.get, wanted), feed)
+        values = self.session.run(*self.plans[flat].pack(feed).for_session())
+        found = tf.nest.pack_sequence_as(wanted, values)
         return found[: len(tokens)] if fetches is None else found
 
     def gradients(self, tokens, slots=None):

@@ -64,8 +64,7 @@ class Forward:
             self._model = kind(config, parameters, tuning, SAMPLE)
             self.outputs = self._model.forward(head)
             if tuning.xla:
-                self._packed = placeholders()
-                self._plan = Plan(self._packed, tuning.triton, [self.outputs])
+                self._plan = Plan(placeholders(), tuning.triton, [self.outputs])
 
     def run_local(self, session: Session, tokens: Tokens, keep: Keep = keep_all) -> np.ndarray:
         """What `keep` makes of the outputs for `tokens`, in their order, by this rank alone.
@@ -162,11 +161,11 @@ class Forward:
         if self._plan is None:
             found = session.run(_WHAT, self.outputs, self.feed(tokens, shape), len(tokens.ids))
         else:
-            plan, packed, layout, loose = self.call(tokens, shape)
-            with contextlib.nullcontext() if plan.is_bound(layout) else session.compiling():
-                bound = plan.bound(layout)
-                feed = bound.feed(loose) | dict(zip(self._packed, packed, strict=True))
-                found = session.run(_WHAT, bound.copies[self.outputs], feed, len(tokens.ids))
+            call = self.call(tokens, shape)
+            is_new = not self._plan.is_bound(call.layout)
+            with session.compiling() if is_new else contextlib.nullcontext():
+                fetches, feed = call.for_session()
+                (found,) = session.run(_WHAT, fetches, feed, len(tokens.ids))
         return by_row(found, tokens.words.counts) if tokens.words else found[: len(tokens)]
 
 

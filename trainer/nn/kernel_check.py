@@ -99,18 +99,12 @@ class Comparison:
             theirs = dict(self._results(replace(tuning, triton=0, cudnn=False), needs))
             self.names = list(theirs)
             self.found = tf.stack([_error(ours[name], theirs[name]) for name in theirs])
-            self._packed = placeholders()
-            self._plan = Plan(self._packed, tuning.triton, [self.found]) if tuning.xla else None
+            self._plan = Plan(placeholders(), tuning.triton, [self.found]) if tuning.xla else None
 
     def errors(self, session: Session) -> dict[str, float]:
         session.load([each.variable for each in self.parameters], self._weights())
-        fetch, feed = self.found, self._feed()
-        if self._plan:
-            _, packed, layout, loose = self.call()
-            bound = self._plan.bound(layout)
-            feed = bound.feed(loose) | dict(zip(self._packed, packed, strict=True))
-            fetch = bound.copies[self.found]
-        found = session.run("a check of the kernels", fetch, feed)
+        fetches, feed = self.call().for_session() if self._plan else ([self.found], self._feed())
+        (found,) = session.run("a check of the kernels", fetches, feed)
         session.close()
         return dict(zip(self.names, found.tolist(), strict=True))
 

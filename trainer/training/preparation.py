@@ -101,7 +101,7 @@ def prepare(
     words = WordRows(config.vocab_size, None if task.USES_ALL_WORDS else read)
     rows = min(optimiser.batch_size, count) / ranks.size
     tokens = rows * sum(int(split.row_lengths.sum()) for split in trained) / count
-    compiling = xla.for_training(settings.machine, device, config, steps, tokens)
+    compiling = xla.for_training(settings.machine, device, steps, tokens)
     tuned = tuning.for_training(settings.machine, device, compiling.on, tokens)
     chosen = tuple(
         name for name, value in values.items() if name in automatic and value is not None

@@ -57,10 +57,8 @@ def step(kind: str) -> dict[str, object]:
     session.run("start-up", [v.initializer for m in optimiser.moments.values() for v in m.values()])
     batch = MicroBatch(tokens, np.arange(2), shape=Shape(40, 8, 0, 2, 32))
     call = plan.pack(model.feed(batch) | optimiser.feed(1e-3, 1, 1.0))
-    copies, feed = plan.bound(call.layout).copies, dict(zip(packed, call.packed, strict=True))
-    (before, norm), (after, _) = (
-        session.run("a trial step", [copies[loss], copies[optimiser.norm]], feed) for _ in range(2)
-    )
+    fetches, feed = call.for_session()
+    (before, norm), (after, _) = (session.run("a trial step", fetches, feed) for _ in range(2))
     if not (np.isfinite(norm) and after < before):
         raise TrainerError(f"a step did not lower the loss ({before} to {after}, norm {norm})")
     return {"device": chosen.kind, "loss": float(before), "seconds": time.perf_counter() - began}

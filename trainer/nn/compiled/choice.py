@@ -31,9 +31,7 @@ class Choice(NamedTuple):
         return f"{'compiled by XLA' if self.on else 'plain graph'} ({self.reason})"
 
 
-def for_training(
-    machine: MachineSettings, device: Device, config: Architecture, steps: int, tokens: float
-) -> Choice:
+def for_training(machine: MachineSettings, device: Device, steps: int, tokens: float) -> Choice:
     """`tokens` is a rank's mean in a step."""
     count = math.ceil(tokens / (machine.token_cap or 2 * TOKEN_CAP))
     each = float(np.interp(tokens / count, [*_SAVED_IN_TRAINING], [*_SAVED_IN_TRAINING.values()]))

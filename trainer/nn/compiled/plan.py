@@ -28,6 +28,12 @@ class Call(NamedTuple):
     layout: Layout
     loose: Feed  # for the ops between the programs
 
+    def for_session(self) -> tuple[list[tf.Tensor], Feed]:
+        """What to fetch and feed for the plan's `fetches`, where its buffers are placeholders."""
+        plan, bound = self.plan, self.plan.bound(self.layout)
+        feed = bound.feed(self.loose) | dict(zip(plan.buffers, self.packed, strict=True))
+        return [bound.copies[x] for x in plan.fetches], feed
+
 
 class Bound(NamedTuple):
     """A plan for one layout."""
@@ -50,16 +56,16 @@ class Plan:
         writes: Mapping[tf.Variable, tf.Tensor] = {},
         replaced: Mapping[tf.Tensor, tf.Tensor] = {},
     ) -> None:
-        self._packed, self._capability, self.fetches = packed, capability, fetches
+        self.buffers, self._capability, self.fetches = packed, capability, fetches
         self._cut = cut = Cut(fetches, writes, replaced)
-        self.ops = [op for part in cut.parts for op in (*part.ops, *part.block)]
+        ops = [op for part in cut.parts for op in (*part.ops, *part.block)]
         inside = (x for part in cut.parts for x in part.inputs)
         self._fed = [x for x in dict.fromkeys(inside) if x.op.type == "Placeholder"]
         between = [op for part in cut.parts for op in part.block]
         self._loose = {x for op in between for x in (*cut.operands(op), *op.outputs)}
         self.kernels = {
             op: launch.kernel([x.value_index for x in op.outputs if x in cut.read])
-            for op in self.ops
+            for op in ops
             if (launch := launch_of(op))
         }
         self._programs: dict[tuple[Layout, int], tuple[Program, list[tf.Tensor]]] = {}
@@ -76,7 +82,7 @@ class Plan:
     def bound(self, layout: Layout, alone: bool = False) -> Bound:
         """With `alone`, each collective gives back what it is given, and waits for nobody."""
         if (layout, alone) not in self._bound:
-            with self._packed.integers.graph.as_default(), tf.name_scope("compiled"):
+            with self.buffers.integers.graph.as_default(), tf.name_scope("compiled"):
                 self._bound[layout, alone] = self._bind(layout, alone)
         return self._bound[layout, alone]
 
@@ -132,7 +138,7 @@ class Plan:
         variables = len(specs)
         for x in part.inputs:
             if x in places:
-                buffer = self._packed[places[x].buffer]
+                buffer = self.buffers[places[x].buffer]
                 specs[buffer] = tf.TensorSpec([layout.sizes[places[x].buffer]], buffer.dtype)
             elif x not in reads:
                 specs[x] = tf.TensorSpec(copies[x].shape, x.dtype)
@@ -142,7 +148,7 @@ class Plan:
             own = dict(zip(specs, arguments, strict=True))
             own |= {x: own[handle] for x, handle in reads.items()}
             for x in filter(places.__contains__, part.inputs):
-                own[x] = places[x].read(own[self._packed[places[x].buffer]], x.dtype)
+                own[x] = places[x].read(own[self.buffers[places[x].buffer]], x.dtype)
             for op in part.ops:
                 own.update(zip(op.outputs, results_of(op, own), strict=True))
             shapes.update((x, copy.shape) for x, copy in own.items() if copy is not None)
