@@ -1,6 +1,7 @@
 """Every test process, and all that it starts, is kept away from real clouds and clusters."""
 
 import atexit
+import importlib
 import os
 import shutil
 import sys
@@ -38,6 +39,8 @@ os.environ.update(
     TRITON_INTERPRET="1",  # Triton reads it at import, and PyTorch imports Triton.
     PATH=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
 )
+# Importing Triton after Horovod crashes the process. The trainer itself leaves Triton to a child.
+importlib.import_module("triton")
 
 # The files that `make test` leaves to `make test-long`, the slowest first.
 _LONG = """
