@@ -46,5 +46,9 @@ def _has_access_list(path: Path) -> bool:
 
 def _group_of(target: Path) -> int:
     """The group that the system will give a new file."""
-    folder = next(folder for folder in target.parents if folder.exists()).stat()
-    return folder.st_gid if folder.st_mode & stat.S_ISGID else os.getegid()
+    for folder in target.parents:
+        # Another thread may remove an empty folder at any moment, so look only once.
+        with suppress(FileNotFoundError, NotADirectoryError):
+            found = folder.stat()
+            return found.st_gid if found.st_mode & stat.S_ISGID else os.getegid()
+    return os.getegid()
