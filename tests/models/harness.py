@@ -4,14 +4,11 @@ import numpy as np
 
 from trainer.distributed.session import DERIVED
 from trainer.machine.quiet import tf
-from trainer.nn import dropout
 from trainer.nn.batch import SAMPLE, MicroBatch, Shape
 from trainer.nn.compiled import buffers
-from trainer.nn.compiled.dropout import uniform
-from trainer.nn.compiled.model import CompiledModel
+from trainer.nn.compiled.model import model_for
 from trainer.nn.compiled.plan import Plan
 from trainer.nn.parameters import Parameters
-from trainer.nn.passes import PlainModel
 from trainer.nn.tuning import Tuning
 from trainer.text.tokens import Tokens
 
@@ -27,10 +24,8 @@ class Built:
         with tf.Graph().as_default() as graph:
             self.parameters, self.packed = Parameters(), buffers.placeholders()
             self.seed = tf.compat.v1.placeholder(tf.int64, [2])
-            drawn = [uniform] * self.tuning.xla
-            tables = dropout.draw_tables(config, self.seed, length, *drawn) if training else None
-            kind = CompiledModel if self.tuning.xla else PlainModel
-            self.model = kind(config, self.parameters, self.tuning, SAMPLE, tables)
+            seed = self.seed if training else None
+            self.model = model_for(config, self.parameters, self.tuning, SAMPLE, seed, length)
             self.outputs = self.model.forward(head)
             if training:
                 self.backward = self.model.backward(

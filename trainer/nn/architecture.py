@@ -52,6 +52,7 @@ class Architecture(Config, ABC):
     MODULES: ClassVar[tuple[str, ...]]  # what follows the prefix, in the names of `weights`
     RENAMES: ClassVar[tuple[tuple[str, str], ...]] = ()  # other spellings, as regular expressions
     TIED: ClassVar[tuple[str, ...]] = ()  # names under which a file may repeat a weight
+    RATE_SHARE: ClassVar[float] = 1.0  # of the learning rate that suits a BERT of its size
 
     kept: Mapping[str, Any] = field(default_factory=dict, kw_only=True, compare=False, repr=False)
 

@@ -104,6 +104,12 @@ class Config:
                 f"positions. Use --max-length {self.max_length} or less."
             )
 
+    def check_frozen(self, layers: int | None) -> None:
+        if (layers or 0) > self.num_hidden_layers:
+            raise UsageError(
+                f"--freeze-layers {layers} is more than the model's {self.num_hidden_layers} layers"
+            )
+
     def first_layers(self, count: int | None) -> Self:
         if count is not None and count > self.num_hidden_layers:
             raise UsageError(

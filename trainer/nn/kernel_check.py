@@ -16,13 +16,12 @@ from trainer.distributed.ranks import Ranks
 from trainer.distributed.session import Session
 from trainer.errors import TrainerError
 from trainer.machine.quiet import tf
-from trainer.nn import dropout, lstm, ops
+from trainer.nn import lstm, ops
 from trainer.nn.architecture import Architecture
 from trainer.nn.arrays import Array
 from trainer.nn.batch import MicroBatch, Shape
 from trainer.nn.compiled.buffers import placeholders
-from trainer.nn.compiled.dropout import uniform
-from trainer.nn.compiled.model import CompiledModel
+from trainer.nn.compiled.model import model_for
 from trainer.nn.compiled.plan import Call, Plan
 from trainer.nn.compiled.shapes import Padding
 from trainer.nn.crf.chains import Allowed
@@ -148,12 +147,9 @@ class Comparison:
                 yield from self._passes(name, head, tuning)
 
     def _passes(self, name: str, head: Head, tuning: Tuning) -> Iterator[tuple[str, tf.Tensor]]:
-        config, tables, outputs = self._config, None, []
-        if self._max_length:
-            drawn = [uniform] * tuning.xla
-            tables = dropout.draw_tables(config, self._seed, self._max_length, *drawn)
-        kind = CompiledModel if tuning.xla else PlainModel
-        self._models.append(model := kind(config, self.parameters, tuning, self._batch, tables))
+        dropped, outputs = (self._seed, self._max_length) if self._max_length else (), []
+        model = model_for(self._config, self.parameters, tuning, self._batch, *dropped)
+        self._models.append(model)
 
         def terms(encoder: Encoder) -> tf.Tensor:
             found = head(encoder)

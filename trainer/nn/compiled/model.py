@@ -9,10 +9,10 @@ from dataclasses import replace
 from trainer.machine.quiet import tf
 from trainer.nn.architecture import Architecture
 from trainer.nn.batch import MicroBatch, Shape
-from trainer.nn.compiled.dropout import ProgramDropout
+from trainer.nn.compiled.dropout import ProgramDropout, uniform
 from trainer.nn.compiled.encoder import ProgramEncoder
 from trainer.nn.compiled.fused import KernelEncoder
-from trainer.nn.dropout import Tables
+from trainer.nn.dropout import Tables, draw_tables
 from trainer.nn.encoder import Encoder
 from trainer.nn.inputs import real_terms
 from trainer.nn.parameters import Parameters
@@ -66,6 +66,22 @@ class CompiledModel(PlainModel):
         kind = KernelEncoder if tuning.covers_layers(config) else ProgramEncoder
         tuning = replace(tuning, buckets=1, cpu_kernels=False)
         return kind(config, self._parameters, self._inputs, tuning, masks)
+
+
+def model_for(
+    config: Architecture,
+    parameters: Parameters,
+    tuning: Tuning,
+    sample: MicroBatch,
+    seed: tf.Tensor | None = None,
+    max_length: int = 0,
+    frozen: int | None = None,
+) -> PlainModel:
+    """Plain or compiled, as `tuning` says. With a `seed`, it has dropout for up to `max_length`."""
+    drawn = [uniform] * tuning.xla
+    tables = None if seed is None else draw_tables(config, seed, max_length, *drawn)
+    given = config, parameters, tuning, sample, tables
+    return CompiledModel(*given, frozen) if tuning.xla else PlainModel(*given)
 
 
 @contextmanager
