@@ -17,6 +17,8 @@ VERSIONS = {
     "export": 1,
     "status record": 1,
     "sweep": 2,
+    "output folder": 1,
+    "prepared data": 1,
 }
 
 
