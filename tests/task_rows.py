@@ -12,6 +12,7 @@ def flags_for(task, folder):
         "multilabel": rows,
         "tag": made_up.sentences(36, 0),
         "retrieval": pairs(0, 36, negatives=1),
+        "rerank": pairs(0, 36, negatives=1),
         "qa": [
             {"question": row["text"], "context": text, "answers": text.split()[-2:] * bool(n % 3)}
             for n, row in enumerate(rows)

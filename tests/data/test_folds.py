@@ -68,6 +68,7 @@ ROWS = {  # Rows with the same `unit` belong together.
         "answers": {"text": ["b"], "answer_start": [2]},
     },
     "retrieval": lambda n, unit: {"query": f"q {unit}", "passage": f"p {n}"},
+    "rerank": lambda n, unit: {"query": f"q {unit}", "passage": f"p {n}", "label": n % 2},
 }
 
 

@@ -120,8 +120,8 @@ def test_a_step_stays_on_the_gpu(small_inputs, tmp_path, task, head, precision):
     if task == "tag":
         rows = [row | {"predicate": 0} for row in made_up.sentences(40, 0)]
         columns = {"label_column": ["tags", "kinds"], "feature_column": ["case"]}
-    if task == "retrieval":
-        rows = pairs(0, 40)
+    if task in ("retrieval", "rerank"):
+        rows = pairs(0, 40, negatives=int(task == "rerank"))
     if task == "qa":
         rows = questions.rows(20, 0)
     paths = {

@@ -34,8 +34,10 @@ def export(
     card = dataclasses.replace(model.card, tuned=snapshot.tuned)
     task = create(card, model.pretrained.vocabulary)
     source = Source(model, snapshot, task, ranks, device, settings.int8)
-    module = importlib.import_module(f"trainer.export.{settings.format.replace('-', '_')}")
-    chosen: Format = module.Export(source)
+    layout = settings.format.replace("-", "_")
+    if layout in task.exporter.config:  # That library reads this model from a transformers folder.
+        layout = "huggingface"
+    chosen: Format = importlib.import_module(f"trainer.export.{layout}").Export(source)
     losses = chosen.losses()
     if losses and not settings.lossy:
         raise UsageError("\n".join([*losses, "To export it anyway, add --lossy."]))

@@ -13,7 +13,11 @@ ONNX_DATA = "model.onnx.data"  # Only a model of over 2 GiB has it.
 MOST_DENSE_LAYERS = 4  # of a sentence-transformers model, each in a folder
 _MODEL = ("model.safetensors", "config.json")
 _DENSE = [f"{2 + number}_Dense/{name}" for number in range(MOST_DENSE_LAYERS) for name in _MODEL]
-OPTIONAL = {"vocab.txt", ONNX_DATA, *_DENSE}
+_EMBEDDER = (  # A cross-encoder has none of these.
+    *("1_Pooling/config.json", *_DENSE, "sentence_bert_config.json"),
+    *("config_sentence_transformers.json", "modules.json"),
+)
+OPTIONAL = {"vocab.txt", ONNX_DATA, *_EMBEDDER}
 
 # Each format is the module of that name in this package, with a subclass `Export` of `base.Format`.
 # Its files are stored in this order, so the one that a server looks for comes last.
@@ -22,10 +26,7 @@ FILES = {
     "savedmodel": (*_TOKENIZER, *_VARIABLES, "saved_model.pb"),
     "onnx": (*_TOKENIZER, ONNX_DATA, "model.onnx"),
     "huggingface": (*_TOKENIZER, "tokenizer_config.json", *_MODEL),
-    "sentence-transformers": (
-        *(*_TOKENIZER, "tokenizer_config.json", *_MODEL, "1_Pooling/config.json", *_DENSE),
-        *("sentence_bert_config.json", "config_sentence_transformers.json", "modules.json"),
-    ),
+    "sentence-transformers": (*_TOKENIZER, "tokenizer_config.json", *_MODEL, *_EMBEDDER),
 }
 
 

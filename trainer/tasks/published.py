@@ -42,6 +42,12 @@ class Published:
         return named or (MULTI_LABEL if self.activation == "Sigmoid" else SINGLE_LABEL)
 
     @property
+    def reranks(self) -> bool:
+        """Whether it is a cross-encoder that gives a bare logit, which is good only for ranking."""
+        is_logit = self.activation == "Identity" and not self.document.get("problem_type")
+        return is_logit and self.problem_type == REGRESSION
+
+    @property
     def paired(self) -> bool | None:
         """True for a cross-encoder or a model of entailment. Nothing else says what it reads."""
         infers = "entailment" in map(str.lower, self.labels)

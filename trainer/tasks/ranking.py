@@ -1,10 +1,12 @@
-"""ROC AUC and average precision: how well scores rank a label's rows above the other rows."""
+"""How well scores rank a label's rows above the others, or a query's answers above the rest."""
 
 from __future__ import annotations
 
 import numpy as np
 
 METRICS = ("roc_auc", "average_precision")
+DEPTH = 10  # of nDCG and MRR
+_IDEAL = np.cumsum(1 / np.log2(np.arange(2, DEPTH + 2)))  # the best DCG of 1, 2… answers
 
 
 def macro(scores: np.ndarray, truth: np.ndarray) -> dict[str, float]:
@@ -31,3 +33,14 @@ def by_chance(positives: np.ndarray, rows: int) -> dict[str, float]:
     shares = positives[positives > 0] / rows
     area = {"roc_auc": 0.5} if (shares < 1).any() else {}
     return area | ({"average_precision": float(shares.mean())} if len(shares) else {})
+
+
+def by_answer(asked: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """[answers, 5] each one's share of its query, and its part of that query's nDCG, MRR, recall
+    at 1 and recall. `asked` has the number of each one's query, ascending; `ranks` count from 1.
+    """
+    _, firsts, counts = np.unique(asked, return_index=True, return_counts=True)
+    answers, best = counts.repeat(counts), np.minimum.reduceat(ranks, firsts).repeat(counts)
+    found, ideal = ranks <= DEPTH, _IDEAL[np.minimum(answers, DEPTH) - 1]
+    ndcg, mrr = found / np.log2(ranks + 1) / ideal, (found & (ranks == best)) / ranks
+    return np.column_stack([1 / answers, ndcg, mrr, (ranks == 1) / answers, found / answers])

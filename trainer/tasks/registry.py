@@ -18,7 +18,7 @@ GROUP = "trainer.tasks"
 # setup.py registers these too. They are listed here for a checkout whose metadata is stale.
 BUILT_IN = {
     name: f"trainer.tasks.{name}:SPEC"
-    for name in ("multilabel", "classify", "regress", "tag", "mlm", "qa", "retrieval")
+    for name in ("multilabel", "classify", "regress", "tag", "mlm", "qa", "retrieval", "rerank")
 }
 
 

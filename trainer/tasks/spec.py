@@ -49,6 +49,7 @@ class TaskSpec:
     check: Callable[[Any, str], None] | None = None  # raises if options and head do not agree
     # The options that go with a kept head, from its `Card` and the training `Split`.
     inherit: Callable[[Any, Any], dict[str, Any]] | None = None
+    same_head: tuple[str, ...] = ()  # other tasks whose models it trains on as if they were its own
     distils: bool = False  # True if its task is a `base.Student`, which --teacher needs
     predicts: bool = True  # False if it only prepares a model for further training
     recognise: str | None = None  # "module:function" that knows its models; see `published`

@@ -53,6 +53,7 @@ def prepare(
     start = ranks.from_first(lambda: StartingPoint.of(pretrained))
     if settings.task is None:
         settings = changed(settings, **ranks.from_first(lambda: _inferred(settings, start)))
+    start = start.for_task(settings.task)
 
     def load() -> Corpus:
         with offering_weights(settings.run.output):

@@ -29,7 +29,7 @@ def choose(
 ) -> dict[str, Any]:
     """`is_trained` says that the model needs nothing new: no head, and no output for a label."""
     spec, given = settings.spec, settings.optimiser
-    rate = min(_RATE_TIMES_WIDTH / config.hidden_size, _HIGHEST_RATE)
+    rate = min(_RATE_TIMES_WIDTH / config.hidden_size, _HIGHEST_RATE) * config.RATE_SHARE
     rate /= 2 if config.num_hidden_layers > _BASE_LAYERS else 1
     steps, most_epochs = spec.steps, _MOST_EPOCHS
     if is_trained:

@@ -17,7 +17,7 @@ from trainer.inference import published, saved
 from trainer.models.embedding import Recipe
 from trainer.models.pretrained import Pretrained, describe
 from trainer.settings import changed
-from trainer.tasks import inference
+from trainer.tasks import inference, registry
 from trainer.tasks.card import Card
 from trainer.text.vocabulary import Vocabulary
 from trainer.training.settings import TrainSettings
@@ -52,6 +52,12 @@ class StartingPoint:
         console.say(f"Task: {chosen['task']}, since {why}. --task chooses another.")
         return chosen
 
+    def for_task(self, task: str | None) -> StartingPoint:
+        """With the card of that task, if the model's head serves it as well as its own."""
+        if task and self.card and self.card.task in registry.find(task).same_head:
+            return replace(self, card=replace(self.card, task=task))
+        return self
+
     def load(
         self, settings: TrainSettings, fixed: Collection[str] = (), length: int | None = None
     ) -> Corpus:
@@ -59,7 +65,7 @@ class StartingPoint:
 
         A run that resumes gives the `length` that it began with, and its `fixed` settings.
         """
-        spec, data, card = settings.spec, settings.data, self.card
+        spec, data, card = settings.spec, settings.data, self.for_task(settings.task).card
         schema = spec.schema_class().for_training(spec.own_options(settings.task_options))
         schema, least = schema.starting_from(self._recipe), USUAL_LENGTH
         if card and card.task == settings.task:

@@ -40,5 +40,6 @@ SPEC = TaskSpec(
     lower_is_better=("rmse", "loss"),
     options=Options,
     inherit=_inherit,
+    same_head=("rerank",),
     recognise="trainer.tasks.regress.published:recognise",
 )

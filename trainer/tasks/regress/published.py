@@ -10,7 +10,7 @@ ACTIVATIONS = {"Identity": "linear", "Sigmoid": "activation", "Tanh": "activatio
 
 
 def recognise(model: Published) -> PublishedHead | None:
-    if model.problem_type != REGRESSION:
+    if model.problem_type != REGRESSION or model.reranks:
         return None
     if len(model.labels) > 1:
         raise UsageError(

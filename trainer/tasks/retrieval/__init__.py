@@ -11,11 +11,13 @@ from trainer.tasks.spec import TaskSpec
 HEAD = "embedding"
 SEARCH_METRICS = ("ndcg_at_10", "mrr_at_10", "recall_at_1", "recall_at_10")
 GRADED_METRICS = ("pearson", "spearman")
-_READING = ("audit", "evaluate")  # the other commands that read pairs
+_READING = ("audit", "evaluate", "mine")  # the other commands that read pairs
 
 
 @dataclass(frozen=True)
-class Options:
+class PassageOptions:
+    """Where the passages are, for any task that reads queries with passages."""
+
     negative_column: tuple[str, ...] = setting(
         (),
         "a column of hard negatives, with a passage or a list of them in a cell; may be repeated",
@@ -24,7 +26,7 @@ class Options:
     )
     corpus: str | None = setting(
         None,
-        "a file of extra passages to search when scoring dev and test queries",
+        "a file of passages: more for retrieval to search, or those that the rows name by id",
         metavar="FILE",
         path=True,
         commands=_READING,
@@ -32,6 +34,10 @@ class Options:
     corpus_column: str | None = setting(
         None, "the passages' column in --corpus", metavar="COLUMN", commands=_READING
     )
+
+
+@dataclass(frozen=True)
+class Options(PassageOptions):
     graded: bool | None = setting(
         None,
         "train retrieval on pairs of texts that each have a similarity score",
@@ -61,9 +67,13 @@ class Options:
     )
 
 
-def check(options: Options, head: str) -> None:
+def check_corpus(options: PassageOptions, head: str) -> None:
     if options.corpus_column and not options.corpus:
         raise UsageError("--corpus-column names a column of --corpus. Add --corpus FILE.")
+
+
+def check(options: Options, head: str) -> None:
+    check_corpus(options, head)
     if options.graded and (options.corpus or options.negative_column):
         flag = "--corpus" if options.corpus else "--negative-column"
         raise UsageError(f"--graded pairs are compared, not searched, so {flag} has no use.")

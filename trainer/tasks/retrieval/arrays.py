@@ -45,9 +45,13 @@ def of_rows(rows: Sequence[Row], tokenizer: PairTokenizer) -> Arrays:
     if isinstance(rows[0].extra, float):
         grades = np.array([row.extra for row in rows], np.float32)
         return found | {"target": grades[:, None], "signature": grades}
-    # A row is known by its query: that is what leaks, and what a held-out dev keeps apart.
-    queries = np.array([hashes.exact(row.text) for row in rows], np.uint64)
-    return found | {"text_hash": queries, "folded_hash": keys[firsts]}
+    return found | known_by_query(rows)
+
+
+def known_by_query(rows: Sequence[Row]) -> Arrays:
+    """A row's query is what leaks, and what a held-out dev keeps apart."""
+    kinds = {"text_hash": hashes.exact, "folded_hash": hashes.folded}
+    return {name: np.array([of(row.text) for row in rows], np.uint64) for name, of in kinds.items()}
 
 
 def split(stored: Split, corpus: Split | None) -> Split:

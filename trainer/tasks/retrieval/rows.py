@@ -52,8 +52,8 @@ class PairReader(Reader):
     def __init__(self, file: OpenFile, *more: Any) -> None:
         if file.table.plain:
             raise UsageError(
-                f"{file.name} has one column, and --task retrieval reads a query and a passage "
-                "from each row. If it has both, name what stands between them with --delimiter. "
+                f"{file.name} has one column, and each row needs a query and a passage. "
+                "If it has both, name what stands between them with --delimiter. "
                 "For the vectors of single texts, use `trainer embed`."
             )
         super().__init__(file, *more)
@@ -85,6 +85,7 @@ class GradedReader(PairReader, NumberReader):
 class SearchReader(PairReader):
     """A row for each passage of a record that answers. Its `extra` is the hard negatives."""
 
+    FOR_GRADES = "For pairs with a similarity, add --graded."
     roles = (QUERY, PASSAGE, NEGATIVES, RELEVANCE)
     pair: Column
 
@@ -126,16 +127,24 @@ class SearchReader(PairReader):
         if len(columns[RELEVANCE]) > 1:
             raise columns.ambiguous(RELEVANCE, columns[RELEVANCE])
         if not all(each.holds_lists or is_binary(each.filled) for each in columns[RELEVANCE]):
-            raise UsageError(
-                "--label-column takes 0 or 1 for each passage. For pairs with a similarity, add "
-                "--graded."
-            )
+            raise UsageError(f"--label-column takes 0 or 1 for each passage. {self.FOR_GRADES}")
         return columns[RELEVANCE]
 
     def advice_on_unread(self) -> str:
         return "If it is hard negatives, add --negative-column."
 
     def rows(self, record: Record) -> list[Row]:
+        query, right, wrong = self.judged(record)
+        if not right:
+            raise Unlabelled("no passage is marked as relevant")
+        return [self.pair_row(record, query, passage, wrong) for passage in right]
+
+    def pair_row(self, record: Record, query: str, passage: str, extra: Any) -> Row:
+        """The rows of a query are scored together, so an interval must resample them together."""
+        return self.row(record, query, passage, (), extra, f"of {hashes.fold(query)}")
+
+    def judged(self, record: Record) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
+        """The query, the passages that answer it, and those that do not."""
         if record.unlabelled or record.rejected:
             raise Unlabelled(record.unlabelled or "rejected")
         query, found = self._text(self.text.get(record)), self._passages(self.pair, record)
@@ -149,11 +158,7 @@ class SearchReader(PairReader):
             raise BadRow(f"it has no {'passage' if query else 'query'}")
         found += ((x, False) for each in self._negatives for x, _ in self._passages(each, record))
         right, wrong = (tuple(x for x, own in found if x and own is on) for on in (True, False))
-        if not right:
-            raise Unlabelled("no passage is marked as relevant")
-        # The rows of one query are scored together, so an interval must resample them together.
-        group = f"of {hashes.fold(query)}"
-        return [self.row(record, query, passage, (), wrong, group) for passage in right]
+        return query, right, wrong
 
     def _find_marks(self) -> None:
         """Pairs that are marked as wrong must not be learned as right."""
@@ -165,14 +170,19 @@ class SearchReader(PairReader):
             whole = all(type(member) in (int, bool) for member in column.members)
             if is_beside and (is_binary(column.members) or (whole and column.name in GRADES)):
                 self.columns.take(RELEVANCE, column)
-            elif _may_grade(column) and _varies(self.file.whole(column)):
-                only = f" To keep those that it marks, add --label-column {column.as_flag!r}."
-                raise UsageError(
-                    f"{self.file.name} has {column}, "
-                    "which may say that some passages do not answer their queries."
-                    f"{only * is_binary(column.filled)} To learn from its numbers, train with "
-                    "--graded. If every passage answers its query, train with --no-graded."
-                )
+            elif _may_grade(column):
+                self.doubt(column)
+
+    def doubt(self, column: Column) -> None:
+        """Deal with a column that no flag names, and that may mark each pair as right or wrong."""
+        if _varies(self.file.whole(column)):
+            only = f" To keep those that it marks, add --label-column {column.as_flag!r}."
+            raise UsageError(
+                f"{self.file.name} has {column}, "
+                "which may say that some passages do not answer their queries."
+                f"{only * is_binary(column.filled)} To learn from its numbers, train with "
+                "--graded. If every passage answers its query, train with --no-graded."
+            )
 
     def _passages(self, column: Column, record: Record) -> list[tuple[str, bool]]:
         """Those in a cell, and whether each answers as far as it says itself."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -22,7 +21,7 @@ from trainer.data.sources import Source
 from trainer.data.split import Split
 from trainer.errors import UsageError
 from trainer.models.embedding import Recipe
-from trainer.tasks.retrieval import HEAD, Options, arrays, audit, check, rows
+from trainer.tasks.retrieval import HEAD, Options, PassageOptions, arrays, audit, check, rows
 from trainer.tasks.retrieval.tokenizer import PairTokenizer, with_prompts
 from trainer.tasks.schemas import Number
 from trainer.text.vocabulary import Vocabulary
@@ -64,15 +63,33 @@ class _Corpus(_Embedded):
 
 
 @dataclass(frozen=True)
-class Pairs(_Embedded):
-    """A row's `text` is the query, its `pair` the passage, and its `extra` as `of_rows` says."""
+class Passages(Schema):
+    """A row's `text` is a query and its `pair` a passage, which the file may name by its id."""
 
     HOLDS = "a query and a passage"
 
     labelled: bool = True
-    graded: bool | None = None
     negative_columns: tuple[str, ...] = ()
-    corpus_hash: str | None = None  # The pairs may name its passages by their ids.
+    corpus_hash: str | None = None
+    options: PassageOptions = field(default_factory=PassageOptions, repr=False)
+
+    def corpus_rows(self, read: ReadSettings) -> Callable[[], Iterator[Row]] | None:
+        """Reads `--corpus`, if there is one."""
+        path, read = self.options.corpus, self._corpus_settings(read)
+        return (
+            (lambda: read_rows(sources.find(path), read, _Corpus(), Findings())) if path else None
+        )
+
+    def _corpus_settings(self, read: ReadSettings) -> ReadSettings:
+        column, skip = self.options.corpus_column, read.skip_bad_rows
+        return rows.CorpusSettings(column, encoding=read.encoding, skip_bad_rows=skip)
+
+
+@dataclass(frozen=True)
+class Pairs(Passages, _Embedded):
+    """A row's `extra` is as `of_rows` says."""
+
+    graded: bool | None = None
     # These two do not change how the pairs are read, and so are not in the cache's key.
     options: Options = field(default_factory=Options, repr=False)
     corpus: Split | None = field(default=None, repr=False)
@@ -137,16 +154,8 @@ class Pairs(_Embedded):
             return rows.PairReader(file)
         if self.graded:
             return rows.GradedReader(file, numbers.number)
-        corpus = partial(self._corpus_rows, file.read) if self.options.corpus else None
+        corpus = self.corpus_rows(file.read)
         return rows.SearchReader(file, self.negative_columns, self.graded is False, corpus)
-
-    def _corpus_rows(self, read: ReadSettings) -> Iterator[Row]:
-        files = sources.find(str(self.options.corpus))
-        return read_rows(files, self._corpus_settings(read), _Corpus(), Findings())
-
-    def _corpus_settings(self, read: ReadSettings) -> ReadSettings:
-        column, skip = self.options.corpus_column, read.skip_bad_rows
-        return rows.CorpusSettings(column, encoding=read.encoding, skip_bad_rows=skip)
 
     def given_rows(self, texts: Sequence[Any], pairs: Sequence[str | None]) -> list[Row]:
         if None in pairs:

@@ -1,0 +1,24 @@
+"""Retrieval's records, or pairs with a 0 or 1, as a row for each query and passage."""
+
+from __future__ import annotations
+
+from trainer.data.columns import is_binary
+from trainer.data.reader import Row
+from trainer.data.table import Column, Record
+from trainer.tasks.retrieval.rows import NEGATIVES, RELEVANCE, SearchReader
+
+
+class JudgementReader(SearchReader):
+    """A row's `extra` is whether its passage answers."""
+
+    FOR_GRADES = "To learn other numbers for pairs, use --task regress."
+
+    def doubt(self, column: Column) -> None:
+        if self.columns[NEGATIVES] and not is_binary(column.filled):
+            return  # The columns say which passages answer, and this is some search's score.
+        self.columns.take(RELEVANCE, column)
+
+    def rows(self, record: Record) -> list[Row]:
+        query, right, wrong = self.judged(record)
+        marked = dict.fromkeys(wrong, False) | dict.fromkeys(right, True)
+        return [self.pair_row(record, query, text, marked[text]) for text in (*right, *wrong)]
