@@ -41,21 +41,25 @@ class OpenFile:
     number: int = 0  # among the files of its split
     keep_empty: bool = False  # whether a null text is an empty one, and no bad row
     reread: Callable[[], Iterator[Record]] | None = None  # without using up `table.records`
-    # For each column, the first spelling of each case-folded label. A split's files share them.
-    spellings: dict[str, dict[str, str]] = field(default_factory=dict)
+    # By column and case-folded label, its first spelling and that one's line. Files share them.
+    spellings: dict[str, dict[str, tuple[str, int]]] = field(default_factory=dict)
     input: dict[str, Any] = field(default_factory=dict)  # fields of `Input`, for a model to keep
     assumed_mark: str | None = None  # for decimals in 1.200, where this file does not show it
     doubts: dict[str, tuple[int, str]] = field(default_factory=dict)  # by flag: line, message
+    piece: int = 0  # the index of the piece that is being read; lines count from its start
     line: int = 0  # of the record that is being read
 
     def doubt(self, flag: str, message: str) -> None:
         """Only the flag can settle this. The command stops, once it has reported any bad rows."""
         self.doubts.setdefault(flag, (self.line, message))
 
-    def whole(self, column: Column) -> Iterator[Any]:
-        """All its cells, for what the sample cannot decide. It reads the file again."""
+    def again(self) -> Iterator[Record]:
+        """The sound records of the whole file, for what the sample cannot decide."""
         records = self.reread() if self.reread else self.table.sample
-        return (column.get(record) for record in records if not record.problem)
+        return (record for record in records if not record.problem)
+
+    def whole(self, column: Column) -> Iterator[Any]:
+        return map(column.get, self.again())
 
     def has(self, word: str) -> bool:
         """Whether it has this column of the training file."""

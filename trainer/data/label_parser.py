@@ -200,10 +200,7 @@ class LabelParser:
         if re.fullmatch(r"\d+( +\d+)+", text) and self._holds_numbers:
             return text.split()
         if len(marks := self._separators_seen.union(found)) > 1:
-            raise BadRow(
-                f"the labels hold both {' and '.join(map(repr, sorted(marks)))}; say which stands "
-                "between labels with --label-separator"
-            )
+            raise BadRow(with_two_separators(marks))
         self._separators_seen = marks
         if not found:
             return [text]
@@ -224,14 +221,11 @@ class LabelParser:
         if self._column is None or self._case == "keep":
             return name
         seen = self._file.spellings.setdefault(self._column.as_flag, {})
-        first = self._spellings.get(name.casefold()) or seen.setdefault(name.casefold(), name)
+        folded = name.casefold()
+        first = self._spellings.get(folded) or seen.setdefault(folded, (name, self._file.line))[0]
         if first == name or self._case == "merge":
             return first
-        self._file.doubt(
-            "--label-case",
-            f"the labels {first!r} and {name!r} differ only in case. Add --label-case merge to "
-            "read them as one, or --label-case keep if they are two.",
-        )
+        self._file.doubt("--label-case", in_two_cases(first, name))
         return name
 
     def _resolved(self, name: str) -> str:
@@ -264,6 +258,18 @@ class LabelParser:
         alike = [other for other in known if other.casefold() == name.casefold()]
         hint = f" Did you mean {alike[0]}?" if alike else suggestion(name, known)
         raise BadRow(f"the label {name!r} is not in --labels.{hint}")
+
+
+def with_two_separators(marks: Iterable[str]) -> str:
+    both = " and ".join(map(repr, sorted(marks)))
+    return f"the labels hold both {both}; say which stands between labels with --label-separator"
+
+
+def in_two_cases(first: str, name: str) -> str:
+    return (
+        f"the labels {first!r} and {name!r} differ only in case. Add --label-case merge to read "
+        "them as one, or --label-case keep if they are two."
+    )
 
 
 def _cut(text: str, separator: str, wide: bool = False) -> list[str]:

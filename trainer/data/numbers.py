@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
 from trainer.data.columns import OpenFile
 from trainer.data.table import BadRow, Column
-from trainer.errors import UsageError
 
 _LARGEST_FLOAT32 = 3.4e38
 _AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
@@ -69,20 +68,6 @@ class NumberColumn:
     @cached_property
     def _all_marks(self) -> set[str]:
         return self._sampled or _marks(self._file.whole(self._column))
-
-
-def settle_marks(files: Sequence[OpenFile]) -> None:
-    """The files of one split hold one column, so none may assume a mark that another rules out."""
-    shown = {mark: file.name for file in files if (mark := file.input.get("decimal_mark"))}
-    for file in (file for file in files if file.assumed_mark):
-        for mark in shown.keys() - {file.assumed_mark}:
-            raise UsageError(
-                f"{file.name} has numbers whose mark may be for thousands or decimals, and "
-                f"{shown[mark]} marks decimals with {mark!r}. Join the files into one, or write "
-                "the numbers with no mark between thousands."
-            )
-        if shown:
-            file.doubts.pop("--decimal-mark", None)
 
 
 def _marks(cells: Iterable[Any]) -> set[str]:

@@ -125,7 +125,7 @@ class Reader:
         if self.group and (named := for_json(self.group.get(record))) is not None:
             group = f"named {named}"
         elif record.document is not None:
-            group = f"document {self.file.number} {record.document}"
+            group = f"document {self.file.number} {self.table.lines_before() + record.document}"
         id = record.id or (for_json(self.id.get(record)) if self.id else None)
         return Row(text, pair, id, labels, extra, group, self.file.number, record.line, record.item)
 

@@ -14,8 +14,9 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 from trainer import launcher, storage
@@ -23,10 +24,13 @@ from trainer.data.settings import DataSettings
 from trainer.errors import TrainerError, UsageError
 from trainer.storage import disk
 
+if TYPE_CHECKING:
+    from trainer.storage.s3_transfer import Entry
+
 # What stands beside the rows in a folder from the hub, `datasets`, Spark or IMDb.
 _NO_ROWS = re.compile(
     r"(^|/)((readme|licen[cs]e|citation)(\.\w+)?|dataset_(infos?|dict)\.json|state\.json"
-    r"|_(success|committed|started|metadata|common_metadata|temporary/|delta_log/).*"
+    r"|_(success|committed|started|manifest|metadata|common_metadata|temporary/|delta_log/).*"
     r"|urls_\w+\.txt|[^/]+\.(feat|crc|py)|cache-\w+\.arrow)$",
     re.IGNORECASE,
 )
@@ -42,14 +46,14 @@ _PARTITION = re.compile(r"([^/=]+)=([^/]*)/")
 class _Zstd(io.RawIOBase):
     """Arrow's stream, which goes back to its start by opening the file again."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._path = file.name
+    def __init__(self, reopen: Callable[[], IO[bytes]]) -> None:
+        self._reopen = reopen
         self.seek(0)
 
     def seek(self, offset: int, whence: int = 0) -> int:
         import pyarrow
 
-        self._stream = pyarrow.input_stream(self._path, "zstd")
+        self._stream = pyarrow.input_stream(self._reopen(), "zstd")
         return 0
 
     def readable(self) -> bool:
@@ -67,36 +71,74 @@ _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
 }
 
 
+def is_compressed(start: bytes) -> bool:
+    return any(re.match(magic, start) for magic in _COMPRESSIONS)
+
+
 @dataclass(frozen=True)
 class Source:
     name: str  # as the user knows it
-    local: Path
+    path: Path | None = None  # None in S3
     spool: IO[bytes] | None = None  # keeps the copy of a pipe alive
     title: str | None = None  # if it is a file of a folder or a pattern, its name among those
     partition: tuple[tuple[str, str], ...] = ()  # the columns in its path, such as `label=x/`
     texts: tuple[Source, ...] = ()  # if it is a folder with a folder for each class
     queries: Source | None = None  # These two are what its ids stand for, in BEIR's layout.
     corpus: Source | None = None
+    streamed: bool = False  # whether it is read from S3 without a copy on the disk
+
+    @cached_property
+    def local(self) -> Path:
+        """The file on this machine. One in S3 is downloaded."""
+        return self.path or storage.fetch(self.name)
+
+    @cached_property
+    def size(self) -> int:
+        if self.texts:
+            return sum(text.size for text in self.texts)
+        with self.explained():
+            return self.path.stat().st_size if self.path else self._entry.size
+
+    @cached_property
+    def stamp(self) -> str:
+        """Changes when the content does, and is known without reading it."""
+        if self.texts:
+            return _hash(ascii([(text.title, text.stamp) for text in self.texts]))
+        with self.explained():
+            version = self.path.stat().st_mtime_ns if self.path else self._entry.etag
+        others = [each.stamp for each in (self.queries, self.corpus) if each]
+        return ascii([self.size, version, *self.partition, *others])
+
+    @cached_property
+    def _entry(self) -> Entry:
+        return storage.entry(self.name)
+
+    def stored(self, block: int = 2 << 20) -> IO[bytes]:
+        """The bytes as they are stored."""
+        if self.streamed and not self.path:
+            return storage.streamed(self._entry, block)
+        return self.local.open("rb")
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """The content, decompressed. Faults met inside the block are explained too."""
-        with self._explained(), self.local.open("rb") as file:
-            head = file.peek(16)
+        with self.explained(), self.stored() as file:
+            head = file.read(16)
+            file.seek(0)
             opener = next((f for magic, f in _COMPRESSIONS.items() if re.match(magic, head)), None)
-            with opener(file) if opener else file as unpacked:
+            with opener(self.stored if opener is _Zstd else file) if opener else file as unpacked:
                 yield unpacked
 
     def sha256(self) -> str:
         if self.texts:
             return _hash(ascii([(text.name.split("/")[-2], text.sha256()) for text in self.texts]))
-        with self._explained(), self.local.open("rb") as file:
+        with self.explained(), self.local.open("rb") as file:
             own = hashlib.file_digest(file, "sha256").hexdigest()
         others = [*self.partition, *(each.sha256() for each in (self.queries, self.corpus) if each)]
         return _hash(ascii([own, others])) if others else own
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def explained(self) -> Iterator[None]:
         try:
             yield
         except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
@@ -112,10 +154,15 @@ def find(path: str, split: str | None = None) -> list[Source]:
     titles = _in_folder(path)
     if not titles:
         return listed(path)
+    if "prepared.json" in titles:
+        raise UsageError(
+            f"{path} was written by `trainer prepare`, and only --train takes that. "
+            "Give the original files."
+        )
 
     def source(title: str) -> Source:
         partition = tuple((key, unquote(value)) for key, value in _PARTITION.findall(title))
-        return replace(_fetched(storage.join(path, title)), title=title, partition=partition)
+        return replace(_source(storage.join(path, title)), title=title, partition=partition)
 
     if by_split := _by_split(path, titles) if split else None:
         wanted = "dev" if split == "test" and split not in by_split else split
@@ -131,23 +178,28 @@ def find(path: str, split: str | None = None) -> list[Source]:
     folders = {Path(title).parent.name for title in chosen}
     is_partitioned = any(file.partition for file in files)
     if len(folders) > 1 and "train" not in folders and _are_texts(chosen) and not is_partitioned:
-        return [Source(path, files[0].local, texts=tuple(files))]
+        return [Source(path, files[0].path, texts=tuple(files))]
     # Spark's marker is part of the fingerprints of stored runs. Where it is empty, it does no harm.
     marks = [replace(source(title), title=None) for title in titles if title == "_SUCCESS"]
-    empty = [mark for mark in marks if not mark.local.stat().st_size]
+    empty = [mark for mark in marks if not mark.size]
     return sorted(files + empty, key=lambda file: file.name)
 
 
 def listed(path: str) -> list[Source]:
     """A file, those that match a pattern, or all those directly in a folder."""
-    found = map(_fetched, storage.expand(path))
+    found = map(_source, storage.expand(path))
     return [file if file.name == path else replace(file, title=file.name) for file in found]
 
 
 def first(path: str, split: str | None = None) -> Source:
     """A file that shows the columns of all."""
-    files = find(path, split)
-    return next((file for file in files if file.local.stat().st_size), files[0])
+    files = streamed(find(path, split))
+    return next((file for file in files if file.size), files[0])
+
+
+def streamed(files: Sequence[Source]) -> list[Source]:
+    """The same files, for reading a part of them: none is downloaded."""
+    return [replace(file, streamed=True) for file in files]
 
 
 def names(path: str) -> list[str]:
@@ -171,10 +223,14 @@ def fingerprint(sources: Sequence[Source]) -> str:
 
 def check_unchanged(sources: Sequence[Source], expected: str) -> None:
     if fingerprint(sources) != expected:
-        raise TrainerError(
-            f"{describe(sources)} changed while it was being read. "
-            "Wait until it is written, then run the same command again."
-        )
+        raise changed(sources)
+
+
+def changed(sources: Sequence[Source]) -> TrainerError:
+    return TrainerError(
+        f"{describe(sources)} changed while it was being read. "
+        "Wait until it is written, then run the same command again."
+    )
 
 
 def describe(sources: Sequence[Source]) -> str:
@@ -237,7 +293,9 @@ def _hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def _fetched(name: str) -> Source:
+def _source(name: str) -> Source:
+    if storage.is_remote(name):
+        return Source(name)
     local = storage.fetch(name)
     if local.is_file():
         return Source(name, local)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -40,6 +40,18 @@ class Record(NamedTuple):
     rejected: bool = False  # whether an annotator said that its label is wrong
     empty_above: int = 0  # a table's empty rows just above it
     cells: tuple[str, ...] = ()  # those of a row whose `problem` is their number
+
+
+class Part(NamedTuple):
+    """Some of a file's records. Their lines count from its start."""
+
+    records: Iterator[Record]
+    lines: int = 0
+    lines_before: Callable[[], int] = int  # It may have to read all that comes before.
+
+
+Change = Callable[[Iterator[Record]], Iterator[Record]]
+Cut = Callable[[int, int, int], Part]  # from a part's index, their count, and `Table.top`
 
 
 @dataclass(eq=False)
@@ -117,6 +129,9 @@ class Table:
     classes: dict[Key, tuple[str, ...]] = field(default_factory=dict)  # name a column's integers
     types: dict[str, Any] = field(default_factory=dict)  # Arrow's, if the file declares them
     warnings: list[str] = field(default_factory=list)
+    cut: Cut | None = None  # if the file can be entered in the middle
+    top: int = 0  # the last line that is above the records, such as that of a header
+    lines_before: Callable[[], int] = int  # if `records` are those of a part
 
     @cached_property
     def columns(self) -> list[Column]:
@@ -131,6 +146,10 @@ class Table:
             return columns[int(word) : int(word) + 1]
         inner = (Column(self, each.key, word, path) for each in columns if each.title == head)
         return found or [each for each in inner if any(cell is not None for cell in each.sample)]
+
+    def where(self, line: int) -> str:
+        """A record's line in the whole file, for a message."""
+        return f"{self.unit} {self.lines_before() + line}"
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:
@@ -154,10 +173,28 @@ def peek(records: Iterator[Record]) -> tuple[list[Record], Iterator[Record]]:
     return [record for record in first if not record.problem], itertools.chain(first, records)
 
 
-def keyed(form: str, records: Iterator[Record], unit: str = "line") -> Table:
+def keyed(
+    form: str, records: Iterator[Record], unit: str = "line", cut: Cut | None = None
+) -> Table:
     """A table of records that are dicts."""
     sample, records = peek(records)
-    return Table(form, {key: key for each in sample for key in each.values}, sample, records, unit)
+    titles = {key: key for each in sample for key in each.values}
+    return Table(form, titles, sample, records, unit, cut=cut)
+
+
+def changed(cut: Cut | None, change: Change) -> Cut | None:
+    """The same parts, with their records changed."""
+
+    def part(index: int, count: int, top: int) -> Part:
+        assert cut
+        found = cut(index, count, top)
+        return found._replace(records=change(found.records))
+
+    return cut and part
+
+
+def share(total: int, index: int, count: int) -> range:
+    return range(total * index // count, total * (index + 1) // count)
 
 
 def place(name: str, unit: str, line: int, item: int = 0) -> str:

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from trainer.storage import disk, search
 from trainer.storage.disk import is_temporary
@@ -20,6 +20,9 @@ from trainer.storage.pieces import Joined, Piece
 from trainer.storage.search import expand
 from trainer.storage.stores import store_for
 
+if TYPE_CHECKING:
+    from trainer.storage.s3_transfer import Entry
+
 __all__ = [
     "NotFound",
     "Reads",
@@ -28,6 +31,7 @@ __all__ = [
     "check_output",
     "check_writable",
     "delete",
+    "entry",
     "exists",
     "expand",
     "fetch",
@@ -36,6 +40,7 @@ __all__ = [
     "join",
     "list_files",
     "read_bytes",
+    "streamed",
     "upload",
     "write_bytes",
     "writing",
@@ -106,6 +111,22 @@ def fetch(path: str) -> Path:
     from trainer.storage import download
 
     return download.fetch(path)
+
+
+def entry(path: str) -> Entry:
+    """The size and the version of a file in S3."""
+    from trainer.storage import s3
+
+    if (found := s3.entry(path)) is None:
+        raise search.not_found(path)
+    return found
+
+
+def streamed(found: Entry, block: int) -> BinaryIO:
+    """That version as a file that can seek, fetched `block` bytes at a time and never stored."""
+    from trainer.storage.ranged import Ranged
+
+    return io.BufferedReader(Ranged(found, block), 1 << 16)
 
 
 def check_writable(folder: str) -> None:

@@ -156,7 +156,7 @@ def _by_labels(source: Source, data: DataSettings, read: ReadSettings) -> Guess:
         paired = bool(found["paired"]) and "classify" not in guess.likely
         return guess._replace(possible=guess.possible + ("retrieval",) * paired, graded=paired)
     sets: Counter[frozenset[str]] = Counter()
-    files = sources.find(str(data.train), "train")
+    files = sources.streamed(sources.find(str(data.train), "train"))
     with suppress(UsageError):  # Loading the rows reports the bad ones.
         for row in itertools.islice(
             rows.read_rows(files, read, schema, rows.Findings()), _ENOUGH_ROWS

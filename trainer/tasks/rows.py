@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from trainer.data import labels, names
@@ -13,7 +15,7 @@ from trainer.data.label_parser import NO_LABEL, LabelParser
 from trainer.data.labels import Labelling
 from trainer.data.numbers import NumberColumn
 from trainer.data.reader import Reader
-from trainer.data.table import Column, Record, Unlabelled
+from trainer.data.table import BadRow, Column, Record, Unlabelled
 from trainer.errors import UsageError
 
 _INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)?")  # as pandas names one
@@ -149,28 +151,42 @@ class NumberReader(_TargetReader):
             raise UsageError("this task learns one number: give --label-column once")
         super().__init__(file, (("label",), ("labels",), names.NUMBERS), ())
         self._column, self._parse = NumberColumn(file, self.label), parse
-        self._total, self._count = 0.0, 0  # of the rows so far
 
     def likely(self, candidates: list[Column]) -> list[Column]:
         return [column for column in candidates if column.holds_numbers]
 
     def targets(self, record: Record) -> tuple[tuple[str, ...], Any]:
         self.check_labelled(record)
-        value = self._parse(self._column.ungrouped(self.label.cell(record)))
-        if self._count > 1 and isinstance(record.values, list):
-            self._check_not_total(record, value)
-        self._total, self._count = self._total + value, self._count + 1
+        value = self._value(record)
+        if self._is_called_total(record):
+            where = self.table.where(record.line)
+            if self._totals.get(where):
+                raise Unlabelled(f"{where} is the total or the mean of the rows above it")
+            if where in self._totals:
+                self.table.warn(f"{where} looks like a total. If it is one, remove it.")
         return (), value
 
-    def _check_not_total(self, record: Record, value: float) -> None:
-        """Leave out a spreadsheet's sum or mean of the rows above. Warn of what may be one."""
-        cells = map(str, (self.text.cell(record), record.values[0]))
-        if not any(len(cell) < 15 and _TOTALS.fullmatch(names.plain(cell)) for cell in cells):
-            return
-        where, totals = f"{self.table.unit} {record.line}", (self._total, self._total / self._count)
-        if any(math.isclose(value, total, rel_tol=0.005) for total in totals):
-            raise Unlabelled(f"{where} is the total or the mean of the rows above it")
-        self.table.warn(f"{where} looks like a total. If it is one, remove it.")
+    def _value(self, record: Record) -> float:
+        return self._parse(self._column.ungrouped(self.label.cell(record)))
+
+    def _is_called_total(self, record: Record) -> bool:
+        cells = (self.text.cell(record), record.values[0]) if type(record.values) is list else ()
+        return any(len(c) < 15 and _TOTALS.fullmatch(names.plain(c)) for c in map(str, cells))
+
+    @cached_property
+    def _totals(self) -> dict[str, bool]:
+        """Where a row is called a total, whether it is the sum or the mean of those above it."""
+        found, total, count = {}, 0.0, 0
+        for record in self.file.again():
+            with suppress(BadRow):
+                value = self._value(record)
+                if count > 1 and self._is_called_total(record):
+                    close = (math.isclose(value, x, rel_tol=0.005) for x in (total, total / count))
+                    found[f"{self.table.unit} {record.line}"] = is_total = any(close)
+                    if is_total:
+                        continue
+                total, count = total + value, count + 1
+        return found
 
 
 def _is_index(column: Column) -> bool:

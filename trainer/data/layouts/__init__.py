@@ -47,7 +47,7 @@ def _as_saved(
     for magic, what in _UNREADABLE.items():
         if start.startswith(magic):
             raise UsageError(f"{source.name} is {what}.")
-    if start.startswith(b"PK\x03\x04"):
+    if start.startswith(xlsx.MAGIC):
         return xlsx.read(source.name, file, read)
     if start.startswith(arrow.MAGIC):
         return arrow.read(source.name, file, start)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from trainer.data.table import Record, Table
+from trainer.data.table import Record, Table, changed
 
 _PRODIGY = {"_input_hash", "_task_hash", "_view_id"}
 _ANSWERS = ("accept", "reject", "ignore")
@@ -79,5 +79,9 @@ def _prodigy(table: Table) -> Table:
 
 
 def _mapped(table: Table, tool: str, change: Callable[[Record], Record]) -> Table:
-    records = (record if record.problem else change(record) for record in table.records)
-    return table.reshaped(f"{tool}'s {table.form}", records)
+    def records(given: Iterator[Record]) -> Iterator[Record]:
+        return (record if record.problem else change(record) for record in given)
+
+    found = table.reshaped(f"{tool}'s {table.form}", records(table.records))
+    found.cut = changed(table.cut, records)
+    return found

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import PurePath
 
 from trainer.data import names
-from trainer.data.readers.text import TextFile
+from trainer.data.readers.text import Lines, TextFile
 from trainer.data.settings import ReadSettings
 from trainer.data.sources import Source
-from trainer.data.table import Record, Table, keyed, peek
+from trainer.data.table import Record, Table, changed, keyed, peek
 
 FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__([^\s,;]+)(?: ,)?(?:\s+|$)")
 _NO_CLASS = ("unsup", "unlabeled", "unlabelled")
@@ -25,14 +26,13 @@ def is_fasttext(head: str) -> bool:
 
 
 def fasttext(text: TextFile) -> Table:
-    records = (
-        Record(
-            number, {"text": FASTTEXT_LABEL.sub("", line), "labels": FASTTEXT_LABEL.findall(line)}
-        )
-        for number, line in text.lines()
-        if line.strip()
-    )
-    return keyed("fastText", records)
+    def records(lines: Lines, count: int | None = None) -> Iterator[Record]:
+        for number, line in itertools.islice(lines, count):
+            if line.strip():
+                labels = FASTTEXT_LABEL.findall(line)
+                yield Record(number, {"text": FASTTEXT_LABEL.sub("", line), "labels": labels})
+
+    return keyed("fastText", records(text.lines()), cut=text.cut(records))
 
 
 def is_document(source: Source, text: TextFile, read: ReadSettings) -> bool:
@@ -71,12 +71,15 @@ def with_partition(table: Table, source: Source) -> Table:
         return table
     by_name = isinstance(table.sample[0].values, dict)
 
-    def widened(record: Record) -> Record:
-        values = record.values | more if by_name else [*record.values, *more.values()]
-        return record._replace(values=values)
+    def widened(records: Iterator[Record]) -> Iterator[Record]:
+        for record in records:
+            if record.problem:
+                yield record
+            else:
+                values = record.values | more if by_name else [*record.values, *more.values()]
+                yield record._replace(values=values)
 
-    sample, records = peek(
-        record if record.problem else widened(record) for record in table.records
-    )
+    sample, records = peek(widened(table.records))
     added = {name if by_name else at: name for at, name in enumerate(more, len(titles))}
-    return replace(table, titles=table.titles | added, sample=sample, records=records, plain=False)
+    table = replace(table, titles=table.titles | added, sample=sample, records=records, plain=False)
+    return replace(table, cut=changed(table.cut, widened))

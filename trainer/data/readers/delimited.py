@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import csv
+import heapq
 import itertools
+import math
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from trainer.data import names
 from trainer.data.readers import header
-from trainer.data.readers.text import HEAD, TextFile
+from trainer.data.readers.text import HEAD, Lines, TextFile
 from trainer.data.settings import ReadSettings
-from trainer.data.table import LONGEST_RECORD, SAMPLE, Record, Table, peek
+from trainer.data.table import LONGEST_RECORD, SAMPLE, Cut, Record, Table, peek
 from trainer.errors import UsageError
-
-Lines = Iterable[tuple[int, str]]
 
 _FORMS = {"\t": "TSV", ",": "CSV", ";": "CSV with semicolons", "|": "CSV with bars"}
 _WORDS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " ", "none": ""}
@@ -29,30 +29,87 @@ _QUOTED_CELL = re.compile(
 _ESCAPE = re.compile(r'\\([\\"])')
 _ROW_NAMES = re.compile(r'".*"\n"\d+"([\t ,;])')  # a quoted header, and a row's number below it
 _ENOUGH_EVIDENCE = 200  # lines with quotes
+_QUIET = 1 << 16  # characters; see `_to_record`
 
 
 def read(text: TextFile, read: ReadSettings, labelled: bool) -> Table:
     declared, escaped = _SEP_LINE.match(text.head), _has_escaped_quotes(text, read)
 
+    def prepared(lines: Lines) -> Lines:
+        return _with_doubled_quotes(lines) if escaped else lines
+
     def lines() -> Lines:
-        found = itertools.islice(text.lines(), 1 if declared else 0, None)
-        return _with_doubled_quotes(found) if escaped else found
+        return prepared(itertools.islice(text.lines(), 1 if declared else 0, None))
 
     if read.delimiter is not None:
         delimiter = given(read.delimiter)
     else:
         delimiter = declared[1] if declared else _delimiter(text.name, lines(), read, labelled)
-    if delimiter in ("", _ONE_COLUMN):
+    quotes, is_split = read.quotes, delimiter not in ("", _ONE_COLUMN)
+    if is_split:
+        if quotes is None:
+            quotes = delimiter != "\t" or escaped or not _has_quote(text) or _uses_quotes(lines())
+        form = _FORMS.get(delimiter, f"columns split at {delimiter!r}")
+        form += " (quotes are text)" if not quotes else ' (\\" is a quote)' * escaped
+        cut = _cut(text, prepared, delimiter, quotes)
+        table = header.table(form, _rows(lines(), delimiter, quotes), read, cut=cut)
+    else:
         named = bool(delimiter or read.header)
         if named or labelled or read.delimiter is not None:
-            return _one_column(lines(), named, named if read.quotes is None else read.quotes)
-        return _plain_text(text.name, _start(lines()), lines(), read)
-    quotes = read.quotes
-    if quotes is None:
-        quotes = delimiter != "\t" or escaped or not _has_quote(text) or _uses_quotes(lines())
-    form = _FORMS.get(delimiter, f"columns split at {delimiter!r}")
-    form += " (quotes are text)" if not quotes else ' (\\" is a quote)' * escaped
-    return header.table(form, _rows(lines(), delimiter, quotes), read)
+            table = _one_column(lines(), named, quotes := named if quotes is None else quotes)
+        else:
+            start = _start(lines())
+            quotes = _is_one_quoted_column(start) if quotes is None else quotes
+            table = _plain_text(text.name, start, lines(), read, quotes)
+        table.cut = _cut(text, prepared, _ONE_COLUMN, quotes)
+    table.top = max(table.top, 1 if declared else 0)
+    return table
+
+
+def _cut(
+    text: TextFile, prepared: Callable[[Lines], Lines], delimiter: str, quotes: bool
+) -> Cut | None:
+    is_whole_line = delimiter == _ONE_COLUMN
+
+    def parse(lines: Lines, count: int) -> Iterator[Record]:
+        queue = _Queue(prepared(lines))
+        rows = _split(queue, delimiter, quotes, is_whole_line, last=count)
+        yield from rows if is_whole_line else _filled(rows)
+        if queue.taken > count:
+            raise UsageError(
+                f"{text.name} cannot be shared out: it has next to no quotes, but a very long "
+                "quoted cell of several lines. Save it as JSON Lines or Parquet."
+            )
+
+    patience = LONGEST_RECORD if quotes and '"' in text.head else _QUIET * quotes
+    return text.cut(parse, lambda lines: _to_record(prepared(lines), delimiter, quotes, patience))
+
+
+def _to_record(lines: Lines, delimiter: str, quotes: bool, patience: int) -> int | None:
+    """After how many of these lines a row starts, whether or not they start inside a quoted cell.
+
+    Both are tried, until they end a row at the same line. After `patience` characters without a
+    quote, no cell is taken to be open. Whoever reads the part before finds out if one was.
+    """
+
+    def until_quiet() -> Lines:
+        quiet = 0
+        for number, line in lines:
+            yield number, line
+            quiet = 0 if quotes and '"' in line else quiet + len(line)
+            if quiet > patience and re.search(r"\w", line):
+                return
+
+    def ends(lines: Lines) -> Iterator[int]:
+        queue = _Queue(lines)
+        rows = _split(queue, delimiter, quotes)
+        # An empty row goes with the next, and a stray quote has a hold on the lines it looked at.
+        sound = (row for row in rows if not row.problem and "".join(row.values).strip())
+        return (queue.taken for _ in sound if queue.taken and not queue.returned)
+
+    outside, inside = itertools.tee(until_quiet())
+    both = heapq.merge(ends(outside), ends(itertools.chain([(0, '"')], inside)))
+    return next((one for one, other in itertools.pairwise(both) if one == other), None)
 
 
 def given(word: str) -> str:
@@ -62,9 +119,10 @@ def given(word: str) -> str:
     return delimiter
 
 
-def _plain_text(name: str, start: list[tuple[int, str]], lines: Lines, read: ReadSettings) -> Table:
+def _plain_text(
+    name: str, start: list[tuple[int, str]], lines: Lines, read: ReadSettings, quoted: bool
+) -> Table:
     """One text a line, unless the file is a one-column CSV, which may have a header."""
-    quoted = _is_one_quoted_column(start) if read.quotes is None else read.quotes
     first, *rest = [line for _, line in start if line.strip()] or [""]
     if read.header is None and read.quotes is None and quoted and header.may_be_title(first):
         raise UsageError(
@@ -80,7 +138,7 @@ def _plain_text(name: str, start: list[tuple[int, str]], lines: Lines, read: Rea
 
 def _is_one_quoted_column(start: list[tuple[int, str]]) -> bool:
     """Whether the lines are quoted just where a CSV writer must quote, and somewhere."""
-    rows, lines = list(_split(start, ",", True))[: SAMPLE // 2], dict(start)
+    rows, lines = list(_split(_Queue(start), ",", True))[: SAMPLE // 2], dict(start)
     if any(row.problem or len(row.values) > 1 for row in rows):
         return False
     filled = [row for row in rows if row.values]
@@ -89,10 +147,10 @@ def _is_one_quoted_column(start: list[tuple[int, str]]) -> bool:
 
 
 def _one_column(lines: Lines, named: bool, quotes: bool) -> Table:
-    records = _split(lines, _ONE_COLUMN, quotes, keep_broken=True)
-    filled = (row.values[0].strip() for row in records if header.filled(row))
-    title = next(filled, "") if named else ""
-    return Table("one column" if named else "plain text", {0: title}, *peek(records), plain=True)
+    records = _split(_Queue(lines), _ONE_COLUMN, quotes, keep_broken=True)
+    top = next(filter(header.filled, records), None) if named else None
+    form, title = "one column" if named else "plain text", top.values[0].strip() if top else ""
+    return Table(form, {0: title}, *peek(records), plain=True, top=top.line if top else 0)
 
 
 def _delimiter(name: str, lines: Lines, read: ReadSettings, labelled: bool) -> str:
@@ -246,9 +304,13 @@ def _uses_quotes(lines: Lines) -> bool:
 
 
 def _rows(lines: Lines, delimiter: str, quotes: bool) -> Iterator[Record]:
+    return _filled(_split(_Queue(lines), delimiter, quotes))
+
+
+def _filled(rows: Iterator[Record]) -> Iterator[Record]:
     """The rows that hold something. An empty row has delimiters, unlike a blank line."""
     empty = 0
-    for row in _split(lines, delimiter, quotes):
+    for row in rows:
         if row.problem or "".join(row.values).strip():
             yield row._replace(empty_above=empty) if empty else row
             empty = 0
@@ -257,10 +319,11 @@ def _rows(lines: Lines, delimiter: str, quotes: bool) -> Iterator[Record]:
 
 
 def _split(
-    lines: Lines, delimiter: str, quotes: bool, keep_broken: bool = False
+    queue: _Queue, delimiter: str, quotes: bool, keep_broken: bool = False, last: float = math.inf
 ) -> Iterator[Record]:
-    queue = _Queue(lines)
-    for number, line in queue:
+    """The rows that start no later than the line `last`."""
+    while queue.taken < last and (numbered := next(queue, None)):
+        number, line = numbered
         if not quotes or '"' not in line:
             yield Record(number, [line] if keep_broken else line.split(delimiter))
             continue
@@ -278,8 +341,8 @@ class _Queue:
 
     def __init__(self, lines: Lines) -> None:
         self._lines = iter(lines)
-        self._returned: deque[tuple[int, str]] = deque()
-        self._number = 0  # of the line last given out
+        self.returned: deque[tuple[int, str]] = deque()
+        self.taken = 0  # the last line that was given out and not returned
         self._unclosed_until = 0  # A quote left open before this line is known to stay broken.
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_RECORD))
 
@@ -287,12 +350,13 @@ class _Queue:
         return self
 
     def __next__(self) -> tuple[int, str]:
-        numbered = self._returned.popleft() if self._returned else next(self._lines)
-        self._number = numbered[0]
+        numbered = self.returned.popleft() if self.returned else next(self._lines)
+        self.taken = numbered[0]
         return numbered
 
     def put_back(self, lines: list[tuple[int, str]]) -> None:
-        self._returned.extendleft(reversed(lines))
+        self.returned.extendleft(reversed(lines))
+        self.taken -= len(lines)
 
     def quoted(self, line: str, delimiter: str) -> tuple[list[str] | None, list[tuple[int, str]]]:
         """The cells of the record that `line` begins, if it is sound, and the further lines."""
@@ -301,7 +365,7 @@ class _Queue:
         def feed() -> Iterator[str]:
             size = len(line)
             yield line.replace("\r", " ") + "\n"
-            for numbered in self if self._number >= self._unclosed_until else ():
+            for numbered in self if self.taken >= self._unclosed_until else ():
                 more.append(numbered)
                 if (size := size + len(numbered[1]) + 1) > LONGEST_RECORD:
                     return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 from collections import Counter
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 from trainer import console
 from trainer.data import names
 from trainer.data.settings import ReadSettings
-from trainer.data.table import Record, Table, peek
+from trainer.data.table import Cut, Record, Table, changed, peek
 
 _MOST_TITLE_ROWS = 20
 
@@ -53,7 +54,13 @@ def find(rows: Sequence[Record], read: ReadSettings, guess: bool = True) -> Head
     return best if best and best.strength else None
 
 
-def table(form: str, rows: Iterator[Record], read: ReadSettings, unit: str = "line") -> Table:
+def table(
+    form: str,
+    rows: Iterator[Record],
+    read: ReadSettings,
+    unit: str = "line",
+    cut: Cut | None = None,
+) -> Table:
     """A table from non-blank rows of cells. A sheet (`unit` "row") omits trailing empty cells."""
     sound, rows = peek(rows)
     header = None if read.header is False else find(sound, read)
@@ -71,8 +78,9 @@ def table(form: str, rows: Iterator[Record], read: ReadSettings, unit: str = "li
         titles += [""] * (widest - len(titles)) * (unit != "line")
         if above := sum(1 for _ in itertools.takewhile(lambda row: row is not top, rows)):
             form += f" with {console.count(above, unit)} above the header"
-    fitted = _fitted(rows, header and header.row.values, titles, unit)
-    found = Table(form, dict(enumerate(titles)), *peek(fitted), unit)
+    fit = functools.partial(_fitted, header=header and header.row.values, titles=titles, unit=unit)
+    found = Table(form, dict(enumerate(titles)), *peek(fit(rows)), unit, cut=changed(cut, fit))
+    found.top = header.row.line if header else 0
     if header is None and len(titles) == 1:
         warn_of_title(found, list(map(str, found.columns[0].sample)), read)
     return found

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from trainer.data.readers.text import HEAD, TextFile
+from trainer.data.readers.text import HEAD, Lines, TextFile
 from trainer.data.table import LONGEST_RECORD, Record, Table, keyed
 from trainer.errors import UsageError
 
@@ -39,7 +40,8 @@ def read(text: TextFile) -> Table:
     wrapped = bool(_WRAPPED.match(text.head)) and not (later and _value(first))
     if wrapped or not _is_one_value_a_line(lines):
         return keyed("JSON", _Scanner(text).records(wrapped))
-    table = keyed("JSON Lines", _by_line(text))
+    cut = text.cut(lambda lines, count: _by_line(itertools.islice(lines, count)))
+    table = keyed("JSON Lines", _by_line(text.lines()), cut=cut)
     if any(record.document for record in table.sample):
         table.form = "JSON Lines, one document a line"
     return table
@@ -67,8 +69,8 @@ def _value(line: str) -> Any:
         return None
 
 
-def _by_line(text: TextFile) -> Iterator[Record]:
-    for number, line in text.lines():
+def _by_line(lines: Lines) -> Iterator[Record]:
+    for number, line in lines:
         try:
             value = _DECODER.decode(line)
         except (ValueError, RecursionError) as error:

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import codecs
+import functools
 import io
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO
 
 import chardet
 
-from trainer.data.table import LONGEST_RECORD
+from trainer.data.table import LONGEST_RECORD, Cut, Part, Record, share
 from trainer.errors import UsageError
+
+Lines = Iterable[tuple[int, str]]
 
 UNDECODABLE = "\udcff"  # Stands for bytes that the encoding lacks, so that their row is reported.
 HEAD = 1 << 20
@@ -23,6 +27,8 @@ _BLOCK = 1 << 16
 _MOST_BLOCKS = 512  # After 32 MB of pure ASCII the file is taken for UTF-8.
 _LONG_ASCII = re.compile(rb"([\0-\x7f]{30})[\0-\x7f]+([\0-\x7f]{30})")
 _BEYOND_ASCII = re.compile("[^\0-\x7f]")
+# In these, the byte 10 may be part of a character, or a line depends on those before it.
+_UNCUT = re.compile("utf-(7|16|32)|iso2022|hz|cp(037|273|424|500|875|1026|1140)")
 
 codecs.register_error("trainer.mark", lambda error: (UNDECODABLE, error.end))
 
@@ -30,6 +36,7 @@ codecs.register_error("trainer.mark", lambda error: (UNDECODABLE, error.end))
 class TextFile:
     def __init__(self, name: str, file: IO[bytes], encoding: str | None) -> None:
         self.name, self._file = name, file
+        self._counted = (0, 0)  # an offset, and the lines before it
         self.encoding = _encoding(name, file, encoding and _codec(encoding))
         self._newline: str | None = "\n"
         head = next(self.blocks(), "")
@@ -40,22 +47,78 @@ class TextFile:
         self.encoding_note = self._encoding_note()
 
     def blocks(self) -> Iterator[str]:
-        with self._from_start() as stream:
+        with self._from(0) as stream:
             block = stream.read(HEAD).removeprefix("\ufeff")
             while block:
                 yield block
                 block = stream.read(HEAD)
 
-    def lines(self) -> Iterator[tuple[int, str]]:
-        """Each line with its number. U+2028 and the like are text, not line ends."""
-        with self._from_start() as stream:
+    def lines(self, start: int = 0) -> Iterator[tuple[int, str]]:
+        """Each line from that byte on, and its number. U+2028 and the like are no line ends."""
+        with self._from(start) as stream:
             number = 0
             while line := stream.readline(LONGEST_RECORD + 2):
                 number += 1
                 text = line.rstrip("\r\n")
                 if len(text) > LONGEST_RECORD:
-                    raise self.too_long(number)
+                    raise self.too_long(self._lines_before(start) + number)
                 yield number, text.removeprefix("\ufeff")  # Joined files have marks inside.
+
+    def cut(
+        self,
+        parse: Callable[[Lines, int], Iterator[Record]],
+        to_record: Callable[[Lines], int | None] = lambda lines: 0,
+    ) -> Cut | None:
+        """Parts by ranges of bytes, if the file allows.
+
+        `parse` gives the records that start in so many of the lines. `to_record` says after how
+        many lines one is sure to start, whatever came before them, or None if it never is.
+        """
+        is_stored = isinstance(self._file, io.BufferedReader)  # and not compressed
+        if (
+            not is_stored
+            or self._newline is None
+            or _UNCUT.match(codecs.lookup(self.encoding).name)
+        ):
+            return None
+
+        @functools.lru_cache(2)
+        def edge(offset: int, size: int, top: int) -> int:
+            if offset in (0, size):
+                return offset
+            start = max(self._after(offset, 1), self._after(0, top))
+            lines = to_record(self.lines(start))
+            return size if lines is None else self._after(start, lines)
+
+        def part(index: int, count: int, top: int) -> Part:
+            size = self._file.seek(0, io.SEEK_END)
+            nominal = share(size, index, count)
+            start, stop = (edge(offset, size, top) for offset in (nominal.start, nominal.stop))
+            assert start <= stop
+            lines = self._count(start, stop)
+            records = parse(self.lines(start), lines + (start < stop == size))
+            records = (record for record in records if start or record.line > top)
+            return Part(records, lines, functools.partial(self._lines_before, start))
+
+        return part
+
+    def _after(self, offset: int, lines: int) -> int:
+        self._file.seek(offset)
+        return offset + sum(map(len, itertools.islice(self._file, lines)))
+
+    def _count(self, start: int, stop: int) -> int:
+        """The line ends between two bytes. It does not disturb whoever reads the file."""
+        back = self._file.tell()
+        self._file.seek(start)
+        blocks = (self._file.read(min(HEAD, stop - at)) for at in range(start, stop, HEAD))
+        found = sum(block.count(b"\n") for block in blocks)
+        self._file.seek(back)
+        return found
+
+    def _lines_before(self, offset: int) -> int:
+        known, lines = self._counted if self._counted[0] <= offset else (0, 0)
+        self._counted = (offset, lines + (self._count(known, offset) if known < offset else 0))
+        return self._counted[1]
 
     def too_long(self, line: int) -> UsageError:
         return UsageError(
@@ -74,8 +137,8 @@ class TextFile:
         return f" in {self.encoding}"
 
     @contextmanager
-    def _from_start(self) -> Iterator[io.TextIOWrapper]:
-        self._file.seek(0)
+    def _from(self, offset: int) -> Iterator[io.TextIOWrapper]:
+        self._file.seek(offset)
         stream = io.TextIOWrapper(self._file, self.encoding, "trainer.mark", self._newline)
         try:
             yield stream

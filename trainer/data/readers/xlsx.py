@@ -17,6 +17,7 @@ from trainer.data.table import Record, Table
 from trainer.errors import UsageError
 from trainer.machine import packages
 
+MAGIC = b"PK\x03\x04"
 LARGEST_WORKBOOK = 2_000_000_000  # bytes once unpacked; a workbook's strings are held in memory
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"')
 _CONTROL = re.compile("_x(00[01][0-9A-Fa-f])_")  # how XML holds a carriage return and its kin

@@ -125,4 +125,4 @@ class QuestionReader(Reader):
     def _note(self, kind: str | None, record: Record) -> None:
         if kind:
             item = f" item {record.item}" if record.item else ""
-            self._noted[kind].append(f"{self.table.unit} {record.line}{item}")
+            self._noted[kind].append(f"{self.table.where(record.line)}{item}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from trainer.console import count
@@ -114,11 +114,11 @@ class SpanTagger:
             tags[first:stop] = [f"B-{kind}"] + [f"I-{kind}"] * (stop - first - 1)
         return tags
 
-    def warnings(self, unit: str) -> Iterator[str]:
+    def warnings(self, where: Callable[[int], str]) -> Iterator[str]:
         for fault, spans in self._faults.items():
             yield (
                 f"{spans:,} of {count(self._spans, 'span')} {fault}. "
-                f"For one, see {unit} {self._first_lines[fault]}."
+                f"For one, see {where(self._first_lines[fault])}."
             )
 
     def _count(self, fault: str, line: int) -> None:

@@ -64,7 +64,7 @@ class SentenceReader(WordColumns):
         return super().describe() + "".join(parser.remark for parser in self._parsers.values())
 
     def finish(self) -> None:
-        self.table.warnings += self._tagger.warnings(self.table.unit)
+        self.table.warnings += self._tagger.warnings(self.table.where)
 
     def rows(self, record: Record) -> list[Row]:
         """One; or, from proposition columns, one for each predicate."""
