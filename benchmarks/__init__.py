@@ -1,1 +1,1 @@
-"""Measurements beside a peer. `make bench` runs them, and docs/performance.md has the method."""
+"""Measurements beside a peer. `make bench` runs them, and docs/benchmarks.md has the method."""

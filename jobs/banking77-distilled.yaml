@@ -1,5 +1,5 @@
 # BERT-Tiny learns 77 banking intents (Casanueva et al. 2020) from their labels and from a larger
-# model. docs/distillation.md says where to get the data, and how to train that teacher.
+# model. docs/benchmarks.md says where to get the data, and how to train that teacher.
 format-version: 1
 task: classify
 train: data/banking77/train.jsonl

@@ -1,5 +1,5 @@
 # Facts in Chinese court judgments on divorce (CAIL 2019), sized for two cores.
-# docs/cail.md has the scores, where to get the data, and settings for a GPU.
+# docs/benchmarks.md has the scores, and says where to get the data.
 format-version: 1
 task: multilabel
 train: data/cail2019/divorce/train.json

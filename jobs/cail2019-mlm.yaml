@@ -1,5 +1,5 @@
 # Further pretraining on the sentences of Chinese divorce judgments (CAIL 2019). Its output is a
-# --model for jobs/cail2019-divorce.yaml. docs/cail.md says where to get the data.
+# --model for jobs/cail2019-divorce.yaml. docs/benchmarks.md says where to get the data.
 format-version: 1
 task: mlm
 train: data/cail2019/divorce/train.json

@@ -1,5 +1,5 @@
 # Chinese reading comprehension (Cui et al. 2019). It trains on the data set's dev file, and holds
-# out a tenth of its contexts. docs/qa.md says where to get the data.
+# out a tenth of its contexts. docs/benchmarks.md says where to get the data.
 format-version: 1
 task: qa
 train: data/cmrc2018/dev.json

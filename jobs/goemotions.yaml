@@ -1,5 +1,5 @@
 # 28 emotions in Reddit comments (Demszky et al. 2020), with the settings of a usual PyTorch script.
-# docs/training.md says where to get the data.
+# docs/benchmarks.md says where to get the data.
 format-version: 1
 task: multilabel
 train: data/goemotions/train.tsv

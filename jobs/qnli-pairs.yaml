@@ -1,5 +1,5 @@
 # Search for the sentence that answers a question (Rajpurkar et al. 2016; Wang et al. 2018), with
-# the settings of a usual sentence-transformers script. docs/retrieval.md says what the data is.
+# the settings of a usual sentence-transformers script. docs/benchmarks.md says what the data is.
 format-version: 1
 task: retrieval
 train: data/qnli-pairs/train.jsonl

@@ -1,5 +1,5 @@
 # Sentiment of film reviews (Socher et al. 2013), with the settings of a usual PyTorch script.
-# docs/training.md says where to get the data.
+# docs/benchmarks.md says where to get the data.
 format-version: 1
 task: classify
 train: data/sst2/train.tsv

@@ -1,5 +1,5 @@
 # Similarity of sentence pairs (Cer et al. 2017), with the settings of a usual PyTorch script.
-# docs/training.md says where to get the data.
+# docs/benchmarks.md says where to get the data.
 format-version: 1
 task: regress
 train: data/stsb/train.tsv

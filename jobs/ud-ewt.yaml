@@ -1,5 +1,5 @@
 # Two kinds of part of speech at once (Universal Dependencies, English EWT). It trains on the
-# treebank's small dev file. docs/tagging.md says where to get the data.
+# treebank's small dev file. docs/benchmarks.md says where to get the data.
 format-version: 1
 task: tag
 train: data/ud-ewt/en_ewt-ud-dev.conllu

@@ -1,5 +1,5 @@
 # Semantic roles on head words (Universal Propositions, English EWT). It trains on the small dev
-# file. docs/tagging.md says where to get the data.
+# file. docs/benchmarks.md says where to get the data.
 format-version: 1
 task: tag
 train: data/up-ewt-srl/en_ewt-up-dev.conllu

@@ -1,4 +1,4 @@
-# Rare and emerging entities (Derczynski et al. 2017). docs/tagging.md says where to get the data.
+# Rare and emerging entities (Derczynski et al. 2017). docs/benchmarks.md says where to get the data.
 format-version: 1
 task: tag
 train: data/wnut17/wnut17train.conll

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import groupby
 from pathlib import Path
 
 from trainer.settings import REQUIRED, Setting, declared
@@ -10,39 +11,27 @@ from trainer.training.settings import TrainSettings
 PAGE = Path(__file__).parents[1] / "docs" / "settings.md"
 _OPENING = """# Settings of `trainer train`
 
-Each flag is also a key of a job file, without its dashes (`--config FILE`). Other commands list
-their flags under `--help`.
+Each flag is also a key of a job file, without its dashes (`--config FILE`). Those marked † may
+change when a run resumes. Other commands list their flags under `--help`.
 
 This page is written by `scripts/settings_page.py`.
 """
 
 
 def render() -> str:
-    lines, group = [_OPENING.rstrip()], None
-    for item in declared(TrainSettings).values():
-        if item.group != group:
-            group = item.group
-            lines += [
-                "",
-                f"## {group}",
-                "",
-                "| Flag | Meaning | Default | May change on resume |",
-                "|---|---|---|---|",
-            ]
-        lines.append(_row(item))
-    return "\n".join(lines) + "\n"
+    sections = [
+        f"## {group}\n\n" + "".join(map(_line, items))
+        for group, items in groupby(declared(TrainSettings).values(), lambda item: item.group)
+    ]
+    return "\n".join([_OPENING, *sections])
 
 
-def _row(item: Setting) -> str:
+def _line(item: Setting) -> str:
     choices = f" ({', '.join(f'`{choice}`' for choice in item.choices)})" if item.choices else ""
     unset = item.default is False or item.default in (None, (), REQUIRED)
-    cells = (
-        f"`{item.flag}`",
-        item.help.replace("|", "\\|") + choices,
-        "" if unset else f"`{item.default}`",
-        "yes" if item.may_change_on_resume else "",
-    )
-    return f"| {' | '.join(cells)} |"
+    default = "" if unset else f" Default: `{'on' if item.default is True else item.default}`."
+    flags = f"`{item.flag}`" + f", `--no-{item.flag[2:]}`" * item.negatable
+    return f"- {flags}{'†' * item.may_change_on_resume}: {item.help}{choices}.{default}\n"
 
 
 if __name__ == "__main__":

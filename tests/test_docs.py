@@ -1,7 +1,9 @@
 """The docs and the ready job files stay true of the code."""
 
 import ast
+import re
 import runpy
+from itertools import pairwise
 
 import pytest
 
@@ -18,7 +20,7 @@ def test_the_settings_page_is_current():
     assert script["PAGE"].read_text() == script["render"](), "run scripts/settings_page.py"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     assert not doc_pages.broken_links(page)
 
@@ -35,6 +37,30 @@ def test_a_missing_page_or_heading_is_noticed(tmp_path):
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
     assert not [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme]
+
+
+def test_the_manual_is_short():
+    pages = list(ROOT.glob("docs/*.md"))
+    assert len(pages) <= 18
+    assert sum(len(page.read_text().split()) for page in pages) <= 32_000
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/start.md"])
+def test_the_first_commands_read_files_that_ship(page):
+    lines = doc_pages.commands(doc_pages.script(ROOT / page))
+    pairs = [pair for words in lines for pair in pairwise(words)]
+    inputs = [value for flag, value in pairs if flag in ("--train", "--dev", "--test", "--data")]
+    assert inputs
+    assert not [name for name in inputs if not (ROOT / name).is_file()]
+
+
+def test_the_pages_that_the_source_names_exist():
+    """But for jobs/rules/: a run resumes only with the very text of its rules, comments too."""
+    patterns = ("trainer/**/*.py", "benchmarks/**/*.py", "jobs/*.*", "docker/*", "Dockerfile")
+    files = [file for each in patterns for file in ROOT.glob(each) if file.suffix != ".pyc"]
+    named = {page for file in files for page in re.findall(r"docs/[\w-]+\.md", file.read_text())}
+    assert named
+    assert not [page for page in named if not (ROOT / page).exists()]
 
 
 def test_every_quoted_message_is_in_the_source():

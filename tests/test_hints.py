@@ -80,7 +80,7 @@ def test_the_names_are_exactly_those_of_the_real_class():
 
 def test_the_page_has_the_same_tables_as_the_messages():
     """The tests of the docs' flags then also check those that the messages name."""
-    sections = (ROOT / "docs/from-transformers.md").read_text().split("\n### ")[1:]
+    sections = (ROOT / "docs/switching.md").read_text().split("\n### ")[1:]
     shown = {
         section.partition("\n")[0]: {
             re.sub("[`,]", "", names): advice

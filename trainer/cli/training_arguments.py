@@ -1,6 +1,6 @@
 """What to use in place of each of transformers' `TrainingArguments`.
 
-A row has some names and their advice. docs/from-transformers.md shows the same rows.
+A row has some names and their advice. docs/switching.md shows the same rows.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The tasks: one folder for each, and what they share. docs/tasks.md says how to add one.
+"""The tasks: one folder for each, and what they share. docs/python.md says how to add one.
 
 Importing this package loads neither NumPy nor TensorFlow, so flags can be checked at once.
 """
