@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
+from trainer.data import sources
 from trainer.data.corpus import Split, load_labelled
-from trainer.data.labels import listed
+from trainer.data.labels import listed, read_names
+from trainer.data.schema import Schema
 from trainer.distributed.ranks import Ranks
 from trainer.errors import UsageError
 from trainer.inference import saved, scoring
@@ -15,6 +18,7 @@ from trainer.machine.device import Device
 from trainer.progress import row_progress
 from trainer.serving.settings import EvaluateSettings
 from trainer.tasks import registry
+from trainer.tasks.card import Card
 
 
 def evaluate(settings: EvaluateSettings, ranks: Ranks, device: Device) -> dict[str, Any]:
@@ -29,7 +33,7 @@ def evaluate(settings: EvaluateSettings, ranks: Ranks, device: Device) -> dict[s
         lambda: load_labelled(
             settings.data,
             settings.read,
-            card.schema(settings.task_options),
+            _schema(settings, card),
             model.pretrained.vocabulary,
             card.max_length,
             card.window_overlap,
@@ -43,6 +47,13 @@ def evaluate(settings: EvaluateSettings, ranks: Ranks, device: Device) -> dict[s
     with row_progress(len(split), predictor.compile_seconds) as advance:
         outputs = predictor.run_split(split, advance)
     return ranks.from_first(lambda: scoring.score(task, outputs, split, seen_texts))
+
+
+def _schema(settings: EvaluateSettings, card: Card) -> Schema:
+    if settings.labels:
+        names = read_names(sources.first(settings.labels), settings.read.encoding)
+        card = replace(card, input={**card.input, "label_names": names})
+    return card.schema(settings.task_options)
 
 
 def _check_shares_labels(settings: EvaluateSettings, split: Split, labels: tuple[str, ...]) -> None:

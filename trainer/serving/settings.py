@@ -43,6 +43,12 @@ class InferenceSettings:
 @dataclass(frozen=True, kw_only=True)
 class EvaluateSettings(InferenceSettings):
     task_options: EvaluateOptions = field(default_factory=EvaluateOptions)
+    labels: str | None = setting(
+        None,
+        "what the data's label numbers stand for: one name a line, the first for 0",
+        metavar="FILE",
+        path=True,
+    )
     json: bool = setting(False, "print the scores as JSON on standard output")
 
 
