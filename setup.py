@@ -7,7 +7,7 @@ HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "trainer/__init__.py").read_text())[0]
 TENSORFLOW = ">=2.22,<2.23"  # The edits that make Horovod build are checked against this series.
 TRITON = "triton>=3.7,<3.8"  # `kernels/gpu/ptx.py` edits the PTX that this series writes.
-TASKS = ("multilabel", "classify", "regress", "tag", "mlm", "qa", "retrieval")
+TASKS = ("multilabel", "classify", "regress", "tag", "mlm", "qa", "retrieval", "rerank")
 READERS = {"xlsx": ["openpyxl>=3.1,<4"]}
 TRACKERS = {"mlflow": ["mlflow-skinny>=3.19,<4"], "wandb": ["wandb>=0.32,<1"]}
 ONNX = ["onnx>=1.17,<2", "onnxruntime>=1.20,<2"]
@@ -42,6 +42,7 @@ setup(
         "safetensors>=0.5,<1",
         "scikit-learn>=1.5,<2",
         "scipy>=1.13,<2",
+        "sentencepiece>=0.2.1,<1",
         "tokenizers>=0.21,<1",
         "tqdm>=4.66,<5",
         # Horovod's launcher needs these; `trainer install-horovod` builds Horovod itself.
@@ -59,6 +60,7 @@ setup(
             *ONNX,
             "build",
             "datasets",
+            "duckdb",
             "hypothesis",
             "import-linter",
             "matplotlib",
@@ -66,6 +68,7 @@ setup(
             "mypy",
             "onnxscript",  # For torch.onnx, in the benchmarks.
             "pandas",
+            "peft",
             "pytest",
             "pytest-timeout",
             "pytest-xdist",

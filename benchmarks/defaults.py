@@ -28,6 +28,7 @@ CASES = {
     "goemotions": ("goemotions/train.tsv", "goemotions/dev.tsv", "goemotions"),
     "stsb": ("stsb/train.tsv", "stsb/dev.tsv", "stsb"),
     "qnli-pairs": ("qnli-pairs/train.jsonl", "qnli-pairs/dev.jsonl", "qnli-pairs"),
+    "goemotions-mlm": ("goemotions/train.tsv", "goemotions/dev.tsv", None),
 }
 FEW_ROWS, TEST_ROWS = 10, 2000
 
@@ -57,7 +58,8 @@ def flags_of(case: str, given: argparse.Namespace, seed: int) -> list[str]:
     if case.endswith("-few"):
         rows, test = few_rows(rows, given.output, seed)
     if not given.job:
-        return [f"--model={given.model}", f"--train={rows}", *[f"--test={test}"] * bool(test)]
+        more = [f"--test={test}"] * bool(test) + ["--task=mlm"] * case.endswith("-mlm")
+        return [f"--model={given.model}", f"--train={rows}", *more]
     labels = rows.with_name("labels.txt")
     files = [f"--train={rows}", f"--dev={test}", *[f"--labels={labels}"] * labels.exists()]
     return [f"--config=jobs/{job}.yaml", *files]

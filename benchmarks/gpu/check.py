@@ -28,7 +28,7 @@ BUDGETS = {
     "shapes": 8,
     "filler": 0.15,
     "calls on one GPU": 1,
-    "calls on several": 6,
+    "calls on several": 5,
     "ops": 250,
     "kernels at 32 rows": 450,
     "kernels at 256 rows": 550,
@@ -111,14 +111,15 @@ def check_steps(compiler: Compiler) -> Iterator[Figure]:
     cases += [("A100", 1, 32, "bf16"), ("L4", 1, 32, "fp16")]
     cases += [("A100", 1, 32, "fp32"), ("T4", 1, 32, "fp16")]
     lines = []
-    for card, gpus, rows, precision in cases:
-        flags = _base(batch_size=rows * gpus, precision=precision)
+    for card, gpus, rows, precision, rank in [*((*x, None) for x in cases), (*cases[2], 16)]:
+        flags = _base(batch_size=rows * gpus, precision=precision, gradient_rank=rank)
         calls = Step.of(steps.job_for_gpu(card, gpus, **flags)).usual()
         programs = steps.programs(calls)
         found = [compiler.compile(op.program, CARDS[card]) for op in programs]
         ops = [op for op in steps.needed_for(programs) if op.type != "Placeholder"]
         kernels = sum(each.kernels for each in found) + sum(op.type in _LAUNCHES for op in ops)
         name, has_triton = f"{gpus} {card}, {rows} rows, {precision}", bool(calls[0].plan.kernels)
+        name += f", --gradient-rank {rank}" if rank else ""
         memory = f"{found[0].bytes / 1e9:.2f}" if len(found) == 1 else ""
         lines.append([name, ["no", "yes"][has_triton], len(programs), len(ops), kernels, memory])
         yield Figure("calls on one GPU" if gpus == 1 else "calls on several", len(programs), name)

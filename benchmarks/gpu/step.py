@@ -63,9 +63,6 @@ class _First(Ranks):
     def summed(self, tensor: Any, name: str) -> Any:
         return _horovod().MPI_LIB.horovod_allreduce(tensor, 1, 1.0, 1.0, name=name)
 
-    def broadcast(self, tensor: Any, name: str) -> Any:
-        return _horovod().MPI_LIB.horovod_broadcast(tensor, 0, name=name)
-
     def allreduce(self, tensors: Sequence[Any], name: str, compress: bool) -> Sequence[Any]:
         return [self.summed(tensor, name) for tensor in tensors]
 

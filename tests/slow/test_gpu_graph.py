@@ -136,7 +136,7 @@ def test_a_step_stays_on_the_gpu(small_inputs, tmp_path, task, head, precision):
     graph = TrainingGraph(prepare(chosen, rendezvous.join(), Device("gpu", "made up", 1)))
     update, sums = graph.update, graph.update.accumulator
 
-    step = needed_for([graph.optimiser.update, update.summed_status, *update.times])
+    step = needed_for([update.apply, update.summed_status, *update.exchange.times])
     if found := sorted(set(problems(step | needed_for([sums.first, sums.later])))):
         pytest.fail("\n".join(found), pytrace=False)
     assert "BlockLSTM" not in {op.type for op in step}, "it launches kernels for each word"
@@ -163,12 +163,13 @@ def test_each_architecture_stays_on_the_gpu(small_inputs, tmp_path, model_type, 
         pytest.fail("\n".join(found), pytrace=False)
 
 
-def test_lamb_and_the_average_stay_on_the_gpu(small_inputs):
+def test_lamb_the_average_and_low_rank_factors_stay_on_the_gpu(small_inputs):
     values = {"model": str(small_inputs / "bert"), "train": str(small_inputs / "train.jsonl")}
     values |= {"optimizer": "lamb", "layer_decay": 0.9, "ema_decay": 0.9, "xla": False}
+    values |= {"gradient_rank": 2}
     chosen = settings.build(TrainSettings, values)
     graph = TrainingGraph(prepare(chosen, rendezvous.join(), Device("gpu", "made up", 1)))
-    assert not list(problems(needed_for([graph.optimiser.update, *graph.average.updates])))
+    assert not list(problems(needed_for([graph.update.apply, *graph.average.updates])))
 
 
 @pytest.mark.parametrize("gpus", [1, 4])

@@ -12,7 +12,7 @@ from tests import runs, support
 from tests.models.harness import random_tokens
 from trainer.nn.batch import Shape
 from trainer.nn.compiled import shapes
-from trainer.training import batching, compiled_stepper, state, update
+from trainer.training import batching, compiled_stepper, exchange, state
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=40)
 lengths = st.lists(st.integers(2, 40), min_size=1, max_size=30)
@@ -101,14 +101,15 @@ def test_on_one_gpu_all_of_a_step_is_one_program_that_is_fed_nothing_on_the_devi
 
 
 def test_each_exchange_can_start_before_the_layers_below(small_inputs, monkeypatch):
-    monkeypatch.setattr(update, "_BUCKET_WEIGHTS", 1000)
+    monkeypatch.setattr(exchange, "_BUCKET_WEIGHTS", 1000)
     programs = steps.programs(step_for_gpus(small_inputs, 2).calls(1))
-    *passes, norm, _ = programs
-    sums = [op for op in needed_for([norm]) if op.type == "HorovodAllreduce"]
-    assert len({program.program.name for program in programs}) == len(programs) == 6
+    *passes, update = programs
+    sums = [op for op in needed_for([update]) if op.type.startswith("Horovod")]
+    assert len({program.program.name for program in programs}) == len(programs) == 5
     before = sorted(len(needed_for([op]) & set(passes)) for op in sums)
     assert before == [1, 2, 3, 4, 4]  # The word rows go with the last.
     assert not needed_for(passes) & set(sums)
+    assert all(needed_for([op]) & set(sums) == {op} for op in sums)  # None waits for another.
 
 
 def test_the_host_waits_only_where_it_needs_the_weights(flags, plain, tmp_path, monkeypatch):

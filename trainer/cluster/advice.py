@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from trainer import console
 from trainer.cluster import mpijob, values
 from trainer.cluster.mpijob import WORKER, Object, dig
+from trainer.training import exchange_advice
 
 _FEWEST_ROWS_PER_GPU = 8
 _EFA = "vpc.amazonaws.com/efa"
+_FAST_NETWORK = re.compile(r"efa|rdma|infiniband|mlnx|roce|hostdev", re.IGNORECASE)
+# For BERT-base: 340 MB sent twice at 25 Gbit/s, and a row of 64 tokens at half of an A100's peak.
+_EXCHANGE_SECONDS, _ROW_SECONDS = 0.22, 2e-4
 _TRACKER_VARIABLES = {"mlflow": "MLFLOW_TRACKING_URI", "wandb": "WANDB_API_KEY"}
 
 
@@ -20,6 +26,21 @@ def on_batch(batch_size: int, gpus: int) -> Iterator[str]:
             f"{console.count(gpus, 'GPU')} {batch_size / gpus:.2g} rows a step. With under "
             f"{_FEWEST_ROWS_PER_GPU}, a GPU mostly waits: use fewer, or a --batch-size of at least "
             f"{_FEWEST_ROWS_PER_GPU * gpus}, which changes the result."
+        )
+
+
+def on_network(job: Object, workers: int, gpus: int, train: Mapping[str, Any]) -> Iterator[str]:
+    """The bytes and the work of a step both grow with the model, so its size hardly matters."""
+    limits = dig(mpijob.container(job, WORKER), "resources", "limits", default={})
+    if workers == 1 or train["gradient_rank"] or any(map(_FAST_NETWORK.search, limits)):
+        return
+    rows = train["batch_size"] / gpus
+    share = _EXCHANGE_SECONDS / (_EXCHANGE_SECONDS + rows * _ROW_SECONDS)
+    if share > exchange_advice.MOST_SHARE:
+        yield (
+            f"{workers} workers exchange all gradients at each step. On a network of 25 Gbit/s, "
+            f"A100s with {rows:.3g} rows each would spend about {share:.0%} of their time on that. "
+            + exchange_advice.remedy(share, train["batch_size"], can_compress=True)
         )
 
 

@@ -69,14 +69,16 @@ class Session:
         self._has_run |= names
         return is_first
 
-    def load(self, variables: Sequence[tf.Variable], values: Sequence[Any] | None) -> None:
-        """Set every rank's variables to rank 0's `values`. The other ranks pass None."""
+    def load(
+        self, variables: Sequence[tf.Variable], values: Sequence[Any] | None, alike: bool = True
+    ) -> None:
+        """Give rank 0's variables its `values`. The others pass None, and get the same or zero."""
         with self.graph.as_default():
             starts = [variable.initial_value for variable in variables]
         feed = None if values is None else dict(zip(starts, values, strict=True))
         setters = [variable.initializer for variable in variables]
         self.ranks.together(lambda: self.run("the weights to load", setters, feed))
-        if self.ranks.size > 1:
+        if alike and self.ranks.size > 1:
             with self.graph.as_default():
                 copies = [
                     each.assign(self.ranks.broadcast(each.read_value(), "start"), read_value=False)

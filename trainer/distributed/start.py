@@ -33,6 +33,8 @@ def start(
         from trainer.doctor.quick import before_gpu_use
 
         xla_problem = before_gpu_use()
+        # A collective starts at Horovod's next cycle. Its usual 1 ms is a quarter of a GPU's step.
+        os.environ.setdefault("HOROVOD_CYCLE_TIME", "0.1")
     else:
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
     if machine.xla or (wanted and machine.xla is None):

@@ -14,7 +14,7 @@ from trainer.distributed.session import Session
 from trainer.machine.quiet import tf
 from trainer.nn.compiled.plan import Call
 from trainer.nn.inputs import Feed
-from trainer.training import window
+from trainer.training import exchange, window
 from trainer.training.compiling import compile_call
 from trainer.training.feeds import Batch, MicroStep
 from trainer.training.graph import TrainingGraph
@@ -83,7 +83,7 @@ class CompiledStepper(Stepper):
         return window.results(fetched[: len(batches)]), waits
 
     def _start(self, batch: Batch, places: Mapping[int, Feed], trace: Any) -> float:
-        """Start a step's programs. Returns how long it waited for the other ranks, if known."""
+        """Start a step's programs. Returns how long it waited for the other ranks."""
         cache, cached = self._graph.cache, list[np.ndarray]()
 
         def run(micro: MicroStep, wanted: Sequence[tf.Tensor], more: Feed | None) -> list[Any]:
@@ -102,8 +102,8 @@ class CompiledStepper(Stepper):
         for micro in earlier:
             to_cache = [cache.gradients] if cache and not cached else []
             cached += run(micro, to_cache, self._cache_feed(batch, micro, cached, fetch))
-        times = run(last, self._update.times, self._cache_feed(batch, last, cached, fetch))
-        return max(0.0, times[1] - times[0]) if times else 0.0
+        more = self._cache_feed(batch, last, cached, fetch)
+        return exchange.waited(run(last, self._update.exchange.times, more))
 
 
 def _call(micro: MicroStep) -> Call:

@@ -10,13 +10,12 @@ import numpy as np
 from trainer.errors import UsageError
 from trainer.inference.forward import Forward
 from trainer.machine.quiet import tf
-from trainer.nn import dropout, tuning
+from trainer.nn import tuning
 from trainer.nn.batch import MicroBatch
-from trainer.nn.compiled.dropout import uniform
-from trainer.nn.compiled.model import CompiledModel
+from trainer.nn.compiled.model import model_for
 from trainer.nn.inputs import Feed, Targets
 from trainer.nn.parameters import Parameter, Parameters
-from trainer.nn.passes import Backward, PlainModel
+from trainer.nn.passes import Backward
 from trainer.tasks.base import BatchLossTask
 from trainer.training.gradient_cache import GradientCache
 from trainer.training.job import Learning
@@ -77,11 +76,7 @@ class TrainingGraph:
         job, length = self._job, self._job.task.card.max_length
         examples = job.examples(np.arange(1), 0)
         given = self.config, self.parameters, job.tuning, examples.micro_batch(np.arange(1))
-        if job.tuning.xla:
-            tables = dropout.draw_tables(self.config, self.seed, length, uniform)
-            self.model: PlainModel = CompiledModel(*given, tables, job.settings.model.freeze_layers)
-        else:
-            self.model = PlainModel(*given, dropout.draw_tables(self.config, self.seed, length))
+        self.model = model_for(*given, self.seed, length, job.settings.model.freeze_layers)
         self.cache: GradientCache | None = None
         if not isinstance(job.task, BatchLossTask):
             return self.model.backward(

@@ -9,21 +9,25 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from trainer import console
 from trainer.distributed.session import Session
 from trainer.errors import TrainerError
 from trainer.machine.quiet import tf
 from trainer.progress import Show, progress
-from trainer.training import feeds, heartbeat
+from trainer.training import exchange_advice, feeds, heartbeat
 from trainer.training.batching import Batching
 from trainer.training.compiled_stepper import CompiledStepper
 from trainer.training.evaluation import Evaluator
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job
-from trainer.training.meter import WARM_UP_STEPS, Meter
+from trainer.training.meter import JUDGED_STEPS, WARM_UP_STEPS, Meter
 from trainer.training.recorder import Recorder
 from trainer.training.state import State
 from trainer.training.stepper import Outcome, PlainStepper, Requests
+
+_SECONDS_WORTH_ADVICE = 20
 
 
 @dataclass
@@ -55,6 +59,8 @@ class Loop:
                 for batch, outcome in zip(window, outcomes, strict=True):
                     meter.stepped(batch, seconds, outcome.waited)
                     self._report(batch.step, outcome, show)
+                if len(meter.first_steps) >= JUDGED_STEPS:
+                    self._advise()
 
                 if job.evaluates_at(state.step) and state.step < job.steps:
                     evaluator.evaluate(show)
@@ -114,8 +120,25 @@ class Loop:
         heartbeat.stepped(step, self.job.steps, outcome.loss, self.meter.seconds_left(step))
         show(step, f"loss {mean_loss:.4f}  {self.meter.note(step)}", logged)
 
+    def _advise(self) -> None:
+        """Once, if the network holds the run back. The last rank to arrive waits for it alone."""
+        job, optimiser = self.job, self.job.settings.optimiser
+        timed = np.array(job.ranks.gather(self.meter.taken_first_steps()))
+        seconds, waited = np.median(timed.min(axis=0), axis=0)
+        lost = waited * (job.steps - self.state.step)
+        if waited > exchange_advice.MOST_SHARE * seconds and lost > _SECONDS_WORTH_ADVICE:
+            share = min(waited / seconds, 1.0)
+            remedy = exchange_advice.remedy(
+                share, optimiser.batch_size, not optimiser.gradient_rank
+            )
+            console.warn(
+                f"{share:.0%} of a step goes to exchanging gradients, or {console.duration(lost)} "
+                f"of this run. {remedy}"
+            )
+
     def _checkpoint(self) -> None:
         with self.meter.paused("saving"):
+            self.graph.update.exchange.sum_errors(self.session)
             self.job.ranks.together(lambda: self.recorder.checkpoint(self.state))
 
     def _await_saves(self) -> None:

@@ -13,6 +13,7 @@ from trainer import console
 from trainer.training.feeds import Batch
 
 WARM_UP_STEPS = 2  # They optimise the graph and grow the memory pools.
+JUDGED_STEPS = 5  # after those, to tell what a step waits for
 _ACTIVITIES = ("compute", "waiting", "input", "evaluation", "saving")
 
 
@@ -38,6 +39,7 @@ class Meter:
         self._steps = self._evaluations = 0
         self._recent: deque[Work] = deque(maxlen=50)
         self._steady = self._unlogged = Work()
+        self.first_steps: list[tuple[float, float]] = []  # each one's seconds, and those waited
 
     def arrived(self, batches: Iterator[Batch], count: int) -> list[Batch]:
         began = time.perf_counter()
@@ -66,12 +68,18 @@ class Meter:
         self.seconds["compute"] += work.seconds - waited
         self.seconds["waiting"] += waited
         self._steps += 1
+        if WARM_UP_STEPS < self._steps <= WARM_UP_STEPS + JUDGED_STEPS:
+            self.first_steps.append((seconds, waited))
         if self._steps <= WARM_UP_STEPS + 1:
             self._recent.clear()
             self._steady = Work()
         self._recent.append(work)
         self._steady = Work.total([self._steady, work])
         self._unlogged = Work.total([self._unlogged, work])
+
+    def taken_first_steps(self) -> list[tuple[float, float]]:
+        taken, self.first_steps = self.first_steps, []
+        return taken
 
     @property
     def examples_per_second(self) -> float:

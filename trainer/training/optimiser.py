@@ -25,7 +25,6 @@ from trainer.training.settings import OptimiserSettings
 BETA_1, BETA_2 = 0.9, 0.999
 T = TypeVar("T")
 Gradients = Mapping[Parameter, tf.Tensor]
-Agreed = Callable[[tf.Tensor], tf.Tensor]
 
 
 def learning_rate(settings: OptimiserSettings, step: int, steps: int) -> float:
@@ -72,8 +71,10 @@ class AdamW:
     """Clips and applies `gradients`. If one is not finite, the update changes nothing.
 
     The parameter in `rows` is the word table, whose gradient is of those rows alone, or with None
-    of all. `agreed` makes norms the same on all ranks, whose own sums might round differently.
-    Without a `schedule`, it is fed.
+    of all. Without a `schedule`, it is fed.
+
+    Each rank computes the norms itself, so that none waits for a collective. Unlike devices may
+    round them differently. That is not fed back, as all apply the same gradients.
     """
 
     def __init__(
@@ -81,7 +82,6 @@ class AdamW:
         settings: OptimiserSettings,
         gradients: Gradients,
         rows: Mapping[Parameter, tf.Tensor | None] = {},
-        agreed: Agreed = tf.identity,
         schedule: Schedule[tf.Tensor] | None = None,
     ) -> None:
         self._settings, self._rows = settings, rows
@@ -102,11 +102,11 @@ class AdamW:
         self._read: dict[Parameter, _Tensors] = {}
         self.squares = self._squares(list(gradients.values()))
         # Without `abs`, XLA merges the two sums and reads every gradient a second time.
-        self.norm = agreed(tf.sqrt(tf.reduce_sum(tf.abs(self.squares))) / self._schedule.loss_scale)
+        self.norm = tf.sqrt(tf.reduce_sum(tf.abs(self.squares))) / self._schedule.loss_scale
         scalars = self._scalars()
         if self._adapted:
             tensors = {p: self._tensors(p, gradient) for p, gradient in gradients.items()}
-            self.trust = [agreed(self._trust_ratios(tensors, scalars))]
+            self.trust = [self._trust_ratios(tensors, scalars)]
         self._build(gradients, scalars, self._rates(scalars))
 
     def schedule(

@@ -37,7 +37,7 @@ class ModelSettings:
         None,
         "the head on top of the encoder: mean (the default) averages the tokens, cls is the "
         "model's usual classifier, which transformers can load, and rcnn and rcnn-att add a "
-        "BiLSTM. --task tag has crf (its default), softmax and bilstm-crf. mlm, qa and retrieval "
+        "BiLSTM. --task tag has crf (its default), softmax and bilstm-crf. The other tasks "
         "have one head each. A model that is trained on keeps its own",
         choices=registry.heads(),
     )
@@ -114,12 +114,26 @@ class OptimiserSettings:
         "exchange gradients in fp16, which halves the traffic but makes results depend on the "
         "number of ranks",
     )
+    gradient_rank: int | None = setting(
+        None,
+        "exchange each large matrix's gradient as two factors of rank N (PowerSGD), for GPUs on an "
+        "ordinary network; try 16. Results do not depend on the number of ranks",
+        at_least=1,
+        at_most=128,
+    )
     seed: int = setting(
         42,
         "the random seed of the dev split, batch order, dropout and new weights",
         at_least=0,
         below=2**31,
     )
+
+    def __post_init__(self) -> None:
+        if self.gradient_rank and self.compress_gradients:
+            raise UsageError(
+                "--gradient-rank sends its factors in fp32, which is far less than "
+                "--compress-gradients sends. Remove --compress-gradients."
+            )
 
     @property
     def peak_rate(self) -> float:

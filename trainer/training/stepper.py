@@ -16,6 +16,7 @@ from trainer.errors import UsageError
 from trainer.machine.quiet import tf
 from trainer.nn import kernel_check
 from trainer.nn.inputs import Feed
+from trainer.training.exchange import waited
 from trainer.training.feeds import Batch, MicroStep
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Learning
@@ -137,13 +138,14 @@ class PlainStepper(Stepper):
         feed = last.feed | weight | optimiser.feed(rate, state.updates + 1, state.loss_scale, idle)
         feed |= self._cache_feed(batch, last, cached, fetch)
         feed |= {update.accumulator.has_earlier: bool(earlier), update.status: [loss, *wanted()]}
-        fetches = [update.summed_status, optimiser.norm, optimiser.squares, update.times]
+        feed |= {update.loss_scale: state.loss_scale}
+        fetches = [update.summed_status, optimiser.norm, optimiser.squares, update.exchange.times]
         (summed, *agreed), norm, squares, times, trust, _ = session.run(
-            what, [*fetches, optimiser.trust, optimiser.update], feed, last.tokens, trace
+            what, [*fetches, optimiser.trust, update.apply], feed, last.tokens, trace
         )
 
-        loss, waited = float(summed) / max(batch.terms, 1), max(0, times[1] - times[0])
+        loss = float(summed) / max(batch.terms, 1)
         self._advance(state, loss, norm, squares, optimiser.idle_decay(rate, trust))
         graph.average.add(session, state.step)
-        outcome = Outcome(loss, rate, float(norm), state.loss_scale, waited)
+        outcome = Outcome(loss, rate, float(norm), state.loss_scale, waited(times))
         return [outcome], Requests(*(votes > 0 for votes in agreed))

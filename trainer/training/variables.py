@@ -13,11 +13,14 @@ from trainer.models import weights as weight_files
 from trainer.models.weights import Weights
 from trainer.nn.parameters import Parameter
 from trainer.nn.weight import Start
+from trainer.tasks.base import Scaling
 from trainer.training.first_weights import first_weights
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job
 
-Arrays = dict[str, Weights]  # "weights", "adam_m", "adam_v" and perhaps "average"
+Arrays = dict[
+    str, Weights
+]  # "weights", "adam_m", "adam_v"; perhaps "average", "error" and "factor"
 
 
 class Variables:
@@ -25,11 +28,14 @@ class Variables:
 
     def __init__(self, job: Job, graph: TrainingGraph, session: Session) -> None:
         self._job, self._session, self._parameters = job, session, graph.parameters
-        self._word_table, self._words = graph.word_table, job.config.word_embeddings.name
+        self._words, self._exchange = job.config.word_embeddings.name, graph.update.exchange
         self._sets = {"weights": {p: p.variable for p in graph.parameters}}
         self._sets |= graph.optimiser.moments
         if graph.average.variables:
             self._sets["average"] = graph.average.variables
+        if low_rank := self._exchange.low_rank:
+            self._sets["error"] = {p: p.variable for p in low_rank.errors}
+            self._sets["factor"] = {p: p.variable for p in low_rank.starts}
         # On a CPU, a copy made in the graph reuses the memory that a step has just freed.
         copied = (lambda x: tf.raw_ops.DeepCopy(x=x)) if job.device.kind == "cpu" else lambda x: x
         with graph.graph.as_default():
@@ -38,7 +44,7 @@ class Variables:
 
     def start(self, pretrained: Weights) -> Arrays:
         """The pretrained weights, with new ones where the task needs them."""
-        scaled = self._rescaled(pretrained, to_data_units=False)
+        scaled = self._rescaled(pretrained, self._job.task.training.scaling, to_data_units=False)
         return {"weights": first_weights(self._job, self._parameters.weights(), scaled)}
 
     def load(self, arrays: Arrays | None) -> None:
@@ -49,7 +55,7 @@ class Variables:
         for name, variables in self._sets.items():
             if name in given:
                 values = self._values(arrays[name], variables) if arrays else None
-                self._session.load(list(variables.values()), values)
+                self._session.load(list(variables.values()), values, alike=name != "error")
             else:
                 self._session.run("start-up", [each.initializer for each in variables.values()])
         if arrays:
@@ -65,16 +71,17 @@ class Variables:
         frozen = self._job.settings.model.freeze_layers is not None
         return self._whole("weights", 1.0 if frozen else idle_scale)
 
-    def for_serving(self, weights: Weights) -> Weights:
-        """As a model folder stores them: the output layer gives the data's own units."""
-        return self._rescaled(weights, to_data_units=True)
+    def for_serving(self, weights: Weights, calibration: Scaling | None = None) -> Weights:
+        """As a model folder stores them: the output layer is calibrated, or in the data's units."""
+        scaling = calibration or self._job.task.training.scaling
+        return self._rescaled(weights, scaling, to_data_units=True)
 
     def digest(self) -> str:
         """A hash of this rank's own weights."""
         return weight_files.digest(self._read("weights"))
 
-    def _rescaled(self, weights: Weights, to_data_units: bool) -> Weights:
-        found, scaling = dict(weights), self._job.task.training.scaling
+    def _rescaled(self, weights: Weights, scaling: Scaling | None, to_data_units: bool) -> Weights:
+        found = dict(weights)
         for weight in self._parameters.weights():
             if scaling and weight.is_output and weight.name in found:
                 values, by = found[weight.name].astype(float), scaling.deviation
@@ -87,13 +94,16 @@ class Variables:
         # The plain graph may leave out a weight that has no effect, and then stores no moments.
         missing = (w for p in variables for w in p.weights if w.name not in arrays)
         arrays = arrays | {weight.name: np.zeros(weight.shape, np.float32) for weight in missing}
-        if self._word_table in variables:
+        if any(w.name == self._words for p in variables for w in p.weights):
             arrays[self._words] = arrays[self._words][self._job.words.ids]
         return [parameter.join(arrays) for parameter in variables]
 
     def _read(self, name: str) -> Weights:
         variables = self._sets[name]
-        values = self._session.run("a copy of the weights", self._copies[name])
+        if name == "error":
+            values = self._exchange.taken_errors()
+        else:
+            values = self._session.run("a copy of the weights", self._copies[name])
         pairs = zip(variables, values, strict=True)
         return {key: part for p, value in pairs for key, part in p.split(value).items()}
 
