@@ -22,10 +22,12 @@ from trainer.errors import UsageError
 from trainer.tasks import registry
 from trainer.tasks.card import Card
 from trainer.tasks.qa.rows import ANSWERS, CONTEXT, QUESTION
+from trainer.tasks.rerank.schema import Judgements
 from trainer.tasks.retrieval import rows as pairs
 from trainer.tasks.schemas import LabelSet, Number
 from trainer.tasks.tag import character_spans
 
+_TRAINED = "the model was trained for it"
 _ENOUGH_ROWS = 100_000
 _MANY_VALUES = 20  # Fewer different whole numbers are not taken for measurements.
 _CLASS_TITLE = re.compile("|".join(["label", *(name for name in names.CLASSES if len(name) > 1)]))
@@ -45,27 +47,50 @@ def infer(
     data: DataSettings, read: ReadSettings, allowed: Sequence[str], model: Card | None
 ) -> tuple[dict[str, Any], str]:
     """The settings and the reason. The other flags suit the `allowed` tasks."""
-    own = model.task if model and model.task in allowed else None
+    own = model and model.task
+    if own == "rerank" and not (own in allowed and _suits_reranker(data, read, allowed)):
+        own = "regress"  # which has the same head
+    allowed = [own] if own == "rerank" else by_rows(allowed)
+    own = own if own in allowed else None
     if len(allowed) == 1:
-        return {"task": allowed[0]}, "no other has these flags"
+        return {"task": allowed[0]}, _TRAINED if own == "rerank" else "no other has these flags"
     assert data.train is not None
-    first = sources.names(data.train)[0]
-    is_pipe = not (storage.is_remote(first) or storage.fetch(first).is_file())
+    first, is_pipe = sources.names(data.train)[0], _is_pipe(data.train)
     if own and (is_pipe or own not in registry.BUILT_IN):
-        return {"task": own}, "the model was trained for it"
+        return {"task": own}, _TRAINED
     if is_pipe:
         raise UsageError(f"{first} is a pipe, which can be read only once. Name its --task.")
     file = sources.first(data.train, "train")
     guess = _by_layout(file, data, read, model is not None) or _by_labels(file, data, read)
     if own in (*guess.likely, *guess.possible):
         graded = {"graded": True} if guess.graded and own == "retrieval" else {}
-        return {"task": own} | graded, "the model was trained for it"
+        return {"task": own} | graded, _TRAINED
     found = [name for name in guess.likely if name in allowed]
     found = found or [name for name in guess.possible if name in allowed]
     if len(found) == 1 or (not found and guess.likely):  # The flag that does not suit is named.
         return {"task": (found or guess.likely)[0]}, guess.why
     flags = " or ".join(f"--task {name}" for name in found)
     raise UsageError(f"the task of {data.train} is unclear, since {guess.why}. Add {flags}.")
+
+
+def by_rows(allowed: Sequence[str]) -> Sequence[str]:
+    """Those that rows alone may choose. A reranker's rows are also those of other tasks."""
+    return [name for name in allowed if name != "rerank"] or allowed
+
+
+def _suits_reranker(data: DataSettings, read: ReadSettings, allowed: Sequence[str]) -> bool:
+    """Unless the flags leave only a search, some passage must be marked as wrong."""
+    if len(by_rows(allowed)) == 1 or _is_pipe(path := str(data.train)):
+        return True
+    with suppress(UsageError):
+        found = rows.read_rows(sources.find(path, "train"), read, Judgements(), rows.Findings())
+        return not all(row.extra for row in itertools.islice(found, _ENOUGH_ROWS))
+    return False
+
+
+def _is_pipe(path: str) -> bool:
+    first = sources.names(path)[0]
+    return not (storage.is_remote(first) or storage.fetch(first).is_file())
 
 
 def check_columns(file: Source, data: DataSettings, read: ReadSettings) -> None:
