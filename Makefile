@@ -59,7 +59,7 @@ ifndef ARGS
 	$(PYTHON) -m benchmarks.many_labels
 endif
 
-soak: dev ## Kill and resume runs 200 times, on disk and on S3
+soak: dev ## Kill and resume runs 500 times, on disk and on S3
 	$(PYTHON) -m pytest -s tests/slow/test_soak.py $(ARGS)
 
 rehearse-elastic: dev ## Train while workers come and go, through real sshd; needs root

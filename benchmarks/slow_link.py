@@ -8,6 +8,7 @@ whole exchange and with `--gradient-rank`. The link's own counters give the byte
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 import os
 import statistics
@@ -53,7 +54,20 @@ def two_hosts() -> Iterator[list[list[str]]]:
     sleeper = "unshare", "--net", "sh", "-c", "echo; exec sleep infinity"
     with process(*sleeper, stdout=subprocess.PIPE) as other:
         other.stdout.readline()
-        run("ip", "link", "add", LINK, "type", "veth", "peer", LINK, "netns", other.pid)
+        run(
+            "ip",
+            "link",
+            "add",
+            "name",
+            LINK,
+            "type",
+            "veth",
+            "peer",
+            "name",
+            LINK,
+            "netns",
+            other.pid,
+        )
         ways = [[], ["nsenter", "--net", f"--target={other.pid}"]]
         for way, address in zip(ways, ADDRESSES, strict=True):
             run(*way, "ip", "address", "add", f"{address}/24", "dev", LINK)
@@ -93,7 +107,7 @@ def measure(ways: list[list[str]], flags: Sequence[str], steps: int) -> tuple[fl
             sent.append(psutil.net_io_counters(pernic=True)[LINK].bytes_sent)
         advice = [line for line in log.read_text().splitlines() if "exchanging" in line]
     server.shutdown()
-    seconds = statistics.median(b - a for a, b in zip(times, times[1:], strict=False))
+    seconds = statistics.median(b - a for a, b in itertools.pairwise(times))
     return seconds, (sent[-1] - sent[0]) / steps, "".join(advice)
 
 
@@ -106,7 +120,7 @@ def main() -> None:
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     given, others = parser.parse_known_args()
     if not given.inside:  # No hub can be reached from there.
-        model = f"--model={describe(given.model).folder}"
+        model = f"--model={describe(given.model).location.with_weights()}"
         again = sys.executable, "-m", "benchmarks.slow_link", *sys.argv[1:], model, "--inside"
         return run("unshare", "--net", *again)
     flags = [f"--model={given.model}", f"--train={demo.FILES['train']}", "--dev-fraction=0"]
