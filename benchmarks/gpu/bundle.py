@@ -79,7 +79,7 @@ def for_training(flags: Flags, count: int) -> Recording:
     found = Recording("training", config=step.job.config.to_json())
     found.training(step, count)
     _add_peers_batches(found, step, count)
-    shards = (step.batching.examples(number + 1).tokens.lengths for number in range(count))
+    shards = (step.batching.global_batch(number + 1).lengths for number in range(count))
     found.run["typical_lengths"] = sorted(shards, key=sum)[count // 2].tolist()
     return found
 
@@ -141,7 +141,7 @@ def _add_peers_batches(found: Recording, step: Step, count: int) -> None:
         found.arrays |= {
             f"peer_{number}_input_ids": ids,
             f"peer_{number}_attention_mask": mask.astype(np.int64),
-            f"peer_{number}_labels": (examples.targets["signs"] < 0).astype(np.float32),
+            f"peer_{number}_labels": job.corpus.train.targets(batch).astype(np.float32),
         }
     found.run |= {"peer_batches": count, "mean_length": float(lengths.mean()), "width": width}
 

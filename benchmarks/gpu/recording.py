@@ -82,13 +82,13 @@ class Recording:
                 handle, value = op.inputs
                 zeros = np.zeros(value.shape)
                 opening[self._name(handle)] = np.asarray(feed.get(value, zeros)).tolist()
-            examples = list(map(step.batching.examples, numbers))
+            batches = list(map(step.batching.global_batch, numbers))
             windows.append(
                 {
                     "opening": opening,
                     "calls": [self.call(call) for n in numbers for call in step.calls(n)],
-                    "terms": [each.count for each in examples],
-                    "tokens": sum(len(each.tokens.ids) for each in examples),
+                    "terms": [each.terms for each in batches],
+                    "tokens": sum(int(each.lengths.sum()) for each in batches),
                 }
             )
         results = self._name(update.window.open[-1].inputs[0])

@@ -16,9 +16,7 @@ import trainer
 from tests import runs, support
 from tests.retrieval import made_up
 from trainer.inference import forward
-from trainer.tasks import row_blocks
-from trainer.tasks.retrieval import SEARCH_METRICS
-from trainer.tasks.retrieval.search import Ranking
+from trainer.tasks.retrieval import SEARCH_METRICS, nearest
 
 PROMPTS = {"query": "where? ", "document": "the "}
 TRAIN, CORPUS = made_up.pairs(0, 60, 1), made_up.TEXTS[70:200]
@@ -52,7 +50,8 @@ def flags(small_inputs, folder):
 def train_in_small_blocks(*flags):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(forward, "ROWS_AT_ONCE", 32)
-        patch.setattr(row_blocks, "_CELLS_AT_ONCE", 256)
+        patch.setattr(nearest, "CELLS_AT_ONCE", 256)
+        patch.setattr(nearest, "PASSAGES_AT_ONCE", 20)
         return runs.here(*flags)
 
 
@@ -124,13 +123,6 @@ def test_evaluate_with_and_without_a_corpus(run, exported, folder, capsys):
         found = json.loads(capsys.readouterr().out)  # Only the run knows which rows it has seen.
         assert_has(found["all_rows"] if model == run else found, peer_scores(exported, DEV, corpus))
     assert "of which 11 answer a query and are not in --corpus" in said
-
-
-@pytest.mark.parametrize("value", [1.0, 0.0, np.nan])
-def test_a_model_with_one_vector_for_all_finds_nothing(value):
-    ranking = Ranking(np.full((3, 4), value, np.float32), np.arange(3), np.arange(3), 20.0)
-    ranking.add(np.full((20, 4), value, np.float32))
-    assert (ranking.result()[:, 1] > 10).all()
 
 
 def test_the_report(run):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trainer.data.batches import BatchPlan, even_micro_batches, micro_batches, shards
+from trainer.data.batches import BatchPlan, even_micro_batches, micro_batches, shard
 from trainer.nn.arrays import bucket_cuts, padded_width
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=60)
@@ -30,11 +30,11 @@ def test_the_order_follows_the_seed_and_the_epoch():
 
 
 @quick
-@given(lengths, st.integers(1, 9))
+@given(lengths, st.integers(1, 30))
 def test_shards_are_whole_and_even(lengths, ranks):
-    found = shards(lengths, ranks)
+    found = [shard(lengths, rank, ranks) for rank in range(ranks)]
     assert sorted(np.concatenate(found)) == list(range(len(lengths)))
-    loads = [lengths[shard].sum() for shard in found]
+    loads = [lengths[slots].sum() for slots in found]
     assert max(loads) - min(loads) <= lengths.max(initial=0)
 
 

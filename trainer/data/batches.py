@@ -12,6 +12,7 @@ import numpy as np
 _MOST_PADDED = (
     16  # times the token cap, when a micro-batch is padded to its longest row, as LSTMs do
 )
+_TEAM = 8  # ranks
 
 
 class BatchPlan:
@@ -44,14 +45,21 @@ class BatchPlan:
         return places if self._pool is None else self._pool[places]
 
 
-def shards(lengths: np.ndarray, ranks: int) -> list[np.ndarray]:
-    """Each rank's slots, with near-equal token counts, since the slowest rank sets the step."""
-    owners = np.zeros(len(lengths), np.int64)
-    loads = [(0, rank) for rank in range(ranks)]
-    for slot in np.argsort(-lengths.astype(np.int64), kind="stable"):
-        load, owners[slot] = loads[0]
-        heapq.heapreplace(loads, (load + int(lengths[slot]), loads[0][1]))
-    return [np.flatnonzero(owners == rank) for rank in range(ranks)]
+def shard(lengths: np.ndarray, rank: int, ranks: int) -> np.ndarray:
+    """One rank's slots, ascending. All get near-equal token counts, as the slowest sets the step.
+
+    The rows are dealt out to teams of a few ranks, and a rank balances only its own team's.
+    """
+    teams = math.ceil(ranks / _TEAM)
+    slots = _longest_first(lengths)
+    slots = slots[(np.arange(ranks) % teams == rank % teams)[_to_and_fro(len(slots), ranks)]]
+    loads, mine = [(0, member) for member in range(rank % teams, ranks, teams)], []
+    for slot, length in zip(slots.tolist(), lengths[slots].tolist(), strict=True):
+        load, lightest = loads[0]
+        heapq.heapreplace(loads, (load + length, lightest))
+        if lightest == rank:
+            mine.append(slot)
+    return np.array(sorted(mine), np.int64)
 
 
 def micro_batches(
@@ -83,17 +91,26 @@ def even_micro_batches(
     alone, rows = np.flatnonzero(lengths > token_cap), np.flatnonzero(lengths <= token_cap)
     row_cap = row_cap or max(len(rows), 1)
     count = max(1, math.ceil(lengths[rows].sum() / token_cap), math.ceil(len(rows) / row_cap))
-    # Dealing out sorted rows, to and fro, evens out both the tokens and the rows.
-    rows = rows[np.argsort(-lengths[rows].astype(np.int64), kind="stable")]
+    rows = rows[_longest_first(lengths[rows])]
     while True:
-        turn = np.arange(len(rows)) % (2 * count)
-        owners = np.minimum(turn, 2 * count - 1 - turn)
+        owners = _to_and_fro(len(rows), count)
         if np.bincount(owners, lengths[rows], 1).max() <= token_cap:
             break
         count += 1 + count // 16
     order = np.argsort(owners, kind="stable")
     groups = np.split(rows[order], np.flatnonzero(np.diff(owners[order])) + 1)
     return [*alone[:, None], *(groups if len(rows) or not len(alone) else [])]
+
+
+def _longest_first(lengths: np.ndarray) -> np.ndarray:
+    """A stable argsort. Sorting the places along with the lengths is several times as fast."""
+    return np.sort(np.arange(len(lengths)) - (lengths.astype(np.int64) << 32)) & 0xFFFFFFFF
+
+
+def _to_and_fro(rows: int, owners: int) -> np.ndarray:
+    """Who is dealt each of some sorted rows. It evens out both the tokens and the rows."""
+    turns = np.arange(owners)
+    return np.tile(np.append(turns, turns[::-1]), rows // (2 * owners) + 1)[:rows]
 
 
 @lru_cache(maxsize=1)

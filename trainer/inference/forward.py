@@ -121,7 +121,7 @@ class Forward:
                 done += len(rows)
                 advance(math.ceil(done * len(split) / sum(map(len, parts))))
 
-        return task.scorer.collected([chunks(part) for part in parts], split, session.ranks)
+        return task.scorer.collected([chunks(part) for part in parts], split, session)
 
     def compile(self, session: Session, splits: Sequence[Split], take: Take) -> None:
         """Compile now, for one shape, so that evaluating these splits never has to."""

@@ -38,14 +38,29 @@ class Examples:
     tokens: Tokens
     targets: dict[str, np.ndarray]  # with an entry for each row, or for each word if there are any
     count: int  # the terms that their loss sums
-    batch_targets: dict[str, np.ndarray] = field(default_factory=dict)  # for a `BatchLossTask`
+    slots: np.ndarray | None = None  # [rows] their places in the global batch, if they are a shard
 
     def micro_batch(self, rows: np.ndarray, shape: Shape | None = None) -> MicroBatch:
-        """Some of the rows of a global batch."""
         words = self.tokens.words
         chosen = spans(starts(words.counts)[rows], words.counts[rows]) if words else rows
         targets = {name: values[chosen] for name, values in self.targets.items()}
-        return MicroBatch(self.tokens.take(rows), rows, targets, shape)
+        slots = rows if self.slots is None else self.slots[rows]
+        return MicroBatch(self.tokens.take(rows), slots, targets, shape)
+
+
+class GlobalBatch(NamedTuple):
+    """The little that each rank knows of a whole step. It builds only its own shard's examples."""
+
+    lengths: np.ndarray  # [slots] the tokens of each example
+    terms: int  # that its loss sums
+    build: Callable[[np.ndarray], Examples]  # of some slots, ascending
+    targets: Mapping[str, np.ndarray] = {}  # for a `BatchLossTask`
+
+    def shard(self, slots: np.ndarray) -> Examples:
+        return replace(self.build(slots), slots=slots)
+
+    def whole(self) -> Examples:
+        return replace(self.build(np.arange(len(self.lengths))), count=self.terms)
 
 
 class Scaling(NamedTuple):
@@ -60,6 +75,7 @@ class Training(NamedTuple):
 
     repeats: np.ndarray | None = None  # [rows] how often each comes in an epoch, if not once
     output_bias: np.ndarray | None = None  # where a new head's last bias starts, if not at zero
+    positive_weights: np.ndarray | None = None  # [labels] in the loss, if not all 1
     scaling: Scaling | None = None  # which a saved model has folded into its output layer
     # By option, the content that `configure` read from a file. A resumed run must match it.
     fingerprints: Mapping[str, Any] = {}
@@ -91,10 +107,22 @@ class Task(ABC):
 
     @abstractmethod
     def examples(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> Examples:
-        """The tokens and targets of a global batch.
+        """The tokens and targets of some rows, such as a rank's shard.
 
         A row's example may depend on the seed and the epoch, but not on the rest of its batch.
+        Unless the task `USES_ALL_WORDS`, it has only tokens that the split stores for that row.
         """
+
+    def count(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> int:
+        """That of `examples`. Each rank asks about the whole global batch, so a short cut pays."""
+        return self.examples(split, rows, seed, epoch).count
+
+    def global_batch(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> GlobalBatch:
+        return GlobalBatch(
+            split.row_lengths[rows],
+            self.count(split, rows, seed, epoch),
+            lambda slots: self.examples(split, rows[slots], seed, epoch),
+        )
 
     @abstractmethod
     def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
@@ -193,8 +221,15 @@ class Student(Task):
 class BatchLossTask(Task):
     """A task whose loss compares the rows of a global batch with each other.
 
-    Its `examples` may have any number of rows, and `infer` gives [rows, width] floats for them.
+    Its batch may have any number of examples, and `infer` gives [rows, width] floats for them.
     """
+
+    @abstractmethod
+    def global_batch(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> GlobalBatch:
+        """With the `targets` of `batch_loss`."""
+
+    def examples(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> Examples:
+        return self.global_batch(split, rows, seed, epoch).whole()
 
     @abstractmethod
     def batch_loss(
@@ -202,7 +237,7 @@ class BatchLossTask(Task):
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """The summed loss of a global batch, and its gradient with respect to `outputs`.
 
-        `outputs` are those of all ranks and micro-batches, and `targets` are the `batch_targets`.
+        `outputs` are those of all ranks and micro-batches, and `targets` are the global batch's.
         """
 
     def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:

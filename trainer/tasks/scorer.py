@@ -15,7 +15,7 @@ from trainer.tasks.row_blocks import assembled
 from trainer.text.tokens import Tokens
 
 if TYPE_CHECKING:
-    from trainer.distributed.ranks import Ranks
+    from trainer.distributed.session import Session
     from trainer.nn.passes import Head
 
 Chunks = Iterator[tuple[np.ndarray, np.ndarray]]  # some row numbers with their outputs, in order
@@ -64,7 +64,7 @@ class Scorer(ABC):
         """What scoring keeps of what `infer` gave, if it can do with less."""
         return outputs
 
-    def collected(self, parts: Sequence[Chunks], split: Split, ranks: Ranks) -> np.ndarray:
+    def collected(self, parts: Sequence[Chunks], split: Split, session: Session) -> np.ndarray:
         """An output for each row of `split`, from those of `encoded`. Every rank runs it."""
         return assembled(parts[0], len(split))
 

@@ -41,7 +41,7 @@ def planned_calls(graph: TrainingGraph, batching: Batching) -> Iterator[tuple[Sh
         planned += [(x, plan) for x in shapes.parts for plan in (update.earlier, update.last)]
     for shape, plan in sorted(planned, key=lambda each: each[0], reverse=True):
         batch = example.micro_batch(np.arange(1), shape)
-        feed = graph.feed(batch, batching.word_rows(example), step=0)
+        feed = graph.feed(batch, np.arange(1), step=0)
         yield shape, plan.pack(feed | {graph.loss_weight: 0.0, update.is_first: True})
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from trainer.nn.compiled.plan import Call
 from trainer.nn.inputs import Feed
-from trainer.tasks.base import Examples
+from trainer.tasks.base import GlobalBatch
 from trainer.training.batching import Batching
 from trainer.training.graph import TrainingGraph
 from trainer.training.update import CompiledUpdate
@@ -33,7 +33,7 @@ class Batch:
     rows: int  # These four are of the global batch.
     tokens: int
     terms: int
-    examples: Examples | None  # only for a loss over all of them
+    whole: GlobalBatch | None  # only for a loss over all of it
     is_idle: bool  # It has no rows, and computes one only so that it has gradients to send.
     micro_steps: list[MicroStep]
 
@@ -43,11 +43,11 @@ class Batch:
 
 
 def batch(batching: Batching, graph: TrainingGraph, step: int) -> Batch:
-    examples, update = batching.examples(step), graph.update
-    slots, word_rows = batching.shard(examples), batching.word_rows(examples)
-    sizes = len(batching.rows(step)), len(examples.tokens.ids), examples.count
-    found = Batch(step, *sizes, examples if graph.cache else None, not len(slots), [])
-    parts = batching.micro_batches(examples, np.arange(1) if found.is_idle else slots)
+    rows, whole, update = batching.rows(step), batching.global_batch(step), graph.update
+    slots, word_rows = batching.slots(whole), batching.word_rows(rows)
+    sizes = len(rows), int(whole.lengths.sum()), whole.terms
+    found = Batch(step, *sizes, whole if graph.cache else None, not len(slots), [])
+    parts = batching.micro_batches(whole.shard(np.arange(1) if found.is_idle else slots))
     for number, part in enumerate(parts):
         feed, call = graph.feed(part, word_rows, step), None
         if isinstance(update, CompiledUpdate):

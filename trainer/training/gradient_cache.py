@@ -25,7 +25,7 @@ from trainer.nn.encoder import Encoder
 from trainer.nn.gradients import custom_gradient
 from trainer.nn.inputs import Feed
 from trainer.nn.outside import outside, with_rows_of
-from trainer.tasks.base import BatchLossTask, Examples
+from trainer.tasks.base import BatchLossTask, GlobalBatch
 
 
 class GradientCache:
@@ -35,7 +35,7 @@ class GradientCache:
     gradients: tf.Tensor  # [rows, width] for the outputs of the global batch
     loss: tf.Tensor  # of the global batch on rank 0, and zero on the others
 
-    def __init__(self, task: BatchLossTask, ranks: Ranks, sample: Examples) -> None:
+    def __init__(self, task: BatchLossTask, ranks: Ranks, sample: GlobalBatch) -> None:
         placeholder = tf.compat.v1.placeholder
         self._task, self._ranks = task, ranks
         self._rows = placeholder(tf.int32, [], "global_rows")
@@ -44,7 +44,7 @@ class GradientCache:
         self._places = placeholder(tf.int64, [None], "output_places")  # of `outputs`, then `_kept`
         self._targets = {
             name: placeholder(values.dtype, [None] * values.ndim, f"batch_{name}")
-            for name, values in sample.batch_targets.items()
+            for name, values in sample.targets.items()
         }
 
     def terms(self, encoder: Encoder) -> tf.Tensor:
@@ -58,16 +58,16 @@ class GradientCache:
         return through_batch_loss(self.outputs)
 
     def feed_first(
-        self, examples: Examples, slots: Sequence[np.ndarray], kept: list[np.ndarray], idle: bool
+        self, batch: GlobalBatch, slots: Sequence[np.ndarray], kept: list[np.ndarray], idle: bool
     ) -> Feed:
         """`slots` are of all micro-batches, and `kept` has the outputs of all but the first."""
         places = np.concatenate(slots)
         return {
-            self._rows: len(examples.tokens),
+            self._rows: len(batch.lengths),
             self._slots: slots[0],
             self._kept: np.concatenate([self._zeros(0), *kept]),
             self._places: np.full_like(places, -1) if idle else places,  # The sum drops -1.
-            **{self._targets[name]: values for name, values in examples.batch_targets.items()},
+            **{self._targets[name]: values for name, values in batch.targets.items()},
         }
 
     def feed_later(self, gradients: np.ndarray) -> Feed:

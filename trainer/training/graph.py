@@ -82,7 +82,7 @@ class TrainingGraph:
             return self.model.backward(
                 lambda encoder: job.loss(encoder, Targets(encoder.inputs)), scale, self._is_trained
             )
-        self.cache = GradientCache(job.task, job.ranks, examples)
+        self.cache = GradientCache(job.task, job.ranks, job.global_batch(np.arange(1), 0))
         found = self.model.backward(self.cache.terms, scale, self._is_trained)
         if not found.gradients:
             raise UsageError("--freeze-layers leaves no weight to train in this task. Lower it.")

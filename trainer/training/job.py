@@ -17,7 +17,7 @@ from trainer.nn.architecture import Architecture
 from trainer.nn.compiled import choice as xla
 from trainer.nn.encoder import Encoder
 from trainer.nn.tuning import Tuning
-from trainer.tasks.base import Examples, Student, Task
+from trainer.tasks.base import Examples, GlobalBatch, Student, Task
 from trainer.tasks.card import Card
 from trainer.training.settings import TrainSettings
 from trainer.training.teacher import Teacher
@@ -55,11 +55,14 @@ class Learning(Compute):
         """The plan numbers their rows one after the other."""
         return self.teacher.splits if self.teacher else {"train": self.corpus.train}
 
-    def examples(self, rows: np.ndarray, epoch: int) -> Examples:
+    def global_batch(self, rows: np.ndarray, epoch: int) -> GlobalBatch:
         seed = self.settings.optimiser.seed
         if self.teacher and isinstance(self.task, Student):
-            return self.teacher.examples(self.task, rows, seed, epoch)
-        return self.task.examples(self.corpus.train, rows, seed, epoch)
+            return self.teacher.global_batch(self.task, rows, seed, epoch)
+        return self.task.global_batch(self.corpus.train, rows, seed, epoch)
+
+    def examples(self, rows: np.ndarray, epoch: int) -> Examples:
+        return self.global_batch(rows, epoch).whole()
 
     def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
         if self.teacher and isinstance(self.task, Student):

@@ -71,10 +71,10 @@ class Stepper(ABC):
             return {}
         if cached:
             return cache.feed_later(cached[0][micro.slots])
-        assert batch.examples is not None
+        assert batch.whole is not None
         later, slots = batch.micro_steps[1:], [each.slots for each in batch.micro_steps]
         kept = [fetch(each, cache.outputs)[: len(each.slots)] for each in later]
-        return cache.feed_first(batch.examples, slots, kept, batch.is_idle)
+        return cache.feed_first(batch.whole, slots, kept, batch.is_idle)
 
     def _advance(
         self, state: State, loss: float, norm: float, squares: np.ndarray, idle_decay: float

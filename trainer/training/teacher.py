@@ -22,7 +22,7 @@ from trainer.inference.seen_texts import SeenTexts
 from trainer.machine.quiet import tf
 from trainer.models import weights
 from trainer.nn.encoder import Encoder
-from trainer.tasks.base import Examples, Student
+from trainer.tasks.base import Examples, GlobalBatch, Student
 from trainer.text.tokens import joined
 from trainer.training.settings import DistillationSettings, TrainSettings
 
@@ -79,14 +79,22 @@ class Teacher:
     def with_logits(self, logits: np.ndarray) -> Teacher:
         return replace(self, logits=logits, snapshot=None)
 
-    def examples(self, task: Student, rows: np.ndarray, seed: int, epoch: int) -> Examples:
-        """The task's examples, with the teacher's logits and their share of each row's loss."""
+    def global_batch(self, task: Student, rows: np.ndarray, seed: int, epoch: int) -> GlobalBatch:
+        """The labelled rows come first."""
+        train = self.corpus.train
+        own, rest = rows[rows < len(train)], rows[rows >= len(train)]
+        # An unlabelled row borrows the first row's labels, which have no share of its loss.
+        batch = task.global_batch(train, np.append(own, 0 * rest), seed, epoch)
+        if self.unlabelled is not None:
+            batch.lengths[len(own) :] = self.unlabelled.row_lengths[rest - len(train)]
+        rows = np.append(own, rest)
+        return batch._replace(build=lambda slots: self._taught(batch.build(slots), rows[slots]))
+
+    def _taught(self, examples: Examples, rows: np.ndarray) -> Examples:
+        """With the teacher's logits, and their share of each row's loss."""
         assert self.logits is not None
         train = self.corpus.train
-        rows = rows[np.argsort(rows >= len(train), kind="stable")]
         labelled = rows < len(train)
-        # An unlabelled row borrows the first row's labels, which have no share of its loss.
-        examples = task.examples(train, np.where(labelled, rows, 0), seed, epoch)
         if self.unlabelled is not None:
             parts = train.take(rows[labelled]), self.unlabelled.take(rows[~labelled] - len(train))
             examples = replace(examples, tokens=joined(parts))

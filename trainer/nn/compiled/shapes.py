@@ -132,7 +132,7 @@ class TrainingShapes:
                 found.append((rows, shape))
             else:
                 assert len(rows) > 1
-                waiting += [rows[half] for half in batches.shards(shard.row_lengths[rows], 2)]
+                waiting += [rows[batches.shard(shard.row_lengths[rows], n, 2)] for n in (0, 1)]
         return found
 
     def _even(self, shard: Tokens) -> list[np.ndarray]:

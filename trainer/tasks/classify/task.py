@@ -31,11 +31,14 @@ class Classify(LabelledTask):
         return card.with_details(positive_label=named) if named else card
 
     def examples(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> Examples:
-        truth = split.targets(rows).astype(np.float32)
-        return Examples(split.take(rows), {"truth": truth}, len(rows))
+        labels = split.positives(rows)[1].astype(np.int64)  # A GPU would leave int32 to its host.
+        return Examples(split.take(rows), {"label": labels}, len(rows))
+
+    def count(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> int:
+        return len(rows)
 
     def label_loss(self, logits: tf.Tensor, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
-        return -tf.nn.log_softmax(logits) * targets["truth"]
+        return -tf.nn.log_softmax(logits) * tf.one_hot(targets["label"], len(self.card.labels))
 
     def divergence(self, logits: tf.Tensor, teacher: tf.Tensor) -> tf.Tensor:
         return tf.nn.softmax(teacher) * (tf.nn.log_softmax(teacher) - tf.nn.log_softmax(logits))

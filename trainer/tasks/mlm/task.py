@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trainer.data.ragged import portions
 from trainer.errors import UsageError
 from trainer.nn import ops, pooling
 from trainer.nn.arrays import Array
@@ -61,10 +62,18 @@ class MaskedWords(Task):
         return self.card
 
     def examples(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> Examples:
-        keys = mix(np.array([seed << 32 | epoch], np.uint64)) + (rows.astype("u8") << 24)
-        tokens = self._masked(split.take(rows), keys, self.options.mask_rate)
+        tokens = self._masked(split.take(rows), _keys(rows, seed, epoch), self.options.mask_rate)
         assert tokens.targets is not None
         return Examples(tokens, {}, int((tokens.targets >= 0).sum()))
+
+    def count(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> int:
+        """Only hashing every token can tell. A portion at a time stays in the CPU's cache."""
+        lengths, total = split.row_lengths[rows], 0
+        for some in portions(lengths, 16_384):
+            keys = _token_keys(_keys(rows[some], seed, epoch), lengths[some])
+            ids = split.flat("id", rows[some]).astype(np.int64)
+            total += np.count_nonzero(self._hidden(ids, keys, self.options.mask_rate))
+        return int(total)
 
     def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
         return self._losses(encoder)
@@ -101,15 +110,26 @@ class MaskedWords(Task):
 
     def _masked(self, tokens: Tokens, row_keys: np.ndarray, rate: float) -> Tokens:
         """Hide whole words. Of their tokens, 80% become the mask, 10% another token, 10% stay."""
-        word_starts, may_hide, mask = self._pieces
-        ids, lengths = tokens.ids, tokens.row_lengths
-        places = spans(np.zeros_like(lengths), lengths).astype(np.uint64)
-        keys = mix(np.repeat(row_keys, lengths) + places)
-        hidden = (_uniform(keys)[word_starts(ids)] < rate) & may_hide[ids]
+        _, may_hide, mask = self._pieces
+        ids, keys = tokens.ids, _token_keys(row_keys, tokens.row_lengths)
+        hidden = self._hidden(ids, keys, rate)
         fate, others = _uniform(mix(keys)), np.flatnonzero(may_hide)
         other = others[mix(keys + 1) % len(others)]
         shown = np.where(hidden & (fate < 0.9), np.where(fate < 0.8, mask, other), ids)
         return dataclasses.replace(tokens, ids=shown, targets=np.where(hidden, ids, -1))
+
+    def _hidden(self, ids: np.ndarray, keys: np.ndarray, rate: float) -> np.ndarray:
+        word_starts, may_hide, _ = self._pieces
+        return (_uniform(keys) < rate)[word_starts(ids)] & may_hide[ids]
+
+
+def _keys(rows: np.ndarray, seed: int, epoch: int) -> np.ndarray:
+    return mix(np.array([seed << 32 | epoch], np.uint64)) + (rows.astype("u8") << 24)
+
+
+def _token_keys(row_keys: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """A hash of each token's place plus its row's key."""
+    return mix(spans(row_keys.view(np.int64), lengths).view(np.uint64))
 
 
 def _uniform(keys: np.ndarray) -> np.ndarray:

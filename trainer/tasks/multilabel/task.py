@@ -34,12 +34,15 @@ class MultiLabel(LabelledTask):
 
     def for_training(self, train: Split) -> Self:
         odds = (train.label_counts + 0.5) / (len(train) - train.label_counts + 0.5)
+        rarity = (len(train) - train.label_counts) / np.maximum(train.label_counts, 1)
+        most = self.options.positive_weight
         read = {"rules": self.scorer.rules_text, "thresholds_from": self.scorer.thresholds}
         training = (
             super()
             .for_training(train)
             .training._replace(
                 output_bias=np.log(odds) if self.options.prior_bias else None,
+                positive_weights=np.clip(rarity, 1, most) if most > 1 else None,
                 fingerprints=read,
                 tuned_from=self.options.thresholds_from,
             )
@@ -47,20 +50,24 @@ class MultiLabel(LabelledTask):
         return dataclasses.replace(self, training=training)
 
     def examples(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> Examples:
-        truth, options = split.targets(rows), self.options
-        odds = (len(split) - split.label_counts) / np.maximum(split.label_counts, 1)
-        positive, negative = np.clip(odds, 1, options.positive_weight), 1.0
-        if options.loss == "focal":
-            positive, negative = positive * options.focal_alpha, 1 - options.focal_alpha
-        targets = {
-            "signs": np.where(truth, -1, 1).astype(np.float32),
-            "weights": np.where(truth, positive, negative).astype(np.float32),
-        }
-        return Examples(split.take(rows), targets, truth.size)
+        """Each row's labels are listed, and padded with a place one past the last label."""
+        (holders, labels), width = split.positives(rows), split.derived(_most_labels)
+        listed = np.full((len(rows), width), len(split.labels))
+        listed[np.arange(width) < np.bincount(holders, minlength=len(rows))[:, None]] = labels
+        return Examples(split.take(rows), {"labels": listed}, self.count(split, rows, seed, epoch))
+
+    def count(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> int:
+        return len(rows) * len(split.labels)
 
     def label_loss(self, logits: tf.Tensor, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
-        gamma = self.options.focal_gamma if self.options.loss == "focal" else 0
-        return sigmoid_loss(logits * targets["signs"], gamma) * targets["weights"]
+        truth, options = _multi_hot(targets["labels"], len(self.card.labels)), self.options
+        weights, gamma = self.training.positive_weights, 0.0
+        positive, negative = 1.0 if weights is None else weights, 1.0
+        if options.loss == "focal":
+            positive, negative = positive * options.focal_alpha, 1 - options.focal_alpha
+            gamma = options.focal_gamma
+        terms = sigmoid_loss(logits * tf.where(truth, -1.0, 1.0), gamma)
+        return terms * tf.where(truth, np.float32(positive), negative)
 
     def divergence(self, logits: tf.Tensor, teacher: tf.Tensor) -> tf.Tensor:
         softplus = tf.nn.softplus
@@ -95,6 +102,18 @@ class MultiLabel(LabelledTask):
         """Each threshold is the highest float32 score at which its label is not yet chosen."""
         exact = np.array(self.scorer.thresholds or [0.5] * len(self.card.labels), np.float32)
         return {"thresholds": exact.tolist(), "rules": self.scorer.rules_text}
+
+
+def _most_labels(split: Split) -> int:
+    return int(split.counts("label").max(initial=1))
+
+
+def _multi_hot(listed: tf.Tensor, labels: int) -> tf.Tensor:
+    """[rows, labels] bool. Rows are numbered by a sum, since a GPU makes a range on its host."""
+    cells = listed + tf.cumsum(tf.zeros_like(listed) + labels + 1, exclusive=True)
+    size = tf.shape(listed)[0] * (labels + 1)
+    marks = tf.math.unsorted_segment_sum(tf.ones_like(listed, tf.float32), cells, size)
+    return tf.reshape(marks, [-1, labels + 1])[:, :labels] > 0
 
 
 def _read_rules(path: str, setup: Setup) -> str:

@@ -40,6 +40,9 @@ class QuestionAnswering(Task):
         tokens, ends = split.take(rows), split.targets(rows)
         return Examples(tokens, {"ends": ends.astype(np.float32)}, 2 * len(tokens.lengths))
 
+    def count(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> int:
+        return 2 * int(split.derived(Split.counts, "length")[rows].sum())
+
     def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
         return head.loss(encoder, targets["ends"])
 

@@ -65,6 +65,9 @@ class Regress(Task):
         truth = _scaled(split.targets(rows), self.training.scaling)
         return Examples(split.take(rows), {"truth": truth}, len(rows))
 
+    def count(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> int:
+        return len(rows)
+
     def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
         found = self.logits(encoder, 1)
         if self.options.logistic:

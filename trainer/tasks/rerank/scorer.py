@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from trainer.data.split import Split
-from trainer.distributed.ranks import Ranks
+from trainer.distributed.session import Session
 from trainer.errors import UsageError
 from trainer.tasks import ranking
 from trainer.tasks.rerank.candidates import MINE, Candidates
@@ -20,8 +20,8 @@ _QUERIES, _NDCG, _MRR, _SCORE = range(4)  # A row's output: its part of three su
 class RerankScorer(Scorer):
     SCORES_UNTRAINED = True
 
-    def collected(self, parts: Sequence[Chunks], split: Split, ranks: Ranks) -> np.ndarray:
-        scores, pairs = super().collected(parts, split, ranks)[:, 0], split.derived(Candidates)
+    def collected(self, parts: Sequence[Chunks], split: Split, session: Session) -> np.ndarray:
+        scores, pairs = super().collected(parts, split, session)[:, 0], split.derived(Candidates)
         counted, sums = pairs.answers & pairs.is_ranked[pairs.asked], np.zeros((len(split), _SCORE))
         found = ranking.by_answer(pairs.asked[counted], pairs.ranks(scores)[counted])
         sums[pairs.rows[counted]] = found[:, :_SCORE]

@@ -25,6 +25,9 @@ class Rerank(Task):
         truth = split.targets(rows).astype(np.float32)
         return Examples(split.take(rows), {"truth": truth}, len(rows))
 
+    def count(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> int:
+        return len(rows)
+
     def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
         found = self.infer(encoder)
         return tf.nn.softplus(found) - found * targets["truth"]

@@ -99,28 +99,33 @@ class Candidates(NamedTuple):
 def candidates(split: Split, rows: np.ndarray | None = None) -> Candidates:
     passages = queries(split, rows) + 1
     numbers = np.append(passages, negatives(split, rows).values)
-    found, firsts, places = np.unique(keys(split, numbers), return_index=True, return_inverse=True)
+    found, places = np.unique(keys(split, numbers), return_inverse=True)
+    firsts = np.full(len(found), len(numbers))  # `return_index` would need a far slower sort.
+    np.minimum.at(firsts, places, np.arange(len(numbers)))
     return Candidates(found, numbers[firsts], places[: len(passages)])
 
 
 def other_answers(split: Split, rows: np.ndarray, among: Candidates) -> np.ndarray:
     """[n, 2] places in `rows` and `among`, of answers that other rows give the same query."""
-    distinct, of_row = np.unique(split.get("folded_hash", rows), return_inverse=True)
-    asked, answered = split.derived(_answers)
+    asked, answered, has_others = split.derived(_answers)
+    some = np.flatnonzero(has_others[rows])
+    distinct, of_row = np.unique(split.get("folded_hash", rows[some]), return_inverse=True)
     first, end = (asked.searchsorted(distinct, side) for side in ("left", "right"))
     answers = Ragged.of(answered[spans(first, end - first)], end - first)
     places = among.keys.searchsorted(answers.values)
     present = among.keys.take(places, mode="clip") == answers.values
     counts = np.bincount(answers.owners[present], minlength=len(distinct))
     found = Ragged.of(places[present], counts)[of_row]
-    return np.stack([found.owners, found.values], 1)[found.values != among.answers[found.owners]]
+    owners = some[found.owners]
+    return np.stack([owners, found.values], 1)[found.values != among.answers[owners]]
 
 
-def _answers(split: Split) -> np.ndarray:
-    """[2, n] the keys of each distinct query and answer, sorted by the query's."""
+def _answers(split: Split) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The sorted keys of each distinct query and answer; and by row, if its query has several."""
     pairs = np.stack([split.folded_hashes, keys(split, queries(split) + 1)])
     pairs = pairs[:, np.lexsort(pairs[::-1])]
-    return np.ascontiguousarray(pairs[:, np.append(True, np.diff(pairs).any(axis=0))])
+    asked, answered = np.ascontiguousarray(pairs[:, np.append(True, np.diff(pairs).any(axis=0))])
+    return asked, answered, np.isin(split.folded_hashes, asked[1:][asked[1:] == asked[:-1]])
 
 
 def _texts_of(row: Row) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from trainer.data.split import Split
-from trainer.distributed.ranks import Ranks
+from trainer.distributed.session import Session
 from trainer.models.embedding import Recipe
 from trainer.tasks.regress.scorer import NumberScorer
 from trainer.tasks.retrieval import GRADED_METRICS, SEARCH_METRICS, arrays
@@ -47,11 +47,11 @@ class SearchScorer(VectorScorer):
     def encoded(self, split: Split) -> Sequence[Split]:
         return [split.derived(Search).queries, *split.derived(Search).passages]
 
-    def collected(self, parts: Sequence[Chunks], split: Split, ranks: Ranks) -> np.ndarray:
+    def collected(self, parts: Sequence[Chunks], split: Split, session: Session) -> np.ndarray:
         search = split.derived(Search)
         queries = assembled(parts[0], len(search.queries))
         passages = (vectors for _, vectors in itertools.chain(*parts[1:]))
-        return search.run(queries, passages, self.widths, self.scale, ranks, self.similarity)
+        return search.run(queries, passages, self.widths, self.scale, session, self.similarity)
 
     def metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
         return {"examples": len(rows)} | split.derived(Search).metrics(outputs, self.widths)
@@ -75,7 +75,7 @@ class GradeScorer(VectorScorer, NumberScorer):
     def encoded(self, split: Split) -> Sequence[Split]:
         return [arrays.texts(split, arrays.queries(split) + offset) for offset in (0, 1)]
 
-    def collected(self, parts: Sequence[Chunks], split: Split, ranks: Ranks) -> np.ndarray:
+    def collected(self, parts: Sequence[Chunks], split: Split, session: Session) -> np.ndarray:
         both = (np.vstack([one, two]) for (_, one), (_, two) in zip(*parts, strict=True))
         found = ([self.similarities(x[:, :width]) for width in self.widths] for x in both)
         return np.vstack([np.column_stack(each) for each in found])

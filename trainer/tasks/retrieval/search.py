@@ -1,4 +1,4 @@
-"""Scores a model by an exact search. Passages stream past, so their vectors are never all held."""
+"""Scores a model by where an exact search ranks the answers."""
 
 from __future__ import annotations
 
@@ -9,13 +9,12 @@ import numpy as np
 
 from trainer.console import count
 from trainer.data.split import Split
-from trainer.distributed.ranks import Ranks
+from trainer.distributed.session import Session
+from trainer.tasks.ranking import DEPTH, by_answer
 from trainer.tasks.retrieval import SEARCH_METRICS, arrays
-from trainer.tasks.row_blocks import row_blocks
+from trainer.tasks.retrieval.nearest import Nearest
 from trainer.tasks.scorer import Mistake
 
-DEPTH = 10
-_DISCOUNTS = 1 / np.log2(np.arange(2, DEPTH + 2))
 # A row's output is its share of its query, its part of each metric and of the nDCG at each smaller
 # width, and last these, of the whole vectors: its loss, its passage's rank and cosine, and the best
 # wrong passage's cosine and number.
@@ -45,22 +44,24 @@ class Search:
         passages: Iterable[np.ndarray],
         widths: Sequence[int],
         scale: float,
-        ranks: Ranks,
+        session: Session,
         similarity: str = "cosine",
     ) -> np.ndarray:
         """Each row's output, from the vectors. Each rank searches for a shard of the queries."""
+        ranks = session.ranks
         first, end = (len(queries) * rank // ranks.size for rank in (ranks.rank, ranks.rank + 1))
         mine = slice(*self._asked.searchsorted([first, end]))
         pairs = self._asked[mine] - first, self._answers[mine]
         rankings = [
-            Ranking(queries[first:end, :width], *pairs, scale, similarity) for width in widths
+            Ranking(queries[first:end, :width], *pairs, scale, session, similarity)
+            for width in widths
         ]
         for vectors in passages:
             for ranking in rankings:
                 ranking.add(vectors)
         whole, *cut = np.concatenate(ranks.gather([each.result() for each in rankings]), axis=1)
-        ndcgs = [self._parts(each[:, _RANK])[:, 1] for each in cut]
-        parts = np.column_stack([self._parts(whole[:, _RANK]), *ndcgs])
+        ndcgs = [by_answer(self._asked, each[:, _RANK])[:, 1] for each in cut]
+        parts = np.column_stack([by_answer(self._asked, whole[:, _RANK]), *ndcgs])
         return np.hstack([parts / np.bincount(self._of_row)[:, None], whole])[self._of_row]
 
     def metrics(self, outputs: np.ndarray, widths: Sequence[int]) -> dict[str, Any]:
@@ -82,26 +83,18 @@ class Search:
         def mistake(row: int) -> Mistake:
             rank, cosine, rival_cosine, rival = outputs[row, _RANK:]
             place = f"rank {rank:.0f}" if rank <= DEPTH else f"not in the top {DEPTH}"
-            found = f"{self._passage(int(rival)):.300} ({rival_cosine:.2f})"
+            found = f"{self.passage(int(rival)):.300} ({rival_cosine:.2f})"
             return Mistake(row, (f"{place} ({cosine:.2f})",), (found,))
 
         return list(map(mistake, worst[:most]))
 
-    def _parts(self, ranks: np.ndarray) -> np.ndarray:
-        """[pairs, 5] each distinct pair's share of its query, and its part of each metric."""
-        answers = np.bincount(self._asked)[self._asked]
-        best = np.minimum.reduceat(ranks, np.unique(self._asked, return_index=True)[1])[self._asked]
-        found, ideal = ranks <= DEPTH, _DISCOUNTS.cumsum()[np.minimum(answers, DEPTH) - 1]
-        ndcg, mrr = found / np.log2(ranks + 1) / ideal, (found & (ranks == best)) / ranks
-        return np.column_stack([1 / answers, ndcg, mrr, (ranks == 1) / answers, found / answers])
-
-    def _passage(self, place: int) -> str:
+    def passage(self, place: int) -> str:
         own = self.passages[0]
         part, row = (own, place) if place < len(own) else (self.passages[1], place - len(own))
         return part.whole_texts(np.array([row]))[0]
 
 
-class Ranking:
+class Ranking(Nearest):
     """Where the answers of some queries rank among the passages that are added.
 
     `asked` is ascending. A wrong passage that ties with an answer ranks above it, so a model that
@@ -114,60 +107,21 @@ class Ranking:
         asked: np.ndarray,
         answers: np.ndarray,
         scale: float,
+        session: Session,
         similarity: str = "cosine",
     ) -> None:
-        self._similarity = similarity
-        self._queries, self._asked, self._answers = self._prepared(queries), asked, answers
-        self._cosines = np.zeros(len(asked), np.float32)
-        self._rivals = np.full((len(queries), DEPTH), -np.inf, np.float32)  # the best wrong cosines
-        self._best_rival, self._added = np.zeros(len(queries), np.int64), 0
-        # For the loss: the log of the sum of exp(scale * cosine), over the wrong passages.
-        self._scale, self._log_wrong = scale, np.full(len(queries), -np.inf)
-
-    def add(self, vectors: np.ndarray) -> None:
-        passages, places = vectors[:, : self._queries.shape[1]], self._answers - self._added
-        passages = self._prepared(passages)
-        here = np.flatnonzero((places >= 0) & (places < len(passages)))
-        asked = self._asked[here]
-        for block in row_blocks(len(self._queries), len(passages)):
-            cosines = _all_pairs(self._queries[block], passages, self._similarity)
-            rivals = self._rivals[block]
-            pairs = here[slice(*asked.searchsorted([block.start, block.stop]))]
-            cells = self._asked[pairs] - block.start, places[pairs]
-            self._cosines[pairs], cosines[cells] = cosines[cells], -np.inf
-            highest = cosines.max(axis=1)
-            self._add_to_loss(block, cosines, np.nan_to_num(highest, neginf=0))
-            better = highest > rivals.max(axis=1)
-            self._best_rival[block][better] = self._added + cosines[better].argmax(axis=1)
-            rivals[:] = np.partition(np.hstack([rivals, cosines]), -DEPTH, axis=1)[:, -DEPTH:]
-        self._added += len(passages)
+        super().__init__(queries, DEPTH, session, similarity, (asked, answers), scale)
+        self._asked, self._scale = asked, scale
 
     def result(self) -> np.ndarray:
         """[pairs, 5] the last five columns of an output. Beyond DEPTH, a rank is a lower bound."""
-        asked, cosines, rivals = self._asked, self._cosines, self._rivals[self._asked]
+        asked, cosines, rivals = self._asked, self.excluded_scores, self.scores[self._asked]
         wrong_above = DEPTH - (rivals < cosines[:, None]).sum(axis=1)  # So NaN never ranks well.
         right_above = np.argsort(np.lexsort((-cosines, asked))) - asked.searchsorted(asked)
         ranks = 1 + wrong_above + right_above
         with np.errstate(invalid="ignore"):
-            losses = np.logaddexp(0, self._log_wrong[asked] - self._scale * cosines.astype(float))
-        best_rivals = rivals.max(axis=1), self._best_rival[asked]
-        return np.column_stack([losses, ranks, cosines, *best_rivals])
-
-    def _prepared(self, vectors: np.ndarray) -> np.ndarray:
-        return unit(vectors) if self._similarity == "cosine" else vectors
-
-    def _add_to_loss(self, block: slice, cosines: np.ndarray, highest: np.ndarray) -> None:
-        sums = np.exp(self._scale * (cosines - highest[:, None])).sum(axis=1)
-        with np.errstate(divide="ignore", invalid="ignore"):  # All may be answers, or NaN.
-            logs = self._scale * highest.astype(float) + np.log(sums)
-            self._log_wrong[block] = np.logaddexp(self._log_wrong[block], logs)
-
-
-def _all_pairs(queries: np.ndarray, passages: np.ndarray, kind: str) -> np.ndarray:
-    """[queries, passages] For cosines, they are unit vectors already."""
-    if kind in ("cosine", "dot"):
-        return queries @ passages.T
-    return np.stack([paired(query[None], passages, kind) for query in queries])
+            losses = np.logaddexp(0, self.log_sums[asked] - self._scale * cosines.astype(float))
+        return np.column_stack([losses, ranks, cosines, rivals[:, 0], self.places[asked, 0]])
 
 
 def paired(queries: np.ndarray, passages: np.ndarray, kind: str) -> np.ndarray:

@@ -11,7 +11,17 @@ import numpy as np
 
 from trainer.errors import UsageError
 from trainer.models.embedding import Recipe
-from trainer.tasks.base import BatchLossTask, Card, Encoder, Examples, Row, Setup, Split, tf
+from trainer.tasks.base import (
+    BatchLossTask,
+    Card,
+    Encoder,
+    Examples,
+    GlobalBatch,
+    Row,
+    Setup,
+    Split,
+    tf,
+)
 from trainer.tasks.drift import Drift, of_vectors
 from trainer.tasks.exporter import Exporter
 from trainer.tasks.retrieval import arrays, losses
@@ -66,7 +76,7 @@ class Retrieval(BatchLossTask):
     def infer(self, encoder: Encoder) -> tf.Tensor:
         return self.recipe.vectors(encoder)
 
-    def examples(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> Examples:
+    def global_batch(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> GlobalBatch:
         queries = arrays.queries(split, rows)
         if self.graded:
             others, count, targets = queries + 1, 1, {"grades": split.targets(rows)[:, 0]}
@@ -75,8 +85,12 @@ class Retrieval(BatchLossTask):
             asked, answers = arrays.other_answers(split, rows, passages).T
             targets = {"excluded_queries": asked, "excluded_passages": answers}
             others, count, targets["answers"] = passages.numbers, len(rows), passages.answers
-        tokens = split.related["texts"].take(np.append(queries, others))
-        return Examples(tokens, {}, count, targets)
+        texts, numbers = split.related["texts"], np.append(queries, others)
+
+        def examples(slots: np.ndarray) -> Examples:
+            return Examples(texts.take(numbers[slots]), {}, 0)  # No text has a loss of its own.
+
+        return GlobalBatch(texts.row_lengths[numbers], count, examples, targets)
 
     def batch_loss(
         self, outputs: tf.Tensor, targets: Mapping[str, tf.Tensor]

@@ -52,6 +52,9 @@ class Tag(Task):
         tags = split.targets(rows).astype(np.int64)  # A GPU would leave int32 to its host.
         return Examples(split.take(rows), {"tags": tags}, tags.size)
 
+    def count(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> int:
+        return int(split.derived(Split.counts, "target")[rows].sum()) * len(self.tagging.columns)
+
     def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
         return self._head(encoder).loss(targets["tags"])
 
