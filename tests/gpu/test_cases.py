@@ -32,6 +32,7 @@ HEADS = {
     "mlm": ("mlm",),
     "qa": ("span",),
     "retrieval": ("embedding",),
+    "rerank": ("cls",),
 }
 WITH_LOSS_SCALE = """from trainer.cli.main import main
 from trainer.training import state
@@ -110,6 +111,8 @@ def test_each_head(train, task, head, step):
     ours, theirs = (outputs_on_dev(each) for each in (run, reference))
     if task == "retrieval":  # The cosines, since rounding may swap two ranks.
         ours, theirs = ours[:, -3:-1], theirs[:, -3:-1]
+    if task == "rerank":
+        ours, theirs = ours[:, -1], theirs[:, -1]
     np.testing.assert_allclose(ours, theirs, 20 * in_fp32(), 20 * in_fp32())
 
 

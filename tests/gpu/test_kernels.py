@@ -68,6 +68,7 @@ def assert_alike(config, weights, head, tuning=KERNELS, tolerance=1e-4, tokens=T
         ("xlm-roberta", "mean", {"num_hidden_layers": 1}),
         ("distilbert", "cls", {}),
         ("electra", "mean", {"num_hidden_layers": 1}),
+        ("albert", "cls", {"num_hidden_layers": 2, "hidden_dropout_prob": 0.1}),
         ("modernbert", "mean", DROPPED | {"num_hidden_layers": 2}),
         ("modernbert", "cls", DROPPED | BIASED | {"num_hidden_layers": 3}),
     ],
@@ -79,7 +80,8 @@ def test_whole_models(launches, model_type, head, options):
 
 
 @pytest.mark.parametrize(
-    ("model_type", "options"), [("mpnet", {}), ("bert", {"num_attention_heads": 4})]
+    ("model_type", "options"),
+    [("mpnet", {}), ("deberta-v2", {}), ("bert", {"num_attention_heads": 4})],
 )
 def test_attention_that_is_not_covered_is_left_to_xla(launches, model_type, options):
     assert_alike(*model(model_type, num_hidden_layers=1, **options), classifier("mean"))

@@ -59,12 +59,14 @@ def norm(is_fused, dtype, rows, width, extras):
     return both_passes(block, arrays, dtype)
 
 
-def gelu(is_fused, dtype, rows, width):
-    def plain(x, bias):
-        return ops.activation(tf.cast(x, tf.float32) + bias, "gelu")
+def gelu(is_fused, dtype, rows, width, name="gelu"):
+    def block(x, bias):
+        if is_fused:
+            return fused.gelu(x, bias, name)
+        return tf.nn.gelu(tf.cast(x, tf.float32) + bias, approximate=name != "gelu")
 
     arrays = [4 * normal(0, rows, width), normal(1, width)]
-    return both_passes(fused.gelu if is_fused else plain, arrays, dtype)
+    return both_passes(block, arrays, dtype)
 
 
 def attention(is_fused, dtype, lengths, heads, size, reach, dropped):
@@ -124,6 +126,7 @@ def one_of_each():
         results |= {
             f"norm {dtype.name}": norm(True, dtype, 333, 77, 1),
             f"gelu {dtype.name}": gelu(True, dtype, 333, 77),
+            f"tanh gelu {dtype.name}": gelu(True, dtype, 333, 77, "gelu_new"),
             f"attention {dtype.name}": attention(True, dtype, [70, 1, 33], 5, 70, 40, True),
         }
     return {f"{name} {n}": x for name, arrays in results.items() for n, x in enumerate(arrays)}

@@ -25,6 +25,9 @@ def classifier(encoder):
         ("distilbert", {}, "fp32", 2e-5),
         ("electra", {}, "fp32", 2e-5),
         ("mpnet", {}, "fp32", 2e-5),
+        ("deberta-v2", {}, "fp32", 2e-5),
+        ("deberta-v2", {}, "bf16", 4e-2),
+        ("albert", {"hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.1}, "fp32", 2e-5),
         ("modernbert", DROPPED | {"num_hidden_layers": 2}, "fp32", 2e-5),
     ],
 )

@@ -36,8 +36,9 @@ def test_norm(dtype, sizes):
 
 @both_types
 @pytest.mark.parametrize("sizes", [(0, 5), (1, 1), (65, 17), (130, 64)], ids=str)
-def test_gelu(dtype, sizes):
-    assert_same(cases.gelu, dtype, *sizes)
+@pytest.mark.parametrize("name", ["gelu", "gelu_new"])
+def test_gelu(dtype, sizes, name):
+    assert_same(cases.gelu, dtype, *sizes, name)
 
 
 @both_types

@@ -1,8 +1,10 @@
 """Whole runs of each architecture: training, resuming on two ranks, and the exports."""
 
+import json
 import shutil
 
 import numpy as np
+import onnx
 import pytest
 import safetensors.numpy
 import torch
@@ -11,6 +13,7 @@ import transformers
 from tests import runs, support
 from tests.models import tiny
 from tests.serving.models import PLAIN, export, scores
+from tests.text.made_up import write_sentencepiece
 
 TEXTS = [*PLAIN, " ".join(PLAIN)]
 LABELS = sorted({label for row in runs.ROWS for label in row["labels"]})
@@ -19,7 +22,7 @@ LABELS = sorted({label for row in runs.ROWS for label in row["labels"]})
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("architectures")
-    for model_type in ("electra", "mpnet", "modernbert"):
+    for model_type in ("electra", "mpnet", "modernbert", "deberta-v2", "albert"):
         tiny.write(folder / model_type, model_type)
     runs.write_rows(folder / "train.jsonl", runs.ROWS[:40])
     runs.write_rows(folder / "texts.jsonl", [{"text": text} for text in TEXTS])
@@ -51,7 +54,7 @@ def test_exports_equal_predict(folder, tmp_path, model_type):
     flags = "--max-steps", 1, "--layers", layers, "--output", run
     assert "New weights" not in runs.here(*training(folder, tmp_path / "tuned", *flags))
     runs.here("predict", "--model", run, "--data", folder / "texts.jsonl", "--output", output)
-    has_own_ops = model_type in ("mpnet", "modernbert")
+    has_own_ops = model_type in ("mpnet", "modernbert", "deberta-v2", "albert")
     for form in ("huggingface", "pb", *["onnx"] * has_own_ops):
         export(run, form, tmp_path / form)
 
@@ -85,6 +88,7 @@ def assert_resumes_on_two_ranks(folder, tmp_path, model_type, step):
         ("electra", ("electra.encoder.layer.1.", "generator_")),
         ("mpnet", ("mpnet.encoder.layer.1.", "lm_head.")),
         ("modernbert", ("model.layers.1.", "model.final_norm.", "head.", "decoder.")),
+        ("deberta-v2", ("deberta.encoder.layer.1.", "cls.predictions.")),
     ],
 )
 def test_masked_words_with_a_frozen_layer(folder, tmp_path, model_type, trained):
@@ -96,6 +100,55 @@ def test_masked_words_with_a_frozen_layer(folder, tmp_path, model_type, trained)
         if not name.endswith((".key.bias", ".k.bias")):  # The softmax cancels these.
             assert (after != before[name]).any() == name.startswith(trained), name
     in_transformers(tmp_path / "model")
+
+
+@pytest.mark.parametrize(("frozen", "layers"), [(0, ("albert.encoder.albert_layer",)), (3, ())])
+def test_alberts_shared_layer_is_trained_or_frozen_whole(folder, tmp_path, frozen, layers):
+    """A compiled run, whose biases and norms share variables, against a plain one."""
+    flags = "--task", "mlm", "--freeze-layers", frozen, "--layer-decay", 0.8, "--max-steps", 2
+    for step in ("--xla", "--no-xla"):
+        runs.here(*training(folder, "albert", *flags, step, "--output", tmp_path / step))
+    before = safetensors.numpy.load_file(folder / "albert" / "model.safetensors")
+    plain = runs.weights(tmp_path / "--no-xla")
+    for name, after in runs.weights(tmp_path / "--xla").items():
+        if not name.endswith(".key.bias"):
+            assert (after != before[name]).any() == name.startswith((*layers, "predictions.")), name
+            np.testing.assert_allclose(after, plain[name], atol=1e-4, err_msg=name)
+    in_transformers(tmp_path / "--xla" / "model")
+
+
+@pytest.mark.parametrize("int8", [(), ("--int8",)])
+def test_onnx_stores_a_shared_layer_once(folder, tmp_path, int8):
+    tiny.write(tmp_path / "tuned", "albert", "sequence_classifier")
+    export(tmp_path / "tuned", "onnx", tmp_path / "onnx", *int8)
+    graph = onnx.load(tmp_path / "onnx" / "model.onnx").graph
+    assert [list(each.dims) for each in graph.initializer].count([24, 40]) == 1
+    assert [node.op_type for node in graph.node].count("Gelu") == 3
+
+
+def test_deberta_as_microsoft_ships_it(folder, tmp_path):
+    """With spm.model alone, and weights that transformers does not read, in PyTorch's format."""
+    given, run = tmp_path / "deberta", tmp_path / "run"
+    given.mkdir()
+    size = write_sentencepiece(given, "deberta-v2", [row["text"] for row in runs.ROWS])
+    encoder = tiny.reference("deberta-v2", "encoder", vocab_size=size + 100, **tiny.V3)
+    (given / "config.json").write_text(json.dumps(tiny.ours(encoder)[0].to_json() | tiny.V3))
+    stored = {f"deberta.{name}": value for name, value in encoder.state_dict().items()}
+    stored["deberta.embeddings.position_embeddings.weight"] = torch.zeros(512, 24)
+    stored["mask_predictions.classifier.weight"] = torch.zeros(1, 24)
+    torch.save(stored | {"config": {}}, given / "pytorch_model.bin")
+    runs.here(*training(folder, given, "--head", "cls", "--max-steps", 1, "--output", run))
+    export(run, "huggingface", tmp_path / "huggingface")
+    model, inputs = in_transformers(tmp_path / "huggingface")
+    original = transformers.AutoTokenizer.from_pretrained(given)
+    assert inputs["input_ids"].tolist() == original(TEXTS, padding=True)["input_ids"]
+    with torch.no_grad():
+        expected = model(**inputs).logits.sigmoid()
+    for precision, tolerance in (("fp32", 1e-4), ("int8", 1e-2)):
+        flags = "--data", folder / "texts.jsonl", "--output", tmp_path / precision
+        runs.here("predict", "--model", run, "--precision", precision, *flags)
+        found = scores(runs.lines(tmp_path / precision))
+        np.testing.assert_allclose(found, expected, atol=tolerance)
 
 
 def test_an_untied_masked_word_head_is_refused(folder, tmp_path):

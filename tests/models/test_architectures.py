@@ -1,17 +1,19 @@
 """Each architecture's forward pass, gradients and heads, against transformers."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 import pytest
 import torch
+from transformers.models.deberta_v2.modeling_deberta_v2 import make_log_bucket_position
 from transformers.models.mpnet.modeling_mpnet import MPNetEncoder
 
 from tests.models import tiny
 from tests.models.harness import Built, random_tokens
 from trainer.machine.quiet import tf
 from trainer.models import mpnet
-from trainer.nn import heads
+from trainer.nn import heads, pooling
 from trainer.nn.tuning import Tuning
 
 LENGTHS = [2, 31, 7, 7, 64, 3, 12]
@@ -22,6 +24,7 @@ VARIANTS = [
     *((name, {}) for name in tiny.TYPES),
     ("roberta", {"pad_token_id": 0, "type_vocab_size": 2}),
     ("electra", {"embedding_size": 24}),
+    ("deberta-v2", tiny.V3 | {"pooler_hidden_act": "relu"}),
     (
         "modernbert",
         _BIASES
@@ -57,9 +60,14 @@ def test_hidden_states_logits_and_gradients(model_type, options):
     assert_same_gradients(built.gradients(TOKENS), {k: v.grad for k, v in model.named_parameters()})
 
 
-@pytest.mark.parametrize("model_type", DISTINCT)
-@pytest.mark.parametrize("head", ["token_classifier", "question_answering", "masked_lm"])
-def test_heads_on_tokens(model_type, head):
+@pytest.mark.parametrize(
+    ("model_type", "head", "options"),
+    [
+        *itertools.product(DISTINCT, ["token_classifier", "question_answering", "masked_lm"], [{}]),
+        ("deberta-v2", "masked_lm", {"legacy": False}),
+    ],
+)
+def test_heads_on_tokens(model_type, head, options):
     def logits(net):
         if head == "masked_lm":
             return config.masked_lm_logits(net, net.tokens())
@@ -67,7 +75,7 @@ def test_heads_on_tokens(model_type, head):
         name = getattr(config.OUTPUT_LAYERS, head, "classifier")
         return heads.output_layer(net, name, before(net, net.tokens()), 2)
 
-    model = tiny.reference(model_type, head)
+    model = tiny.reference(model_type, head, **options)
     config, weights = tiny.ours(model)
     given = tiny.inputs(config, TOKENS)
     with torch.no_grad():
@@ -86,6 +94,10 @@ def test_compiled_equals_plain_with_dropout(model_type):
     if model_type == "modernbert":
         options |= {"embedding_dropout": 0.1, "attention_dropout": 0.2, "mlp_dropout": 0.15}
         options |= {"num_hidden_layers": 2}
+    if model_type == "albert":
+        options = {"hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.2}
+    if model_type == "deberta-v2":
+        options = {"pooler_dropout": 0.2, "cls_dropout": 0.3}
     config, weights = tiny.ours(tiny.reference(model_type, **options))
     plain, compiled = (
         Built(config, weights, classifier, Tuning(xla=xla), training=True) for xla in (False, True)
@@ -98,9 +110,22 @@ def test_compiled_equals_plain_with_dropout(model_type):
     assert_same_gradients(plain.gradients(TOKENS), summed)
 
 
+@pytest.mark.parametrize("model_type", ["mpnet", "deberta-v2"])
+def test_empty_cells_add_nothing_to_the_distances_where_there_is_no_filler(model_type):
+    config, weights = tiny.ours(tiny.reference(model_type, num_hidden_layers=1))
+    plain, compiled = (
+        Built(config, weights, pooling.mean_vectors, Tuning(buckets=1, xla=xla), training=True)
+        for xla in (False, True)
+    )
+    compiled.SHAPE = compiled.SHAPE._replace(tokens=len(TOKENS.ids))
+    assert_same_gradients(compiled.gradients(TOKENS), plain.gradients(TOKENS))
+
+
 @pytest.mark.parametrize(
     ("model_type", "options", "rates"),
     [
+        ("albert", {"hidden_dropout_prob": 0.2}, {"attended": 0.2, "output": 0, "tagger": 0.1}),
+        ("deberta-v2", {"cls_dropout": 0.3}, {"pooler": 0, "classifier": 0.3, "tagger": 0.1}),
         ("roberta", {}, {"attended": 0.1, "classifier": 0.1, "tagger": 0.1}),
         ("roberta", {"classifier_dropout": 0.3}, {"hidden": 0.1, "classifier": 0.3, "tagger": 0.3}),
         ("distilbert", {"qa_dropout": 0.4}, {"attended": 0, "classifier": 0.2, "answer": 0.4}),
@@ -118,7 +143,7 @@ def test_each_dropout_has_its_own_rate(model_type, options, rates):
     np.testing.assert_allclose(found, list(rates.values()), atol=0.015)
 
 
-@pytest.mark.parametrize("model_type", ["mpnet", "modernbert"])
+@pytest.mark.parametrize("model_type", ["mpnet", "modernbert", "deberta-v2"])
 def test_half_precision_gives_nearly_the_same_gradients(model_type):
     config, weights = tiny.ours(tiny.reference(model_type, num_hidden_layers=2))
     builds = (
@@ -135,3 +160,25 @@ def test_mpnets_buckets():
     distances = torch.arange(-600, 601)
     expected = MPNetEncoder.relative_position_bucket(distances).tolist()
     assert [mpnet.bucket(n) for n in distances.clamp(-128, 128).tolist()] == expected
+
+
+@pytest.mark.parametrize("positions", [512, 1024, 2048])
+def test_debertas_buckets(positions):
+    options = tiny.V3 | {"max_position_embeddings": positions}
+    config, _ = tiny.ours(tiny.reference("deberta-v2", **options))
+    behind = -torch.arange(-2 * positions, 2 * positions + 1)
+    expected = (make_log_bucket_position(behind, 256, positions).long() + 256).clamp(0, 511)
+    assert np.pad(config.buckets(), positions, "edge").tolist() == expected.tolist()
+
+
+def test_debertas_distances_are_dropped_anew_in_each_layer():
+    def masks(net):
+        rows = net.attention.within_reach(config.buckets())
+        found = (net.masks.table_rows(layer, rows, 32) for layer in range(2))
+        return tf.stack([tf.gather(*mask) for mask in found])
+
+    config, weights = tiny.ours(tiny.reference("deberta-v2"))
+    first, second = Built(config, weights, masks, training=True).run(TOKENS)
+    assert 0.05 < (first == 0).mean() < 0.15
+    assert (first != second).any()
+    np.testing.assert_array_equal(first[0], first[1])  # The farthest distances share a row.

@@ -13,6 +13,15 @@ _SIZES = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 3}
 _LIKE_BERT = _SIZES | {"intermediate_size": 40}
 _LIKE_ROBERTA = _LIKE_BERT | {"max_position_embeddings": 130, "layer_norm_eps": 1e-5}
 _NO_IDS = dict.fromkeys(["bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"])
+V3 = {  # as in the config.json of microsoft/deberta-v3-base
+    "relative_attention": True,
+    "position_buckets": 256,
+    "norm_rel_ebd": "layer_norm",
+    "share_att_key": True,
+    "pos_att_type": "p2c|c2p",
+    "max_relative_positions": -1,
+    "position_biased_input": False,
+}
 _CONFIGS = {
     "roberta": _LIKE_ROBERTA | {"type_vocab_size": 1},
     "xlm-roberta": _LIKE_ROBERTA | {"type_vocab_size": 1},
@@ -22,6 +31,8 @@ _CONFIGS = {
     "modernbert": _LIKE_BERT
     | _NO_IDS
     | {"num_hidden_layers": 4, "local_attention": 10, "pad_token_id": 0},
+    "deberta-v2": _LIKE_BERT | V3 | {"position_buckets": 16, "max_relative_positions": 40},
+    "albert": _LIKE_BERT | {"embedding_size": 16, "num_hidden_layers": 3},
     "bert": _LIKE_BERT,
 }
 TYPES = [name for name in _CONFIGS if name != "bert"]

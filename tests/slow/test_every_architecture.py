@@ -23,6 +23,7 @@ TASKS = {
     "tag --head crf": tagged.sentences(24, 0),
     "qa": questions.rows(12, 0),
     "retrieval": searches.pairs(0, 24),
+    "rerank": searches.pairs(0, 24, negatives=1),
 }
 
 
@@ -40,7 +41,7 @@ def test_compiled_equals_plain_and_exports(tmp_path, model_type, task):
     export(compiled, "huggingface" if task == "mlm" else "savedmodel", tmp_path / "export")
 
 
-@pytest.mark.parametrize("model_type", ["mpnet", "modernbert"])
+@pytest.mark.parametrize("model_type", ["mpnet", "modernbert", "deberta-v2", "albert"])
 def test_a_plain_run_resumes_compiled_on_two_ranks(tmp_path, model_type):
     tiny.write(tmp_path / model_type, model_type)
     runs.write_rows(tmp_path / "train.jsonl", runs.ROWS[:40])

@@ -22,6 +22,7 @@ MODELS = {  # whether each has a masked language model head
     "distilbert/distilbert-base-uncased": True,
     "sentence-transformers/all-mpnet-base-v2": False,
     "answerdotai/ModernBERT-base": True,
+    "albert/albert-base-v2": True,
 }
 
 
@@ -34,6 +35,10 @@ def test_hidden_states_and_masked_word_probabilities(name, has_head):
     real, few = given["attention_mask"].bool(), slice(12)
     kind = transformers.AutoModelForMaskedLM if has_head else transformers.AutoModel
     theirs = kind.from_pretrained(name)
+    if theirs.config.model_type == "albert":
+        # The file has the trained bias, and zeros under its other name. transformers 5 takes those.
+        assert not theirs.predictions.decoder.bias.any()
+        theirs.predictions.decoder.bias = theirs.predictions.bias
     with torch.no_grad():
         found = theirs(**given, output_hidden_states=True)
     expected = [found.hidden_states[-1][real].numpy()]

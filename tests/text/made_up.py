@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import sentencepiece
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
@@ -65,6 +66,27 @@ def tokenizer(model_type, **options):
     pieces = [*special, *_pieces(), *(f"##{piece}" for piece in _pieces())]
     kind = transformers.MPNetTokenizer if model_type == "mpnet" else transformers.BertTokenizer
     return kind({piece: at for at, piece in enumerate(pieces)}, **options)
+
+
+def write_sentencepiece(folder, model_type, texts=SENTENCES, kind="unigram", **options):
+    """Its special tokens lie where the real model's do. Returns the number of pieces."""
+    name, special = "spiece", {"pad_id": 0, "unk_id": 1, "bos_id": -1, "eos_id": -1}
+    special["control_symbols"] = ["[CLS]", "[SEP]", "[MASK]"]
+    if model_type == "deberta-v2":
+        tokens = {"pad": "[PAD]", "bos": "[CLS]", "eos": "[SEP]", "unk": "[UNK]"}
+        name, special = "spm", {f"{role}_piece": token for role, token in tokens.items()}
+        special |= {f"{role}_id": at for at, role in enumerate(tokens)} | {"byte_fallback": True}
+    with (folder / f"{name}.model").open("wb") as file:
+        sizes = {"vocab_size": 450, "hard_vocab_limit": False, "minloglevel": 2, "num_threads": 1}
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(texts),
+            model_writer=file,
+            model_type=kind,
+            **sizes | special | options,
+        )
+    if not (folder / "config.json").exists():
+        (folder / "config.json").write_text(json.dumps({"model_type": model_type}))
+    return len(sentencepiece.SentencePieceProcessor(str(folder / f"{name}.model")))
 
 
 def save(folder, model_type, made=None):

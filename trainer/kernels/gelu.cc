@@ -1,4 +1,4 @@
-// y = GELU(x + bias), the exact kind: z times the normal distribution's CDF at z.
+// y = GELU(x + bias): z times the normal distribution's CDF at z, or its approximation by tanh.
 #include "rows.h"
 
 namespace trainer {
@@ -12,7 +12,7 @@ struct Normal {
 };
 
 // The tail by Abramowitz and Stegun's formula 26.2.17, which is within 7.5e-8.
-INLINE Normal normal(Vec z) {
+INLINE Normal exact(Vec z) {
   const Vec density = exp(z * z * -0.5f) * 0.3989422804f;
   const Vec t = 1.f / (1.f + 0.2316419f * (z < 0.f ? -z : z));
   Vec series{};
@@ -23,6 +23,14 @@ INLINE Normal normal(Vec z) {
   return {z < 0.f ? tail : 1.f - tail, density};
 }
 
+// (1 + tanh(u / 2)) / 2 is the sigmoid of u.
+INLINE Normal by_tanh(Vec z) {
+  constexpr float LINEAR = 1.5957691216f, CUBIC = LINEAR * 0.044715f;
+  const Vec u = z * (z * z * CUBIC + LINEAR), t = exp(u < 0.f ? u : -u), r = 1.f / (1.f + t);
+  return {u < 0.f ? t * r : r, t * r * r * (z * z * (3 * CUBIC) + LINEAR)};
+}
+
+template <Normal normal(Vec)>
 void forward(Call& call) {
   const Tensor x = call.input("x", {ANY, ANY}), y = call.output("y", x.shape);
   const Index width = x.shape[1];
@@ -40,6 +48,7 @@ void forward(Call& call) {
   });
 }
 
+template <Normal normal(Vec)>
 void backward(Call& call) {
   const Tensor x = call.input("x", {ANY, ANY}), dy = call.input("dy", x.shape);
   const Tensor dx = call.output("dx", x.shape);
@@ -64,10 +73,12 @@ void backward(Call& call) {
   d_bias.output(call, "d_bias");
 }
 
-const Op FORWARD("TrainerGelu", {"T: {float, bfloat16}"}, {"x: T", "bias: float"}, {"y: T"},
-                 forward);
-const Op BACKWARD("TrainerGeluGrad", {"T: {float, bfloat16}"}, {"x: T", "bias: float", "dy: T"},
-                  {"dx: T", "d_bias: float"}, backward);
+const Op::Specs TYPES{"T: {float, bfloat16}"}, GIVEN{"x: T", "bias: float"};
+const Op::Specs PULLED{"x: T", "bias: float", "dy: T"}, GRADIENTS{"dx: T", "d_bias: float"};
+const Op FORWARD("TrainerGelu", TYPES, GIVEN, {"y: T"}, forward<exact>);
+const Op BACKWARD("TrainerGeluGrad", TYPES, PULLED, GRADIENTS, backward<exact>);
+const Op TANH_FORWARD("TrainerTanhGelu", TYPES, GIVEN, {"y: T"}, forward<by_tanh>);
+const Op TANH_BACKWARD("TrainerTanhGeluGrad", TYPES, PULLED, GRADIENTS, backward<by_tanh>);
 
 }  // namespace
 }  // namespace trainer

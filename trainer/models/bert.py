@@ -79,8 +79,9 @@ class Bert(Architecture):
         "cls.predictions.transform.LayerNorm",
         "cls.predictions.bias",
     )
+    POOLER: ClassVar[str | None] = "pooler.dense"
+    HAS_POSITIONS: ClassVar[bool] = True
     HAS_TOKEN_TYPES: ClassVar[bool] = True
-    HAS_POOLER: ClassVar[bool] = True
 
     vocab_size: int
     hidden_size: int
@@ -97,10 +98,11 @@ class Bert(Architecture):
     classifier_dropout: float | None = None
 
     def dropouts(self) -> dict[str, Dropped]:
+        embeddings = {"embeddings": Dropped(self.hidden_dropout_prob, self._embedding_width)}
         if self.classifier_dropout is None:
-            return {}
+            return embeddings
         own = Dropped(self.classifier_dropout, self.hidden_size)
-        return {"classifier": own, "tagger": own}
+        return embeddings | {"classifier": own, "tagger": own}
 
     @property
     def max_length(self) -> int:
@@ -122,13 +124,13 @@ class Bert(Architecture):
         return self._table("word", self.vocab_size)
 
     def weights(self) -> list[Weight]:
-        layers = map(self._layer, range(self.num_hidden_layers))
+        layers = dict.fromkeys(map(self._layer, range(self.num_hidden_layers)))  # Some are shared.
         parts = [self._embedding_norm, *(part for layer in layers for part in layer)]
-        types = [self._types] if self.HAS_TOKEN_TYPES else []
-        return [self.word_embeddings, self._positions, *types, *present(*parts)]
+        tables = [self._positions] * self.HAS_POSITIONS + [self._types] * self.HAS_TOKEN_TYPES
+        return [self.word_embeddings, *tables, *present(*parts, self._projection)]
 
     def optional_weights(self) -> list[Weight]:
-        return present(self._pooler) if self.HAS_POOLER else []
+        return present(self._pooler) if self.POOLER else []
 
     def _table(self, kind: str, rows: int) -> Weight:
         name = f"{self.PREFIX}.embeddings.{kind}_embeddings.weight"
@@ -147,11 +149,19 @@ class Bert(Architecture):
         name = f"{self.PREFIX}.embeddings.LayerNorm"
         return layer_norm(name, self._embedding_width, group=Group.ENCODER, depth=0)
 
+    @property
+    def _projection(self) -> Affine | None:
+        """From the embeddings' width to the layers'."""
+        return None
+
     def _layer(self, number: int) -> Layer[Affine]:
+        return self._stored_layer(number, depth=number + 1)
+
+    def _stored_layer(self, number: int, depth: int) -> Layer[Affine]:
         name = Layer(*(f"{self.PREFIX}.{self.LAYERS}.{number}.{part}" for part in self.LAYER))
         hidden = self.hidden_size
-        dense = functools.partial(linear, group=Group.ENCODER, depth=number + 1)
-        norm = functools.partial(layer_norm, group=Group.ENCODER, depth=number + 1)
+        dense = functools.partial(linear, group=Group.ENCODER, depth=depth)
+        norm = functools.partial(layer_norm, group=Group.ENCODER, depth=depth)
         return Layer(
             dense(name.query, hidden, hidden),
             dense(name.key, hidden, hidden),
@@ -165,23 +175,30 @@ class Bert(Architecture):
 
     @property
     def _pooler(self) -> Affine:
-        name, hidden = f"{self.PREFIX}.pooler.dense", self.hidden_size
+        name, hidden = f"{self.PREFIX}.{self.POOLER}", self.hidden_size
         return linear(name, hidden, hidden, group=Group.ENCODER, pretrained_as="pooler")
+
+    @property
+    def _masked_lm(self) -> MaskedLm:
+        return self.MASKED_LM
 
     # The forward pass. Dropout site 0 is the embeddings, and 2n + 1 and 2n + 2 are in layer n.
 
     def embed(self, net: Blocks, words: tf.Tensor) -> tf.Tensor:
-        positions, first = net.ids.positions, self._first_position
-        x = words + net.embedding(self._positions, positions + first if first else positions)
+        x, positions, first = words, net.ids.positions, self._first_position
+        if self.HAS_POSITIONS:
+            x += net.embedding(self._positions, positions + first if first else positions)
         if self.HAS_TOKEN_TYPES:
             x += net.embedding(self._types, net.ids.types)
         x = net.norm(x, self._embedding_norm, self.layer_norm_eps)
-        return net.dropout(x, net.masks.tokens(0, "embeddings"))
+        x = net.dropout(x, net.masks.tokens(0, "embeddings"))
+        return net.dense(x, self._projection, fp32=True) if self._projection else x
 
     def layer(self, net: Blocks, number: int, x: tf.Tensor) -> tf.Tensor:
         own = self._layer(number)
         context = self._attention(net, net.dense(x, own.query, own.key, own.value), number)
-        masks = net.masks.tokens(2 * number + 1, "attended"), net.masks.tokens(2 * number + 2)
+        mask = net.masks.tokens
+        masks = mask(2 * number + 1, "attended"), mask(2 * number + 2, "output")
         return self._after_attention(net, own, x, context, masks, fp32=False)
 
     def last_layer_at_cls(self, net: Blocks, x: tf.Tensor) -> tf.Tensor:
@@ -195,7 +212,7 @@ class Bert(Architecture):
             qkv = net.dense(x, own.query, own.key, own.value)
             context = net.first_tokens(self._attention(net, qkv, number))
         mask = net.masks.first_tokens
-        masks = mask(2 * number + 1, "attended"), mask(2 * number + 2)
+        masks = mask(2 * number + 1, "attended"), mask(2 * number + 2, "output")
         return self._after_attention(net, own, first, context, masks, fp32=True)
 
     def _attention(self, net: Blocks, qkv: tf.Tensor, number: int) -> tf.Tensor:
@@ -220,7 +237,7 @@ class Bert(Architecture):
         return net.tanh(net.dense(vectors, self._pooler, fp32=True))
 
     def masked_lm_logits(self, net: Blocks, x: tf.Tensor) -> tf.Tensor:
-        head, width = self.MASKED_LM, self._embedding_width
+        head, width = self._masked_lm, self._embedding_width
         brought: dict[str, Any] = {"pretrained_as": "mlm head"}
         x = net.dense(x, linear(head.dense, self.hidden_size, width, **brought), fp32=True)
         x = net.activation(x, head.activation or self.hidden_act)

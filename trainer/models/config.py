@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from trainer.models.albert import Albert
 from trainer.models.bert import Bert
+from trainer.models.deberta import Deberta
 from trainer.models.distilbert import DistilBert
 from trainer.models.electra import Electra
 from trainer.models.modernbert import ModernBert
@@ -23,6 +25,8 @@ ARCHITECTURES: tuple[type[Architecture], ...] = (
     Electra,
     MpNet,
     ModernBert,
+    Deberta,
+    Albert,
 )
 
 

@@ -48,7 +48,8 @@ class DistilBert(Bert):
         "output_layer_norm",
     )
     MASKED_LM = MaskedLm("vocab_transform", "vocab_layer_norm", "vocab_projector.bias")
-    HAS_TOKEN_TYPES = HAS_POOLER = False
+    POOLER = None
+    HAS_TOKEN_TYPES = False
 
     type_vocab_size: int = 1
     seq_classif_dropout: float = 0.2

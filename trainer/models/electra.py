@@ -7,16 +7,10 @@ language model head.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from trainer.models.bert import MaskedLm, WithClassifierDense
 from trainer.nn.architecture import TransformersClasses
-from trainer.nn.config import Dropped
-from trainer.nn.weight import Affine, Group, Weight, linear, present
-
-if TYPE_CHECKING:
-    from trainer.machine.quiet import tf
-    from trainer.nn.blocks import Blocks
+from trainer.nn.weight import Affine, Group, linear
 
 
 @dataclass(frozen=True)
@@ -33,7 +27,7 @@ class Electra(WithClassifierDense):
         "gelu",
     )
     CLASSIFIER_ACTIVATION = "gelu"
-    HAS_POOLER = False
+    POOLER = None
 
     embedding_size: int = 128
 
@@ -47,14 +41,3 @@ class Electra(WithClassifierDense):
             return None
         sizes = self.embedding_size, self.hidden_size
         return linear("electra.embeddings_project", *sizes, group=Group.ENCODER, depth=0)
-
-    def dropouts(self) -> dict[str, Dropped]:
-        embeddings = Dropped(self.hidden_dropout_prob, self.embedding_size)
-        return super().dropouts() | {"embeddings": embeddings}
-
-    def weights(self) -> list[Weight]:
-        return [*super().weights(), *present(self._projection)]
-
-    def embed(self, net: Blocks, words: tf.Tensor) -> tf.Tensor:
-        x = super().embed(net, words)
-        return net.dense(x, self._projection, fp32=True) if self._projection else x

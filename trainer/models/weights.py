@@ -139,7 +139,8 @@ def _pytorch(path: Path) -> _Named:
     for key, value in state.items():
         is_float = torch.is_tensor(value) and value.is_floating_point() and value.itemsize > 1
         _refuse_quantised(path, key, is_float)
-        yield key, value.float().numpy()
+        if torch.is_tensor(value):  # Some of DeBERTa's files also hold their config.
+            yield key, value.float().numpy()
 
 
 def _refuse_quantised(path: Path, key: str, is_float: bool) -> None:

@@ -6,7 +6,7 @@ the heads to the front, so nothing is transposed.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -18,9 +18,9 @@ from trainer.nn.batch import MicroBatch
 from trainer.nn.config import Config
 from trainer.nn.gradients import custom_gradient
 from trainer.nn.inputs import Inputs
+from trainer.nn.scores import Backward, Biased, Disentangled, Scores
 
 MASKED = -1e9  # added to a score to hide its key
-Backward = Callable[[tf.Tensor], list[tf.Tensor]]
 
 
 class Grid(NamedTuple):
@@ -86,6 +86,13 @@ def _columns(batch: MicroBatch, buckets: int) -> list[Array]:
     return [batch.xp.arange(grid.width) for grid in batch.get(grids, buckets)]
 
 
+def _distances(batch: MicroBatch, farthest: int) -> Array:
+    """For keys from a whole width before their query to as far after it, from 0 to 2 * farthest."""
+    xp = batch.xp
+    width = batch.shape.width if batch.shape else padded_width(xp.largest(batch.lengths, 1))
+    return xp.minimum(xp.maximum(xp.arange(2 * width + 1) - width + farthest, 0), 2 * farthest)
+
+
 class _Whole(NamedTuple):
     """All sequences in one rectangle."""
 
@@ -127,12 +134,13 @@ class Attention:
         self._heads, self._head_size = config.num_attention_heads, config.head_size
         self._buckets, self._inputs, self._dropout = buckets, inputs, dropout
         self._scale = config.head_size**-0.5
+        self._products = Scores(self._scale)
         self._rotations: dict[float, rotary.Rotation] = {}
         self._tiled: dict[int, tuple[list[tiles.Bucket], list[tf.Tensor], tf.Tensor]] = {}
 
     def __call__(self, qkv: tf.Tensor, layer: int) -> tf.Tensor:
         """From [tokens, 3 * hidden] to [tokens, hidden]."""
-        return self._global(qkv, layer, None)
+        return self._global(qkv, layer, self._products)
 
     def biased(self, qkv: tf.Tensor, layer: int, by_distance: tf.Tensor) -> tf.Tensor:
         """The same, with a bias on the scores.
@@ -140,7 +148,16 @@ class Attention:
         `by_distance` is [2n + 1, heads], for keys from n tokens before their query to n after it.
         Keys that are further away get its first or last row.
         """
-        return self._global(qkv, layer, by_distance)
+        return self._global(qkv, layer, Biased(self._scale, by_distance))
+
+    def within_reach(self, by_distance: np.ndarray) -> tf.Tensor:
+        """Such a table, cut or extended to the distances that this micro-batch may have."""
+        return tf.gather(by_distance, self._inputs(_distances, len(by_distance) // 2))
+
+    def disentangled(self, qkv: tf.Tensor, layer: int, by_distance: tf.Tensor) -> tf.Tensor:
+        """DeBERTa's attention. `by_distance` is like `qkv`, for the distances `within_reach`."""
+        by_head = tf.reshape(by_distance, [-1, 3, self._heads, self._head_size])
+        return self._global(qkv, layer, Disentangled(self._scale, by_head))
 
     def rotate(self, qkv: tf.Tensor, theta: float) -> tf.Tensor:
         """`qkv` with rotary positions."""
@@ -162,8 +179,8 @@ class Attention:
         def attend(qkv: tf.Tensor) -> Any:
             rows = tf.reshape(qkv, [-1, size])
             attended = [
-                self._attend([tf.gather(rows, index) for index in each.qkv_rows], mask, keep)
-                for each, mask, keep in zip(buckets, masks, keeps, strict=True)
+                self._attend(self._products, [tf.gather(rows, x) for x in each.qkv_rows], *masked)
+                for each, *masked in zip(buckets, masks, keeps, strict=True)
             ]
 
             def backward(dy: tf.Tensor) -> tf.Tensor:
@@ -193,7 +210,7 @@ class Attention:
             self._tiled[reach] = buckets, masks, rows
         return self._tiled[reach]
 
-    def _global(self, qkv: tf.Tensor, layer: int, by_distance: tf.Tensor | None) -> tf.Tensor:
+    def _global(self, qkv: tf.Tensor, layer: int, scores: Scores) -> tf.Tensor:
         """In training, dropout must zero the queries that are padding.
 
         Their output gradient is an arbitrary row, and not zero.
@@ -201,17 +218,17 @@ class Attention:
         size, hidden = self._head_size, self._heads * self._head_size
         forward = self._inputs(_forward, self._buckets, self._heads)
         keeps = self._dropout.attention(layer)
-        biases: list[list[tf.Tensor]] = [[]] * self._buckets
-        if by_distance is not None:
-            biases = [[score_bias(by_distance, x)] for x in self._inputs(_columns, self._buckets)]
+        tables: list[list[tf.Tensor]] = [[]] * self._buckets
+        if scores is not self._products:
+            tables = list(map(scores.tables, self._inputs(_columns, self._buckets)))
 
         @custom_gradient
         def attend(qkv: tf.Tensor, *_: tf.Tensor) -> Any:
             rows = tf.reshape(qkv, [-1, size])
             buckets = [
-                self._attend(tf.unstack(tf.gather(rows, index), 3), mask, keep, *bias)
-                for index, mask, keep, bias in zip(
-                    forward.qkv_rows, forward.key_masks, keeps, biases, strict=True
+                self._attend(scores, tf.unstack(tf.gather(rows, index), 3), mask, keep, *own)
+                for index, mask, keep, own in zip(
+                    forward.qkv_rows, forward.key_masks, keeps, tables, strict=True
                 )
             ]
 
@@ -224,12 +241,12 @@ class Attention:
                 ]
                 parts = [each[part] for part in range(3) for each in found]
                 d_qkv = self._unpad(parts, arrays.from_qkv_buckets, 3 * hidden)
-                return [d_qkv, *(d_bias for each in found for d_bias in each[3:])]
+                return [d_qkv, *(d_table for each in found for d_table in each[3:])]
 
             contexts = [context for context, _ in buckets]
             return self._unpad(contexts, forward.from_buckets, hidden), backward
 
-        return attend(qkv, *tf.nest.flatten(biases))
+        return attend(qkv, *tf.nest.flatten(tables))
 
     def _end_to_end(self, parts: Sequence[tf.Tensor]) -> tf.Tensor:
         return tf.concat([tf.reshape(part, [-1, self._head_size]) for part in parts], axis=0)
@@ -265,38 +282,29 @@ class Attention:
         return tf.reshape(values + biases, [-1, hidden])
 
     def _attend(
-        self, qkv: Sequence[tf.Tensor], mask: tf.Tensor, keep: tf.Tensor | None, *biases: tf.Tensor
+        self,
+        scores: Scores,
+        qkv: Sequence[tf.Tensor],
+        mask: tf.Tensor,
+        keep: tf.Tensor | None,
+        *tables: tf.Tensor,
     ) -> tuple[tf.Tensor, Backward]:
-        """Scaled dot-product attention on [sequences, heads, width, head size].
+        """Attention on [sequences, heads, width, head size].
 
-        The backward function gives the gradients of Q, K, V and the `biases` of the scores.
+        The backward function gives the gradients of Q, K, V and the `tables` of the scores.
         """
         q, k, v = qkv
-        scores = tf.cast(tf.matmul(q, k, transpose_b=True), tf.float32)
-        weights = tf.nn.softmax(sum(biases, scores * self._scale + mask))
+        logits, back = scores(q, k, *tables)
+        weights = tf.nn.softmax(logits + mask)
         kept = weights if keep is None else weights * keep
         low_kept = tf.cast(kept, v.dtype)
 
         def backward(dy: tf.Tensor) -> list[tf.Tensor]:
             pull = tf.cast(tf.matmul(dy, v, transpose_b=True), tf.float32) * kept
-            d_scores = pull - weights * tf.reduce_sum(pull, 3, keepdims=True)
-            d_biases = [tf.reduce_sum(d_scores, 0) for _ in biases]
-            d_scores = tf.cast(d_scores * self._scale, q.dtype)
-            return [
-                tf.matmul(d_scores, k),
-                tf.matmul(d_scores, q, transpose_a=True),
-                tf.matmul(low_kept, dy, transpose_a=True),
-                *d_biases,
-            ]
+            dq, dk, *d_tables = back(pull - weights * tf.reduce_sum(pull, 3, keepdims=True))
+            return [dq, dk, tf.matmul(low_kept, dy, transpose_a=True), *d_tables]
 
         return tf.matmul(low_kept, v), backward
-
-
-def score_bias(by_distance: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
-    """[heads, width, width] for scores whose `columns` count from 0 to the width."""
-    farthest = by_distance.shape[0] // 2
-    rows = tf.minimum(tf.maximum(columns - columns[:, None] + farthest, 0), 2 * farthest)
-    return tf.transpose(ops.lookup(by_distance, rows), [2, 0, 1])
 
 
 def _swap(x: tf.Tensor) -> tf.Tensor:

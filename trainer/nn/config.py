@@ -12,6 +12,7 @@ ACTIVATIONS = ("gelu", "gelu_new", "gelu_pytorch_tanh", "relu", "silu")
 _BIDIRECTIONAL = {"is_decoder": (False,), "is_causal": (False, None)}
 _IS_VALID: dict[str, Callable[[Any], bool]] = {  # by a field's annotation
     "int": lambda value: isinstance(value, int) and value > 0,
+    "int | None": lambda value: value is None or _IS_VALID["int"](value),
     "float": lambda value: isinstance(value, int | float),
     "float | None": lambda value: isinstance(value, int | float | None),
     "bool": lambda value: isinstance(value, bool),
@@ -35,7 +36,7 @@ class Config:
     KEYS: ClassVar[Mapping[str, str | None]] = {}
     # The values of each key that are computed here as in transformers.
     SUPPORTED: ClassVar[Mapping[str, tuple[Any, ...]]] = {}
-    HAS_SCORE_BIAS: ClassVar[bool] = False  # in its attention, which no kernel computes
+    HAS_SCORE_BIAS: ClassVar[bool] = False  # by distance, which no attention kernel computes
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
 

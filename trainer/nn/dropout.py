@@ -95,7 +95,11 @@ class NoDropout:
     def head_tokens(self, kind: str = "tagger") -> Mask | None:
         return None
 
-    def pooled_rows(self) -> Mask | None:
+    def table_rows(self, site: int, rows: tf.Tensor, count: int) -> Mask | None:
+        """For `rows` of a table of `count` vectors, which all sequences see alike."""
+        return None
+
+    def pooled_rows(self, kind: str = "classifier") -> Mask | None:
         """For a head that drops its input too."""
         return None
 
@@ -135,8 +139,13 @@ class Dropout(NoDropout):
     def head_tokens(self, kind: str = "tagger") -> Mask | None:
         return self._mask(self._last_site + 2, "tokens", kind)
 
-    def pooled_rows(self) -> Mask | None:
-        return self._mask(self._last_site + 3, "rows", "classifier")
+    def table_rows(self, site: int, rows: tf.Tensor, count: int) -> Mask | None:
+        keys = mix(~np.arange(count, dtype=np.uint64)).view(np.int64)  # No token has these.
+        table = self._tables.hidden
+        return None if table is None else Mask(table, tf.gather(_picked(keys, site), rows))
+
+    def pooled_rows(self, kind: str = "classifier") -> Mask | None:
+        return self._mask(self._last_site + 3, "rows", kind)
 
     def head_rows(self) -> Mask | None:
         return self._mask(self._last_site + 1, "rows", "classifier")

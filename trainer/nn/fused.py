@@ -74,7 +74,7 @@ class FusedEncoder(Encoder):
         return norm(*_unbiased(x), gain, shift, epsilon, mask, residual)
 
     def activation(self, x: tf.Tensor, name: str) -> tf.Tensor:
-        return gelu(*_unbiased(x)) if name == "gelu" else ops.activation(x, name)
+        return gelu(*_unbiased(x), name) if name.startswith("gelu") else ops.activation(x, name)
 
     def _attention(self) -> Attention:
         return FusedAttention(self.config, self.tuning.buckets, self.inputs, self.masks)
@@ -123,15 +123,16 @@ def norm(
     return block(x, bias, gain, shift, *([] if residual is None else [residual]))
 
 
-def gelu(x: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
-    """`GELU(x + bias)`"""
+def gelu(x: tf.Tensor, bias: tf.Tensor, name: str = "gelu") -> tf.Tensor:
+    """`GELU(x + bias)`. By any other `name`, it is the approximation by tanh."""
+    op = "trainer_gelu" if name == "gelu" else "trainer_tanh_gelu"
 
     @custom_gradient
     def block(*given: tf.Tensor) -> Any:
         def backward(dy: tf.Tensor) -> Any:
-            return list(map(_like, given, kernels().trainer_gelu_grad(*given, dy)))
+            return list(map(_like, given, getattr(kernels(), f"{op}_grad")(*given, dy)))
 
-        return _like(x, kernels().trainer_gelu(*given)), backward
+        return _like(x, getattr(kernels(), op)(*given)), backward
 
     return block(x, bias)
 

@@ -12,6 +12,9 @@ from typing import Any, NamedTuple
 from trainer.machine.quiet import tf
 from trainer.nn.gradients import custom_gradient
 
+# GELU's usual approximation by tanh is x * sigmoid(ax + bx³), with these a and b.
+TANH_GELU = (8 / math.pi) ** 0.5, (8 / math.pi) ** 0.5 * 0.044715
+
 
 class Mask(NamedTuple):
     """Dropout at one place in the model."""
@@ -52,20 +55,26 @@ def activation(x: tf.Tensor, name: str) -> tf.Tensor:
         return tf.nn.relu(x)
     if name == "silu":
         return x * tf.sigmoid(x)
-    if name != "gelu":
-        return tf.nn.gelu(x, approximate=True)
+    is_exact, (linear, cubic) = name == "gelu", TANH_GELU
 
     @custom_gradient
     def gelu(x: tf.Tensor) -> Any:
-        cdf = tf.math.erf(tf.cast(x, tf.float32) * 0.5**0.5) * 0.5 + 0.5
+        z = tf.cast(x, tf.float32)
+        if is_exact:
+            cdf = tf.math.erf(z * 0.5**0.5) * 0.5 + 0.5
+        else:
+            cdf = tf.sigmoid(z * (tf.square(z) * cubic + linear))
 
         def backward(dy: tf.Tensor) -> tf.Tensor:
             with tf.control_dependencies([dy]):  # Or this is computed early, and held in memory.
                 wide = tf.cast(x, tf.float32)
-                density = tf.exp(tf.square(wide) * -0.5) * (2 * math.pi) ** -0.5
+                if is_exact:
+                    density = tf.exp(tf.square(wide) * -0.5) * (2 * math.pi) ** -0.5
+                else:
+                    density = (1 - cdf) * cdf * (tf.square(wide) * (3 * cubic) + linear)
             return tf.cast(density * wide + cdf, dy.dtype) * dy
 
-        return tf.cast(tf.cast(x, tf.float32) * cdf, x.dtype), backward
+        return tf.cast(z * cdf, x.dtype), backward
 
     return gelu(x)
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tokenizers import processors
+from tokenizers import Tokenizer, processors
 
 from trainer.errors import UsageError
-from trainer.text import wordpiece
+from trainer.text import unigram, wordpiece
 
 Special = tuple[str, int]  # a token and its id
 
@@ -20,6 +20,8 @@ class Family:
     files: tuple[str, ...] = ()  # from which it can be built without a tokenizer.json
     roles: Mapping[str, str] | None = None  # its special tokens, unless the model names others
     template: Callable[[Special, Special], processors.PostProcessor] | None = None  # of cls, sep
+    # Builds it from its SentencePiece model and its tokenizer_config.json.
+    from_model: Callable[[Path, Mapping[str, Any]], Tokenizer] | None = None
 
 
 def _roberta_template(cls: Special, sep: Special) -> processors.PostProcessor:
@@ -33,6 +35,9 @@ BERT = Family(("vocab.txt",), wordpiece.ROLES, wordpiece.template)
 MPNET = Family(("vocab.txt",), _ANGLED | {"unk_token": "[UNK]"}, _roberta_template)
 ROBERTA = Family(("vocab.json", "merges.txt"), _ANGLED, _roberta_template)
 XLM_ROBERTA = Family((), _ANGLED, _roberta_template)
+DEBERTA = Family(("spm.model",), wordpiece.ROLES, wordpiece.template, unigram.deberta)
+_ALBERT_ROLES = wordpiece.ROLES | {"pad_token": "<pad>", "unk_token": "<unk>"}
+ALBERT = Family(("spiece.model",), _ALBERT_ROLES, wordpiece.template, unigram.albert)
 PLAIN = Family()  # Its tokenizer.json says everything.
 
 # By model type, or by the name of the class in lower case and without "Tokenizer".
@@ -41,7 +46,9 @@ _NAMED = {
     **dict.fromkeys(["squeezebert", "layoutlm", "retribert"], BERT),
     **dict.fromkeys(["roberta", "bart", "longformer"], ROBERTA),
     **dict.fromkeys(["xlm-roberta", "xlmroberta", "camembert"], XLM_ROBERTA),
+    **dict.fromkeys(["deberta-v2", "debertav2"], DEBERTA),
     "mpnet": MPNET,
+    "albert": ALBERT,
 }
 # These do part of their work in Python, so even a tokenizer.json beside them gives other ids.
 _NEEDS = {
@@ -68,7 +75,7 @@ def identify(folder: Path, config: Mapping[str, Any], model_config: Mapping[str,
         )
     family = _NAMED.get(key or model_config.get("model_type", "bert"), PLAIN)
     if (folder / "tokenizer.json").exists():
-        return family
+        return PLAIN if family.from_model else family
     for each in (family,) if named else (family, BERT, ROBERTA):
         if each.files and all((folder / name).exists() for name in each.files):
             return each

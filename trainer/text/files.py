@@ -18,7 +18,8 @@ from trainer.text.vocabulary import Vocabulary, sequence, set_prefix_space, step
 DEFINITION, PIECES, CONFIG = "tokenizer.json", "vocab.txt", "tokenizer_config.json"
 NAMES = (DEFINITION, PIECES, CONFIG)  # those that are written
 _ADDED, _SPECIAL = "added_tokens.json", "special_tokens_map.json"
-READ = (*NAMES, _ADDED, _SPECIAL, *families.ROBERTA.files)
+_SOURCES = (*families.ROBERTA.files, *families.DEBERTA.files, *families.ALBERT.files)
+READ = (*NAMES, _ADDED, _SPECIAL, *_SOURCES)
 # `cleaning.clean`, as the first steps of the normaliser in a `tokenizer.json` that is written.
 _CLEANING: list[dict[str, Any]] = [
     {"type": "Strip", "strip_left": True, "strip_right": True},
@@ -44,6 +45,9 @@ def read(
     try:
         if DEFINITION in names:
             document = formats.json_file(folder / DEFINITION)
+        elif family.from_model:  # Its file may lack a special token, as DeBERTa's lacks [MASK].
+            document = json.loads(family.from_model(folder / names[0], config).to_str())
+            config = {**(family.roles or {}), **config, "add_prefix_space": None}
         else:
             document = json.loads(_built(folder, family, config).to_str())
         side = config.get("truncation_side") or (document.get("truncation") or {}).get("direction")

@@ -24,6 +24,7 @@ class Builder:
         self._nodes: list[onnx.NodeProto] = []
         self._numbers: itertools.count[int] = outer._numbers if outer else itertools.count()
         self._constants: dict[int, tuple[str, np.ndarray]] = outer._constants if outer else {}
+        self._derived: dict[tuple[Any, int], tuple[Any, np.ndarray]] = {}
         self.scope = ""  # the start of new names
 
     def __getattr__(self, kind: str) -> Callable[..., Any]:
@@ -44,6 +45,12 @@ class Builder:
             return value or ""
         array = np.asarray(value)
         return self._constants.setdefault(id(array), (self.new_name(), array))[0]
+
+    def derived(self, make: Callable[[np.ndarray], Any], constant: np.ndarray) -> Any:
+        """`make(constant)`, made once, so that a weight that layers share is also stored once."""
+        if (make, id(constant)) not in self._derived:
+            self._derived[make, id(constant)] = make(constant), constant
+        return self._derived[make, id(constant)][0]
 
     def cast(self, value: Value, dtype: Any) -> Value:
         if isinstance(value, str):

@@ -13,12 +13,15 @@ import numpy as np
 from trainer.inference.onnx.builder import Builder, Value
 from trainer.inference.onnx.rules import Op, Rule
 from trainer.machine.quiet import tf
+from trainer.nn.ops import TANH_GELU
 
 # A pattern is (an op's type, *the patterns of its inputs), a name for any tensor, or a constant.
 _CENTRED = ("Sub", "x", ("Mean", "x", 1))
 _SCALE = ("Rsqrt", ("AddV2", ("Mean", ("Square", _CENTRED), 1), "epsilon"))
 _NORM = ("Mul", ("Mul", _CENTRED, _SCALE), "gain")
 _GELU = ("Mul", "x", ("AddV2", ("Mul", ("Erf", ("Mul", "x", 0.5**0.5)), 0.5), 0.5))
+_CUBIC = ("Mul", "x", ("AddV2", ("Mul", ("Square", "x"), TANH_GELU[1]), TANH_GELU[0]))
+_TANH_GELU = ("Mul", "x", ("Sigmoid", _CUBIC))
 
 
 class Step(NamedTuple):
@@ -30,7 +33,8 @@ class Step(NamedTuple):
 
 def fused(op: Op) -> Step | None:
     """For the last op of a group."""
-    for pattern, rule in ((("BiasAdd", _NORM, "bias"), _norm), (_NORM, _norm), (_GELU, _gelu)):
+    norms = (("BiasAdd", _NORM, "bias"), _norm), (_NORM, _norm)
+    for pattern, rule in (*norms, (_GELU, _gelu), (_TANH_GELU, _tanh_gelu)):
         named: dict[str, tf.Tensor] = {}
         if op.outputs and _matches(op.outputs[0], pattern, named):
             return Step(rule, list(named.values()))
@@ -56,3 +60,7 @@ def _norm(g: Builder, op: Op, x: Value, epsilon: Value, *affine: Value) -> Value
 
 def _gelu(g: Builder, op: Op, x: Value) -> Value:
     return g.Gelu(x)
+
+
+def _tanh_gelu(g: Builder, op: Op, x: Value) -> Value:
+    return g.Gelu(x, approximate="tanh")

@@ -20,13 +20,16 @@ _LEAST = np.float32(1e-20)  # keeps the scale of all zeros above zero
 
 def matmul(g: Builder, op: Op, x: Value, weight: np.ndarray) -> Value:
     """[tokens, inputs] times a constant weight."""
-    weight = weight.T if op.get_attr("transpose_b") else weight
-    weight_scales = np.maximum(np.abs(weight).max(axis=0), _LEAST) / np.float32(WEIGHT_LEVELS)
-    with np.errstate(invalid="ignore"):  # A NaN lives on in its scale, and is reported later.
-        levels = np.rint(weight / weight_scales).astype(np.int8)
-
+    weight = g.derived(np.matrix_transpose, weight) if op.get_attr("transpose_b") else weight
+    levels, weight_scales = g.derived(_in_levels, weight)
     highest, lowest = (g.node(kind, x, [1], keepdims=0) for kind in ("ReduceMax", "ReduceMin"))
     scales = g.Div(g.Max(highest, g.Neg(lowest), _LEAST), _LEVELS)
     rounded = g.QuantizeLinear(x, scales, g.Expand(_ZERO, g.Shape(scales)), axis=0)
     product = g.cast(g.MatMulInteger(rounded, levels, _ZERO), np.float32)
     return g.Mul(g.Mul(product, weight_scales), g.Unsqueeze(scales, [1]))
+
+
+def _in_levels(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    scales = np.maximum(np.abs(weight).max(axis=0), _LEAST) / np.float32(WEIGHT_LEVELS)
+    with np.errstate(invalid="ignore"):  # A NaN lives on in its scale, and is reported later.
+        return np.rint(weight / scales).astype(np.int8), scales

@@ -71,7 +71,7 @@ def _matmul(flags: tuple[str, str], g: Builder, op: Op, *sides: Value) -> Value:
         if not op.get_attr(flag):
             return x
         if isinstance(x, np.ndarray):  # A runtime packs a weight only if it is a plain constant.
-            return x.swapaxes(-1, -2)
+            return g.derived(np.matrix_transpose, x)
         rank = 2 if op.type == "MatMul" else tensor.shape.rank
         return g.Transpose(x, perm=[*range(rank - 2), rank - 1, rank - 2])
 

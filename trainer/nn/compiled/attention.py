@@ -9,9 +9,10 @@ import numpy as np
 from trainer.machine.quiet import tf
 from trainer.nn import gradients
 from trainer.nn.arrays import Array
-from trainer.nn.attention import MASKED, Attention, score_bias
+from trainer.nn.attention import MASKED, Attention
 from trainer.nn.batch import MicroBatch
 from trainer.nn.compiled.shapes import pack
+from trainer.nn.scores import Scores
 
 
 class Packs(NamedTuple):
@@ -52,7 +53,7 @@ class PackedAttention(Attention):
 
     HAS_CLS_SHORT_CUT = False
 
-    def _global(self, qkv: tf.Tensor, layer: int, by_distance: tf.Tensor | None) -> tf.Tensor:
+    def _global(self, qkv: tf.Tensor, layer: int, scores: Scores) -> tf.Tensor:
         heads, size, layout = self._heads, self._head_size, self._inputs(packs)
         count, width = tf.unstack(tf.shape(layout.tokens))
         together = tf.equal(layout.sequences[:, None, :, None], layout.sequences[:, None, None, :])
@@ -68,15 +69,17 @@ class PackedAttention(Attention):
             return tf.gather(cells, layout.cells)
 
         @gradients.custom_gradient
-        def attend(qkv: tf.Tensor, *biases: tf.Tensor) -> Any:
+        def attend(qkv: tf.Tensor, *tables: tf.Tensor) -> Any:
             parts = [*map(packed, tf.split(qkv, 3, axis=1))]
-            context, back = self._attend(parts, mask, keep, *biases)
+            context, back = self._attend(scores, parts, mask, keep, *tables)
 
             def backward(dy: tf.Tensor) -> list[tf.Tensor]:
-                found = back(packed(dy))
+                dy = packed(dy)
+                if tables:  # All cells add to their gradients. With no filler, empty ones have one.
+                    dy *= tf.cast(layout.sequences[:, None, :, None] >= 0, dy.dtype)
+                found = back(dy)
                 return [tf.concat([*map(unpacked, found[:3])], 1), *found[3:]]
 
             return unpacked(context), backward
 
-        biases = [] if by_distance is None else [score_bias(by_distance, tf.range(width))]
-        return attend(qkv, *biases)
+        return attend(qkv, *scores.tables(tf.range(width)))

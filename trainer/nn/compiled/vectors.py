@@ -54,13 +54,15 @@ class Vectors:
             self._sums[kernel].append((sums, vectors))
 
     def gradients(self, is_trained: IsTrained) -> dict[Parameter, tf.Tensor]:
-        found: dict[Weight, tf.Tensor] = {}
+        uses: dict[Weight, list[tf.Tensor]] = defaultdict(list)  # Layers may share their weights.
         for noted in self._sums.values():
             totals = tf.unstack(tf.reduce_sum(tf.stack([sums for sums, _ in noted]), axis=1))
             for total, (_, vectors) in zip(totals, noted, strict=True):
                 for share, weights in zip(tf.split(total, len(vectors)), vectors, strict=True):
-                    if weights:
-                        found.update(zip(weights, tf.split(share, len(weights)), strict=True))
+                    parts = tf.split(share, len(weights)) if weights else ()
+                    for weight, part in zip(weights, parts, strict=True):
+                        uses[weight].append(part)
+        found = {weight: tf.add_n(parts) for weight, parts in uses.items()}
         return {
             pool: tf.concat([found.get(w, np.zeros(w.shape, "f4")) for w in pool.weights], 0)
             for pool in filter(is_trained, dict.fromkeys(map(self._parameters.holding, found)))
