@@ -72,6 +72,10 @@ class Findings:
                 f"skipped {console.count(self.bad_count, 'bad row')}:{self.listing(paths)}"
             )
 
+    def note_kept(self, labelled: Iterable[Sequence[str]]) -> None:
+        """The labels of sound rows."""
+        self.kept |= {name: None for names in labelled for name in names or [""]}
+
     def note_bad(self, line: int, item: int, cause: str, lost: Iterable[str]) -> None:
         """A bad row of the last file, and the labels that it would have had."""
         self.bad_count += 1

@@ -49,8 +49,7 @@ class LabelParser:
         self.remark = ""  # to add to a description of the file's columns, once its cells are read
 
     def names(self, cell: Any, split: bool = True) -> tuple[str, ...]:
-        key = cell if type(cell) is str else (repr(cell),)
-        found = self._remembered.get(key)
+        found = self._remembered.get(key := _key(cell))
         if found is None:
             parts = self._parts(cell) if split else [tidy(cell)]
             if split and len(parts) == 1 and self._means_unlabelled(parts[0]):
@@ -59,6 +58,11 @@ class LabelParser:
             if len(self._remembered) < _MOST_REMEMBERED:
                 self._remembered[key] = found
         return found
+
+    def known_names(self, cells: list[Any]) -> list[Any] | None:
+        """The names in each cell, if all of them have been read before."""
+        found = list(map(self._remembered.get, map(_key, cells)))
+        return None if None in found or None in cells else found
 
     def checked(self, parts: Iterable[str]) -> tuple[str, ...]:
         found = tuple(dict.fromkeys(self._resolved(part) for part in parts if part))
@@ -258,6 +262,10 @@ class LabelParser:
         alike = [other for other in known if other.casefold() == name.casefold()]
         hint = f" Did you mean {alike[0]}?" if alike else suggestion(name, known)
         raise BadRow(f"the label {name!r} is not in --labels.{hint}")
+
+
+def _key(cell: Any) -> Any:
+    return cell if type(cell) is str else (repr(cell),)
 
 
 def with_two_separators(marks: Iterable[str]) -> str:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from trainer.data import columns, names
 from trainer.data.columns import GROUP, ID, PAIR, TEXT, Columns, OpenFile, Role
 from trainer.data.readers.text import UNDECODABLE
-from trainer.data.table import BadRow, Column, Record
+from trainer.data.table import BadRow, Batch, Column, Record
 from trainer.text.cleaning import SURROGATE, clean
 
 
@@ -23,6 +25,9 @@ class Row(NamedTuple):
     line: int = 0
     item: int = 0
     cells: dict[str, Any] | None = None  # all the values of its record, if they were asked for
+
+
+_as_row = functools.partial(tuple.__new__, Row)  # `Row._make`, without a call in Python
 
 
 class Reader:
@@ -94,7 +99,35 @@ class Reader:
         unread = f"; not read: {columns.listed(self.unread)}" if self.unread else ""
         return self.columns.describe() + unread
 
-    # Reading the records
+    # Reading a batch
+
+    def batch_rows(self, batch: Batch) -> list[Row] | None:
+        """A row for each record. None if any needs a closer look, which `rows` gives it."""
+        if not (self._by_batch and batch.is_plain) or (labels := self.batch_labels(batch)) is None:
+            return None
+        texts = [column.cells(batch) for column in (self.text, self.pair) if column]
+        if any({*map(type, cells)} != {str} or UNDECODABLE in "".join(cells) for cells in texts):
+            return None
+        none = repeat(None)
+        text, pair, *_ = *(map(clean, cells) for cells in texts), none
+        id, group = (map(for_json, c.cells(batch)) if c else none for c in (self.id, self.group))
+        groups = (None if name is None else f"named {name}" for name in group)
+        place = repeat(self.file.number), batch.lines, repeat(0)
+        return list(
+            map(_as_row, zip(text, pair, id, labels, none, groups, *place, none, strict=False))
+        )
+
+    def batch_labels(self, batch: Batch) -> Iterable[tuple[str, ...]] | None:
+        return repeat(())
+
+    @functools.cached_property
+    def _by_batch(self) -> bool:
+        """Whether the last class to say how a record is read also says how a batch is."""
+        classes = map(vars, type(self).__mro__)
+        last = next(each for each in classes if each.keys() & {"rows", "row", "written", "targets"})
+        return "batch_labels" in last
+
+    # Reading a record
 
     def rows(self, record: Record) -> list[Row]:
         """Raises `BadRow` for a record that cannot be used."""
@@ -146,7 +179,7 @@ class Reader:
 def for_json(cell: Any) -> Any:
     """A cell that may be blank, as a value that JSON can hold."""
     if isinstance(cell, str):
-        return SURROGATE.sub("\ufffd", cell.strip()) or None
+        return (cell if cell.isascii() else SURROGATE.sub("\ufffd", cell)).strip() or None
     if cell is None or cell != cell:
         return None
     return cell if isinstance(cell, (int, float, list, dict)) else str(cell)

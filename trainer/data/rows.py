@@ -15,7 +15,7 @@ from trainer.data.reader import Reader, Row
 from trainer.data.remembered import Input
 from trainer.data.settings import ReadSettings
 from trainer.data.sources import Source
-from trainer.data.table import BadRow, Record, Table, Unlabelled
+from trainer.data.table import BadRow, Batch, Record, Table, Unlabelled
 from trainer.errors import UsageError
 from trainer.text.cleaning import SURROGATE
 
@@ -73,17 +73,22 @@ def rows_of(
 ) -> Iterator[Row]:
     """The rows of `file.table.records`. What is found there is noted as of one more file."""
     table, skip = file.table, file.read.skip_bad_rows
+    drops_blanks = table.plain and not file.keep_empty
     reader = schema.reader(file) if table.sample else None
     findings.units.append(table.unit)
     findings.layouts.append(_layout(table, reader))
-    for record in _with_empty_rows(table) if file.keep_empty else table.records:
-        file.line = record.line
-        for row in _rows_of(record, reader, findings):
-            findings.kept.update(dict.fromkeys(row.labels or [""]))
-            if (row.text or file.keep_empty or not table.plain) and (
-                skip or not findings.bad_count
-            ):
-                yield row._replace(cells=Cells(table, record)) if keep_cells else row
+    for batch in table.batches():
+        rows = reader.batch_rows(batch) if reader else None
+        if rows is None:
+            rows = list(_one_by_one(batch, file, reader, findings, keep_cells))
+        else:
+            findings.note_kept(dict.fromkeys(row.labels for row in rows))
+            if findings.bad_count and not skip:
+                continue
+            if keep_cells:
+                both = zip(rows, batch.records, strict=True)
+                rows = [row._replace(cells=Cells(table, record)) for row, record in both]
+        yield from (row for row in rows if row.text) if drops_blanks else rows
         if findings.bad_count >= KEPT and not skip:
             break
     if reader:
@@ -170,6 +175,20 @@ def _layout(table: Table, reader: Reader | None) -> str:
     return f"{table.form}; {reader.describe()}" if reader else "no rows"
 
 
+def _one_by_one(
+    batch: Batch, file: OpenFile, reader: Reader | None, findings: Findings, keep_cells: bool
+) -> Iterator[Row]:
+    skip = file.read.skip_bad_rows
+    for record in _with_empty_rows(batch, file.table) if file.keep_empty else batch.records:
+        file.line = record.line
+        for row in _rows_of(record, reader, findings):
+            findings.note_kept([row.labels])
+            if skip or not findings.bad_count:
+                yield row._replace(cells=Cells(file.table, record)) if keep_cells else row
+        if findings.bad_count >= KEPT and not skip:
+            return
+
+
 def _rows_of(record: Record, reader: Reader | None, findings: Findings) -> list[Row]:
     try:
         if record.problem or reader is None:
@@ -183,9 +202,9 @@ def _rows_of(record: Record, reader: Reader | None, findings: Findings) -> list[
     return []
 
 
-def _with_empty_rows(table: Table) -> Iterator[Record]:
+def _with_empty_rows(batch: Batch, table: Table) -> Iterator[Record]:
     """With a table's empty rows in their places, so that predictions line up with it."""
-    for record in table.records:
+    for record in batch.records:
         for line in range(record.line - record.empty_above, record.line):
             yield Record(line, [""] * len(table.titles))
         yield record

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,7 @@ from trainer.data import names, printed
 
 SAMPLE = 1000  # The form of a file and the role of its columns are judged from so many records.
 LONGEST_RECORD = 16_000_000  # characters
+_BATCH = 256  # records
 
 Key = str | int
 
@@ -40,6 +42,16 @@ class Record(NamedTuple):
     rejected: bool = False  # whether an annotator said that its label is wrong
     empty_above: int = 0  # a table's empty rows just above it
     cells: tuple[str, ...] = ()  # those of a row whose `problem` is their number
+
+
+class Batch:
+    """Records that follow each other, by column. `Column.cells` gives the values of one."""
+
+    def __init__(self, records: list[Record]) -> None:
+        self.records = records
+        self.lines, self.values = ([record[at] for record in records] for at in (0, 1))
+        # Whether each is sound, and is no more than its place and its values.
+        self.is_plain = {record[2:] for record in records} == {Record(0, None)[2:]}
 
 
 class Part(NamedTuple):
@@ -77,6 +89,14 @@ class Column:
         """None where the record lacks it."""
         absent = type(record.values) is dict and self.key not in record.values
         return None if absent else self.cell(record)
+
+    def cells(self, batch: Batch) -> list[Any]:
+        """As `get` gives them, for a batch of sound records."""
+        if type(batch.values[0]) is dict:
+            found = [values.get(self.key) for values in batch.values]
+        else:
+            found = list(map(operator.itemgetter(self.key), batch.values))
+        return [_at(cell, self.path) for cell in found] if self.path else found
 
     @cached_property
     def name(self) -> str:
@@ -136,6 +156,12 @@ class Table:
     @cached_property
     def columns(self) -> list[Column]:
         return [Column(self, key, title) for key, title in self.titles.items()]
+
+    def batches(self) -> Iterator[Batch]:
+        """The records. A short sample shows that they are huge, or few, so batches are small."""
+        size = max(1, _BATCH * len(self.sample) // SAMPLE)
+        while records := list(itertools.islice(self.records, size)):
+            yield Batch(records)
 
     def find(self, word: str) -> list[Column]:
         """What a flag's value stands for: a name, a number, or a path such as `data.text`."""

@@ -15,7 +15,7 @@ from trainer.data.label_parser import NO_LABEL, LabelParser
 from trainer.data.labels import Labelling
 from trainer.data.numbers import NumberColumn
 from trainer.data.reader import Reader
-from trainer.data.table import BadRow, Column, Record, Unlabelled
+from trainer.data.table import BadRow, Batch, Column, Record, Unlabelled
 from trainer.errors import UsageError
 
 _INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)?")  # as pandas names one
@@ -123,6 +123,9 @@ class LabelReader(_TargetReader):
     def describe(self) -> str:
         remark = "; each label has a 0/1 column" if self._indicators else self._parser.remark
         return super().describe() + remark
+
+    def batch_labels(self, batch: Batch) -> list[tuple[str, ...]] | None:
+        return None if self._indicators else self._parser.known_names(self.label.cells(batch))
 
     def targets(self, record: Record) -> tuple[tuple[str, ...], Any]:
         if record.rejected and not self._single:
