@@ -53,13 +53,10 @@ def shard(lengths: np.ndarray, rank: int, ranks: int) -> np.ndarray:
     teams = math.ceil(ranks / _TEAM)
     slots = _longest_first(lengths)
     slots = slots[(np.arange(ranks) % teams == rank % teams)[_to_and_fro(len(slots), ranks)]]
-    loads, mine = [(0, member) for member in range(rank % teams, ranks, teams)], []
-    for slot, length in zip(slots.tolist(), lengths[slots].tolist(), strict=True):
-        load, lightest = loads[0]
-        heapq.heapreplace(loads, (load + length, lightest))
-        if lightest == rank:
-            mine.append(slot)
-    return np.array(sorted(mine), np.int64)
+    loads = list(range(rank % teams, ranks, teams))  # a heap of load * ranks + rank
+    added = (lengths[slots].astype(np.int64) * ranks).tolist()
+    lightest = [heapq.heapreplace(loads, loads[0] + each) for each in added]
+    return np.sort(slots[np.array(lightest, np.int64) % ranks == rank])
 
 
 def micro_batches(
@@ -88,6 +85,8 @@ def even_micro_batches(
 
     Such groups pad well to a fixed shape. A row longer than the cap goes alone.
     """
+    if lengths.sum() <= token_cap and not row_cap:
+        return [_longest_first(lengths)]
     alone, rows = np.flatnonzero(lengths > token_cap), np.flatnonzero(lengths <= token_cap)
     row_cap = row_cap or max(len(rows), 1)
     count = max(1, math.ceil(lengths[rows].sum() / token_cap), math.ceil(len(rows) / row_cap))

@@ -40,11 +40,12 @@ class WordStarts:
 
     def __call__(self, ids: np.ndarray) -> np.ndarray:
         """[tokens] the place of the first token of each token's word."""
-        places, inside = np.arange(len(ids)), self._inside[ids]
-        closes = self._closes[ids]
-        closes |= closes[np.maximum.accumulate(np.where(inside, 0, places))] & inside
-        begins = self._opens[ids] | (np.roll(closes, 1) & ~inside)
-        return np.maximum.accumulate(np.where(begins, places, 0))
+        begins = self._opens[ids]
+        if self._closes.any():
+            closes, inside = self._closes[ids], self._inside[ids]
+            closes |= closes[_latest(~inside)] & inside
+            begins |= np.roll(closes, 1) & ~inside
+        return _latest(begins)
 
     def _edges(self, piece: str) -> tuple[bool, bool, bool]:
         space = self._vocabulary.space_mark
@@ -62,6 +63,11 @@ class WordStarts:
         inside = not data.startswith(characters[0])
         opens = not inside and _stands_alone(characters[0])
         return opens, characters[-1] != b" " and _stands_alone(characters[-1]), inside
+
+
+def _latest(marked: np.ndarray) -> np.ndarray:
+    """For each place, the last marked one up to it, or 0. A running maximum is far slower."""
+    return np.append(0, np.flatnonzero(marked))[np.cumsum(marked)]
 
 
 def _stands_alone(data: bytes) -> bool:

@@ -69,11 +69,11 @@ class MaskedWords(Task):
     def count(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> int:
         """Only hashing every token can tell. A portion at a time stays in the CPU's cache."""
         lengths, total = split.row_lengths[rows], 0
-        for some in portions(lengths, 16_384):
+        for some in portions(lengths, 32_768):
             keys = _token_keys(_keys(rows[some], seed, epoch), lengths[some])
             ids = split.flat("id", rows[some]).astype(np.int64)
-            total += np.count_nonzero(self._hidden(ids, keys, self.options.mask_rate))
-        return int(total)
+            total += int(np.count_nonzero(self._hidden(ids, keys, self.options.mask_rate)))
+        return total
 
     def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
         return self._losses(encoder)
