@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.gpu import step as steps
+from trainer.data.batches import BatchPlan
 from trainer.models import hub
 from trainer.training import feeds
 from trainer.training.batching import Batching
@@ -80,12 +81,14 @@ CASES: dict[str, tuple[str, Callable[[MadeUp, int], dict[str, Any]]]] = {
 
 def measure(task: str, train: Path, sizes: list[int]) -> dict[int, dict[str, float]]:
     """By the number of ranks: the median round's milliseconds, and the word rows exchanged."""
-    flags = {"task": task, "train": str(train), "model": steps.TINY, "dev_fraction": 0}
-    first = steps.job_for_gpu(gpus=2, **flags, max_length=128, max_steps=_STEPS * _ROUNDS)
+    flags: dict[str, Any] = {"model": steps.TINY, "dev_fraction": 0, "max_length": 128}
+    first = steps.job_for_gpu(
+        gpus=2, task=task, train=str(train), max_steps=_STEPS * _ROUNDS, **flags
+    )
     graph, found = TrainingGraph(first), {}
     for size in sizes:
         optimiser = replace(first.settings.optimiser, batch_size=ROWS_A_GPU * size)
-        plan = type(first.plan)(first.plan.rows_per_epoch, optimiser.batch_size, optimiser.seed)
+        plan = BatchPlan(first.plan.rows_per_epoch, optimiser.batch_size, optimiser.seed)
         first.ranks.size = size
         job = replace(first, settings=replace(first.settings, optimiser=optimiser), plan=plan)
         batching, rounds = Batching(job), []
@@ -104,7 +107,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--ranks", nargs="+", type=int, default=[8, 64, 256])
-    parser.add_argument("--rows", type=int, default=32_768, help="in the training data")
+    parser.add_argument("--rows", type=int, default=16_384, help="in the training data")
     parser.add_argument("--json", type=Path, help="also write the figures here")
     given, figures = parser.parse_args(), {}
     print("| CPU ms a step, as one of |", *(f"{size} ranks |" for size in given.ranks))
