@@ -11,7 +11,7 @@ from trainer.cluster import mpijob
 from trainer.cluster.mpijob import Object
 from trainer.cluster.plan import Plan
 from trainer.errors import UsageError
-from trainer.models import config, hub, modules, weight_files
+from trainer.models import adapters, config, hub, modules, weight_files
 
 Read = Callable[[str], bytes]  # one of the model's files, by its name
 
@@ -25,14 +25,16 @@ def warn(plans: Collection[Plan]) -> None:
         console.warn(warning)
 
 
-def _check(flag: str, model: str, job: Object) -> Iterator[str]:
+def _check(flag: str, model: str, job: Object, is_base: bool = False) -> Iterator[str]:
     """Refuse an unsupported config, and weights that the image cannot read. Yields warnings."""
     named = f"{flag} {model}"
     try:
         names, read = _hub_files(model) if hub.is_hub_name(model) else _stored_files(model)
         folder = _encoder_folder(names, read)
         inside = [name.removeprefix(folder) for name in names if name.startswith(folder)]
-        file = next((name for name in ("config.json", "bert_config.json") if name in inside), None)
+        is_adapter = _weights(inside) in weight_files.OF_ADAPTER and not is_base
+        configs = [adapters.CONFIG] if is_adapter else ["config.json", "bert_config.json"]
+        file = next((name for name in configs if name in inside), None)
         data = read(folder + file) if file else None
     except Exception as error:  # The hub client lets its HTTP library's own errors through.
         yield _unchecked(named, f"cannot be read from this machine ({type(error).__name__})")
@@ -42,7 +44,10 @@ def _check(flag: str, model: str, job: Object) -> Iterator[str]:
     else:
         where = f"{model}/{folder}{file}"
         document = formats.json_object(data, where)
-        if "settings" not in document:  # That is a run's own, before it has saved a model.
+        if is_adapter:
+            base, _ = adapters.Adapter(document, where).base
+            yield from _check(f"{named}: its base", base, job, is_base=True)
+        elif "settings" not in document:  # That is a run's own, before it has saved a model.
             config.parse(document, where)
     yield from _check_weights(named, inside, job)
 
@@ -53,9 +58,11 @@ def _unchecked(named: str, why: str) -> str:
 
 def _check_weights(named: str, names: list[str], job: Object) -> Iterator[str]:
     """Refuse weights that only PyTorch reads. With an image that may have it, only warn."""
-    if not next((name for name in weight_files.NAMES if name in names), "").startswith("pytorch"):
+    if ".bin" not in (file := _weights(names)):
         return
-    problem = f"{named} has its weights only as pytorch_model.bin, which needs PyTorch"
+    problem = (
+        f"{named} has its weights only as {file.removesuffix('.index.json')}, which needs PyTorch"
+    )
     if not mpijob.has_standard_image(job):
         yield f"{problem}. The job will fail unless its image has that."
         return
@@ -64,6 +71,10 @@ def _check_weights(named: str, names: list[str], job: Object) -> Iterator[str]:
         "transformers' save_pretrained does. Or add PyTorch to an image of your own, with a tag "
         "that does not end in -cpu or -gpu."
     )
+
+
+def _weights(names: list[str]) -> str:
+    return next((name for name in weight_files.NAMES if name in names), "")
 
 
 def _encoder_folder(names: list[str], read: Read) -> str:

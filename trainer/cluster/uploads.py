@@ -52,7 +52,13 @@ def plan(source: str, folder: str, is_model: bool = False) -> Upload:
 def _model_files(source: str) -> tuple[Path, str, list[Path]]:
     location = hub.locate(source)
     folder = _absolute(location.root)
-    if not any((location.folder / name).exists() for name in ("config.json", "bert_config.json")):
+    whole = location.base or location
+    if location.base and not (whole.commit or storage.is_remote(whole.name)):
+        raise UsageError(
+            f"--model {source} is an adapter of {whole.name}, which the pods cannot read. Copy "
+            "that model to S3, and give its address as the adapter's base_model_name_or_path."
+        )
+    if not any((whole.folder / name).exists() for name in ("config.json", "bert_config.json")):
         raise UsageError(f"--model {source} has no config.json or bert_config.json")
     files = [Path(file) for file in storage.expand(str(folder))]
     files = [file for file in files if file.suffix not in _OTHER_WEIGHTS]

@@ -7,17 +7,18 @@ import glob
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from trainer import console, storage
-from trainer.errors import TrainerError, UsageError
-from trainer.models import modules, weight_files
+from trainer import console, formats, storage
+from trainer.errors import TrainerError, UsageError, naming_model
+from trainer.models import adapters, modules, weight_files
 from trainer.text import files
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@\w[\w./-]*)?")
 _OUR_FILES = ["trainer.json", "seen.npz", "export.json"]
-_SMALL_FILES = ["config.json", *files.READ, *_OUR_FILES, *modules.FILES]
+_CONFIGS = ("config.json", adapters.CONFIG)
+_SMALL_FILES = [*_CONFIGS, *files.READ, *_OUR_FILES, *modules.FILES]
 _RUN_MODEL = "model"  # in a run folder
 _OWN_FILES = (*_SMALL_FILES, "*config.json", "*.safetensors*", "*.bin*", "*.index", "*.data-*")
 
@@ -42,11 +43,29 @@ class Location:
     commit: str | None = None  # of a model on the hub, whose weights may not be here yet
     encoder: str = ""  # the encoder's folder in `root`, if it has one of its own
     missing: tuple[str, ...] = ()  # files that the hub has, and that could not be fetched
+    base: Location | None = None  # of a LoRA adapter: the model that it is merged into
 
     @property
     def folder(self) -> Path:
         """The folder of the encoder's config, tokenizer and weights."""
         return self.root / self.encoder
+
+    @property
+    def tokenizer_folder(self) -> Path:
+        """An adapter may come without a tokenizer."""
+        has_own = any((self.folder / name).exists() for name in files.VOCABULARIES)
+        return self.base.folder if self.base and not has_own else self.folder
+
+    @property
+    def adapter(self) -> adapters.Adapter:
+        options = formats.json_file(self.folder / adapters.CONFIG)
+        return adapters.Adapter(options, storage.join(self.name, adapters.CONFIG))
+
+    @property
+    def pinned(self) -> str | None:
+        """What `locate` takes to find the same files again: its commit, and its base's."""
+        base = self.base and self.base.commit
+        return f"{self.commit or ''}+{base}" if base else self.commit
 
     def with_weights(self, part: str | None = None) -> Path:
         """`folder`, or another `part` of `root`, once it has its weights."""
@@ -67,11 +86,25 @@ class Location:
             _download(self.name, self.commit, [glob.escape(str(path)) for path in paths])
 
 
-def locate(name: str, commit: str | None = None) -> Location:
+def locate(name: str, pinned: str | None = None) -> Location:
     """Find or fetch a model's files. Keep the result: for S3, each call asks the server again.
 
-    A `commit` overrules the revision of a model on the hub.
+    What an earlier location had `pinned` overrules the revision of a model on the hub.
     """
+    commit, _, of_base = (pinned or "").partition("+")
+    found = _located(name, commit)
+    if not (found.folder / adapters.CONFIG).exists():
+        return found
+    stored = weight_files.find(found.with_weights())
+    if any(path.name not in weight_files.OF_ADAPTER for path in stored):
+        return found  # A merged model is often saved beside its adapter.
+    adapter = found.adapter
+    base, revision = adapter.base
+    with naming_model(f"{adapter.where}: its base_model_name_or_path"):
+        return replace(found, base=_located(base, of_base or revision))
+
+
+def _located(name: str, commit: str | None) -> Location:
     if is_hub_name(name):
         return _on_hub(name, commit or split(name)[1])
     # A run folder stands for its model, and its checkpoints are not worth a download.
@@ -92,6 +125,15 @@ def folder(name: str, *, weights: bool) -> Path:
 
 def own_files(name: str) -> Iterator[str]:
     """The files that make up a model, or a run, without fetching any. No output may replace one."""
+    for file in _own_files(name):
+        yield file
+        if file.endswith(f"/{adapters.CONFIG}"):
+            with suppress(UsageError):  # It is refused where it is read.
+                options = formats.json_object(storage.read_bytes(file), file)
+                yield from _own_files(adapters.Adapter(options, file).base[0])
+
+
+def _own_files(name: str) -> Iterator[str]:
     root = _cached(name, split(name)[1]) if is_hub_name(name) else name
     for file in storage.list_files(str(root)) if root else ():
         if any(fnmatch.fnmatch(file.rpartition("/")[2], pattern) for pattern in _OWN_FILES):
@@ -108,7 +150,7 @@ def _on_hub(name: str, revision: str | None) -> Location:
             wanted = [f"{part}/{file}" for part in parts for file in _SMALL_FILES]
             _download(name, root.name, wanted)
     except TrainerError:
-        if root is None or not (root / _encoder_path(root) / "config.json").exists():
+        if root is None or not any((root / _encoder_path(root) / x).exists() for x in _CONFIGS):
             raise
         missing = _lacking(name, root, wanted)
         console.warn(

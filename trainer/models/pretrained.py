@@ -9,7 +9,7 @@ from typing import Any
 from trainer import formats
 from trainer.errors import TrainerError, UsageError
 from trainer.migrations import models as old_models
-from trainer.models import config, hub, sentence_transformers
+from trainer.models import config, hub, sentence_transformers, weights
 from trainer.models.embedding import Recipe
 from trainer.models.weights import Weights
 from trainer.nn.architecture import Architecture
@@ -27,6 +27,7 @@ class Pretrained:
     # Of a sentence-transformers folder. Its encoder can be used even if the rest cannot.
     recipe_or_error: Recipe | TrainerError | None = None
     dense_weights: Weights = field(default_factory=dict, compare=False)
+    document: dict[str, Any] = field(default_factory=dict, compare=False)  # its config.json
 
     @property
     def recipe(self) -> Recipe | None:
@@ -37,11 +38,33 @@ class Pretrained:
 
 
 def describe(
-    name: str, lowercase: bool | None = None, commit: str | None = None, pieces_only: bool = False
+    name: str, lowercase: bool | None = None, pinned: str | None = None, pieces_only: bool = False
 ) -> Pretrained:
     """With `pieces_only`, the tokenizer is BERT's usual one, on the model's list of pieces."""
-    location = hub.locate(name, commit)
-    folder = location.folder
+    location = hub.locate(name, pinned)
+    document, where = _document(location)
+    architecture, folder = config.parse(document, where), location.tokenizer_folder
+    own = _vocabulary(folder, document, architecture.vocab_size, lowercase, pieces_only)
+    own = own if architecture.type_vocab_size > 1 else replace(own, has_types=False)
+    found = Pretrained(location, architecture, own, document=document)
+    try:
+        recipe, dense = sentence_transformers.read(location, architecture)
+    except TrainerError as error:
+        return replace(found, recipe_or_error=error)
+    if recipe and lowercase is not None:
+        recipe = replace(recipe, lowercase=False)  # The flag has decided.
+    return replace(found, recipe_or_error=recipe, dense_weights=dense)
+
+
+def _document(location: hub.Location) -> tuple[dict[str, Any], str]:
+    """Its config, and what to call that. An adapter's own config.json overrules its base's."""
+    name, folder = location.name, location.folder
+    if location.base:
+        document, where = _document(location.base)
+        if own := formats.json_file(folder / "config.json"):
+            document, where = document | own, f"{name}/config.json"
+        stored = weights.stored(location, values=False)
+        return location.adapter.described(document, config.parse(document, where), stored), where
     paths = (folder / "config.json", folder / "bert_config.json")
     path = next((path for path in paths if path.exists()), None)
     if path is None:
@@ -51,17 +74,7 @@ def describe(
         raise UsageError(
             f"--model {name} is a run that has not saved a model yet. Resume it first."
         )
-    architecture = config.parse(document, f"{name}/{path.name}")
-    own = _vocabulary(folder, document, architecture.vocab_size, lowercase, pieces_only)
-    own = own if architecture.type_vocab_size > 1 else replace(own, has_types=False)
-    found = Pretrained(location, architecture, own)
-    try:
-        recipe, dense = sentence_transformers.read(location, architecture)
-    except TrainerError as error:
-        return replace(found, recipe_or_error=error)
-    if recipe and lowercase is not None:
-        recipe = replace(recipe, lowercase=False)  # The flag has decided.
-    return replace(found, recipe_or_error=recipe, dense_weights=dense)
+    return document, f"{name}/{path.name}"
 
 
 def _vocabulary(

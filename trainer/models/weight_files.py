@@ -10,9 +10,9 @@ from trainer import formats
 from trainer.errors import UsageError
 
 _INDEX = ".index.json"
-NAMES = tuple(
-    name + end for name in ("model.safetensors", "pytorch_model.bin") for end in ("", _INDEX)
-)
+_WHOLE = [name + end for name in ("model.safetensors", "pytorch_model.bin") for end in ("", _INDEX)]
+OF_ADAPTER = ("adapter_model.safetensors", "adapter_model.bin")
+NAMES = (*_WHOLE, *OF_ADAPTER)
 
 
 def find(folder: Path, fetch: Callable[[list[str]], None] = lambda names: None) -> list[Path]:

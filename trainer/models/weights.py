@@ -27,17 +27,27 @@ _FLOATS = ("F64", "F32", "F16", "BF16")
 def load(model: hub.Location, config: Architecture) -> Weights:
     """The fp32 weights of `config`'s layers, and all that the model has beside its encoder."""
     weights: Weights = {}
-    for name_in_file, value in read(model.with_weights(), model.name):
+    for name_in_file, value in stored(model.base or model):
         if key := config.weight_name(name_in_file):
             weights[key] = np.asarray(value, np.float32, order="C")
+    if model.base:
+        weights = model.adapter.merged(weights, config, stored(model))
+        console.say(f"The LoRA adapter {model.name} is merged into {model.base.name}.")
     check(weights, config.shapes(), f"--model {model.name}")
     return weights
 
 
 def shapes_in(model: hub.Location) -> dict[str, tuple[int, ...]]:
     """The shape of each weight in the model's files, under its name there."""
-    found = read(model.with_weights(), model.name, values=False)
-    return {name: value.shape for name, value in found}
+    found = dict(stored(model.base or model, values=False))
+    if model.base:
+        found |= model.adapter.whole(stored(model, values=False))
+    return {name: value.shape for name, value in found.items()}
+
+
+def stored(model: hub.Location, values: bool = True) -> _Named:
+    """What is in the model's own files."""
+    return read(model.with_weights(), model.name, values)
 
 
 def say_unused(model: hub.Location, config: Architecture, used: Collection[str]) -> None:

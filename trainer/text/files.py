@@ -19,7 +19,8 @@ DEFINITION, PIECES, CONFIG = "tokenizer.json", "vocab.txt", "tokenizer_config.js
 NAMES = (DEFINITION, PIECES, CONFIG)  # those that are written
 _ADDED, _SPECIAL = "added_tokens.json", "special_tokens_map.json"
 _SOURCES = (*families.ROBERTA.files, *families.DEBERTA.files, *families.ALBERT.files)
-READ = (*NAMES, _ADDED, _SPECIAL, *_SOURCES)
+VOCABULARIES = (DEFINITION, PIECES, *_SOURCES)
+READ = (*VOCABULARIES, CONFIG, _ADDED, _SPECIAL)
 # `cleaning.clean`, as the first steps of the normaliser in a `tokenizer.json` that is written.
 _CLEANING: list[dict[str, Any]] = [
     {"type": "Strip", "strip_left": True, "strip_right": True},
