@@ -74,8 +74,7 @@ def _card(task: str, head: PublishedHead, model: Published) -> Card:
 
 
 def _described(pretrained: Pretrained) -> Published:
-    location = pretrained.location
-    document = formats.json_file(location.folder / "config.json")
+    location, document = pretrained.location, pretrained.document
     classes = document.get("architectures")
     kind = str(classes[0]).partition("For")[2] if isinstance(classes, list) and classes else ""
     return Published(
@@ -108,7 +107,7 @@ def _labels(document: Mapping[str, Any]) -> tuple[str, ...]:
 def _max_length(pretrained: Pretrained) -> int:
     """The tokenizer's limit, where the model has that many positions."""
     folder, most = pretrained.location.folder, pretrained.config.max_length
-    tokenizer = formats.json_file(folder / "tokenizer_config.json")
+    tokenizer = formats.json_file(pretrained.location.tokenizer_folder / "tokenizer_config.json")
     stated = (
         formats.json_file(folder / "sentence_bert_config.json").get("max_seq_length")
         or tokenizer.get("model_max_length")
