@@ -82,3 +82,12 @@ def test_a_run_without_a_row_hash_needs_the_same_counts_and_labels(
     before = runs.files(Path("run"))
     assert cause in runs.here("--config", "job.yaml", status=2)
     assert runs.files(Path("run")) == before
+
+
+@pytest.mark.parametrize("name", ["export-1", "export-2"])
+def test_an_export_predicts_the_same(name, tmp_path):
+    folder, output = FOLDERS[0].with_name(name), tmp_path / "now.jsonl"
+    texts = folder / "texts.jsonl"
+    runs.here("predict", "--model", folder / "export", "--data", texts, "--output", output)
+    for now, then in zip(runs.lines(output), runs.lines(folder / "predictions.jsonl"), strict=True):
+        assert now == then | {"scores": pytest.approx(then["scores"], abs=1e-5)}

@@ -12,9 +12,9 @@ from trainer.errors import UsageError
 VERSIONS = {
     "job file": 1,
     "run folder": 2,
-    "checkpoint": 3,
-    "model": 2,
-    "export": 1,
+    "checkpoint": 4,
+    "model": 3,
+    "export": 2,
     "status record": 1,
     "sweep": 2,
     "output folder": 1,

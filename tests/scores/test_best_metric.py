@@ -67,6 +67,7 @@ def test_the_scores_are_scikit_learns_on_the_predictions(run, capsys, tmp_path):
     runs.here(*given)
     expected = runs.summary(run)["dev"]
     del expected["linear_baseline"]  # It needs the training rows.
+    expected["loss"] = pytest.approx(expected["loss"], abs=1e-6)  # Its scaled weights are rounded.
     assert json.loads(capsys.readouterr().out) == expected
     assert "is many." in runs.here(*given, "--positive-label", "many")
     assert_scores(json.loads(capsys.readouterr().out), "many")

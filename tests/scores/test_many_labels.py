@@ -32,6 +32,9 @@ def test_compacted_outputs_in_small_blocks_give_the_same_scores_and_loss(
     del whole["linear_baseline"]  # Its outputs would not fit either.
     for scores in (whole, whole["baseline"]):
         del scores["roc_auc"], scores["average_precision"]  # They need exact probabilities.
+    exact, rounded = whole.pop("calibration"), compacted.pop("calibration")
+    assert rounded["applied"] == exact["applied"]
+    assert rounded["error"] == pytest.approx(exact["error"], abs=0.03)  # It is not cross-fitted.
     assert compacted == whole
     assert whole["loss"] > 0
     said = runs.here(*flags, "--best-metric", "roc_auc", "--output", tmp_path / "no", status=2)

@@ -139,7 +139,8 @@ def test_a_long_text_keeps_what_is_near_its_spans():
 def test_a_long_run_is_averaged_into_a_small_page(loaded):
     lines = [{"step": n, "loss": float(n % 2)} for n in range(1, 20_001)]
     assert {loss for _, loss in charts.curve(lines, "loss")} == {0.5}
-    assert len(render(*loaded, lines=lines).all("polyline")[0]["points"].split()) == 400
+    _reliability, _ideal, loss, *_ = render(*loaded, lines=lines).all("polyline")
+    assert len(loss["points"].split()) == 400
 
 
 def test_a_run_with_nothing_to_score_still_has_a_report(tmp_path):

@@ -78,8 +78,8 @@ def test_a_file_of_the_users_is_refused(store, tmp_path, earlier, name, content)
 def test_an_export_of_a_later_release_is_kept(store, tmp_path):
     store(tmp_path, "pb")
     path = tmp_path / "export.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
-    with pytest.raises(UsageError, match="format version 2"):
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 3}))
+    with pytest.raises(UsageError, match="format version 3"):
         store(tmp_path, "pb", overwrite=True)
 
 

@@ -152,7 +152,7 @@ def test_a_newer_format_is_refused_and_kept(flags, killed, name):
 
 
 def test_a_newer_model_is_refused(finished, small_inputs):
-    replace(finished / "model/trainer.json", '"format_version": 2', '"format_version": 99')
+    replace(finished / "model/trainer.json", '"format_version": 3', '"format_version": 99')
     said = runs.here(
         "evaluate", "--model", finished, "--data", small_inputs / "dev.jsonl", status=2
     )

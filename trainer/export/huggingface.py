@@ -30,7 +30,7 @@ class Export(Format):
 
     def losses(self) -> list[str]:
         if self._whole:
-            return super().losses()
+            return [*super().losses(), *self.source.task.exporter.lost_in_transformers]
         task = self.source.task
         advice = " Or train with --head cls." * ("cls" in task.card.spec.heads)
         head = task.exporter.head_name or f"--head {task.card.head}"

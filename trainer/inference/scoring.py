@@ -20,12 +20,13 @@ from trainer.errors import UsageError
 from trainer.inference import bootstrap
 from trainer.inference.seen_texts import SeenTexts
 from trainer.tasks.row_blocks import MOST_CELLS_IN_FP32, assembled
-from trainer.tasks.scorer import Baseline
+from trainer.tasks.scorer import CALIBRATION, Baseline
 
 if TYPE_CHECKING:
     from trainer.tasks.base import Task
 
 Scores = dict[str, Any]
+_UNCROSSED = ("step", CALIBRATION)  # what dev chooses besides the values of `Scorer.tune`
 _MOST_IN_A_LINE = 4  # metrics, besides the loss and the one that chooses the model
 
 
@@ -73,7 +74,9 @@ def score(
             scores |= {key: fair[key] for key in own} | {"self_tuned": own}
             scores["cross_tuned"] = _numbers(fair) | {"interval": scores["interval"]}
         _annotate(task, scores.get("per_label", {}), split, seen_texts)
-        scores["chose"] = seen_texts.rows_by_choice(split, rows) if seen_texts else None
+        scores["chose"] = chose = seen_texts.rows_by_choice(split, rows) if seen_texts else None
+        fitted_here = 2 * (chose or {}).pop(CALIBRATION, 0) > len(rows)
+        scores |= task.scorer.trust(found, split, rows, fitted_here)
         for name, baseline in baselines.items():
             shared = {k: v for k, v in _numbers(baseline.metrics(rows)).items() if k in scores}
             scores[name] = {"predicts": baseline.predicts, "examples": len(rows)} | shared
@@ -96,14 +99,21 @@ def brief(
 
 
 def choose(task: Task, outputs: np.ndarray, dev: Split, seen_texts: SeenTexts | None) -> Scores:
-    """`Scorer.tune`, on the rows that count."""
-    rows = counted_rows(dev, seen_texts)
-    return task.scorer.tune(_of_rows(outputs, rows), dev, rows) if task.scorer.choices else {}
+    """`Scorer.tune` on the rows that count, and `Scorer.promise` on the unseen ones."""
+    scorer, rows, unseen = task.scorer, counted_rows(dev, seen_texts), _unseen(dev, seen_texts)
+    tuned = scorer.tune(_of_rows(outputs, rows), dev, rows) if scorer.choices else {}
+    return tuned | (scorer.promise(outputs[unseen], dev, unseen) if scorer.promises else {})
+
+
+def calibrate(task: Task, outputs: np.ndarray, dev: Split, seen_texts: SeenTexts | None) -> Scores:
+    """`Scorer.calibrate`. A model is too sure of the rows that it was trained on."""
+    rows = _unseen(dev, seen_texts)
+    return task.scorer.calibrate(_of_rows(outputs, rows), dev, rows)
 
 
 def counted_rows(split: Split, seen_texts: SeenTexts | None) -> np.ndarray:
     """Those that training did not see; all of them, if it saw every one."""
-    unseen = np.flatnonzero(~seen_texts.seen(split)) if seen_texts else np.arange(0)
+    unseen = _unseen(split, seen_texts)
     return unseen if len(unseen) else np.arange(len(split))
 
 
@@ -116,6 +126,10 @@ def headline(scores: Scores, best_metric: str) -> str:
     if best_metric in whole and whole["examples"] > scores["examples"]:
         line += f"; with the seen rows: {best_metric} {whole[best_metric]:.4f}"
     return line
+
+
+def _unseen(split: Split, seen_texts: SeenTexts | None) -> np.ndarray:
+    return np.flatnonzero(~seen_texts.seen(split)) if seen_texts else np.arange(len(split))
 
 
 def _unseen_first(
@@ -141,7 +155,7 @@ def _cross_tuned(
     None unless most of the rows tuned it. A test file may share a few with dev.
     """
     chose = seen_texts.rows_by_choice(split, rows) if seen_texts else {}
-    if not any(2 * number > len(rows) for what, number in chose.items() if what != "step"):
+    if not any(2 * number > len(rows) for what, number in chose.items() if what not in _UNCROSSED):
         return None
     odd, halves = split.subset(rows).groups % 2 == 1, []
     for half in (odd, ~odd) if odd.any() else ():

@@ -33,7 +33,8 @@ class Series:
     points: Sequence[Point]
     colour: int = 0
     dashed: bool = False
-    hints: Sequence[str] = ()  # one for each point, of a series that is drawn as dots alone
+    hints: Sequence[str] = ()  # one for each point
+    joined: bool = True  # by a line
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,16 @@ def against_support(title: str, labels: Mapping[str, tuple[int, float]]) -> Char
     dots = [(x.place(rows), y.place(f1)) for rows, f1 in points]
     area = (LEFT, 0, _SCATTER_RIGHT + 20, _SCATTER_BOTTOM + 7)
     named = list(names.placed([name for name, _ in ordered], dots, area))
-    return Chart(title, "training examples", x, y, [Series("F1", points, hints=hints)], named=named)
+    series = Series("F1", points, hints=hints, joined=False)
+    return Chart(title, "training examples", x, y, [series], named=named)
+
+
+def reliability(title: str, bins: Sequence[Mapping[str, float]]) -> Chart:
+    points = [(each["score"], each["right"]) for each in bins]
+    hints = [f"{b['count']:,} scored about {b['score']:.2f}: {b['right']:.1%} right" for b in bins]
+    ideal = Series("ideal", [(0, 0), (1, 1)], colour=6, dashed=True)
+    x, y = Axis(_ticks(0, 1), (LEFT, RIGHT)), Axis(_ticks(0, 1), (BOTTOM, TOP))
+    return Chart(title, "score", x, y, [Series("share right", points, hints=hints), ideal])
 
 
 def curve(lines: Iterable[Mapping], key: str) -> list[Point]:

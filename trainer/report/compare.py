@@ -128,7 +128,7 @@ def _columns(runs: Sequence[Run]) -> str:
         if any("all_rows" in result for result in scored):
             whole = [_figures(result.get("all_rows", result)) for result in scored]
             blocks.append(_block(f"{split}, all rows:", whole))
-    rows = [["", *_names(runs)]]
+    rows = [["", *short_names(runs)]]
     for block in filter(None, blocks):
         rows += [[], *block]
     return table(rows)
@@ -146,6 +146,10 @@ def _figures(result: scores.Scores) -> dict[str, str]:
     cells |= {name: f"{value:.4f}" for name, value in scores.metrics(result).items()}
     if found := result.get("interval"):
         cells[f"{found['metric']}, {found['level']:.0%} interval"] = scores.interval(result)
+    if found := result.get("calibration"):
+        cells["calibration error"] = f"{found['error']:.4f}"
+    if found := result.get("abstention"):
+        cells["rows answered"] = f"{found['answered']:.1%}"
     return cells
 
 
@@ -156,7 +160,7 @@ def _marks(result: scores.Scores) -> dict[str, str]:
     return {name: f"{number:,}" for name, number in counts.items() if number}
 
 
-def _names(runs: Sequence[Run]) -> list[str]:
+def short_names(runs: Sequence[Run]) -> list[str]:
     """The paths, without the folders that all have in common."""
     paths = [run.path.rstrip("/").split("/") for run in runs]
     while all(len(path) > 1 and path[0] == paths[0][0] for path in paths):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
     from trainer.tasks.base import Task
 
 FILE = "report.html"
-_MOST_MISTAKES = 25
+_MOST_MISTAKES, _MOST_PAIRS = 25, 10
 _MOST_CONFUSED_LABELS = 30  # More do not fit a page.
 
 
@@ -34,15 +36,21 @@ class Review:
     split: Split
     mistakes: Sequence[Mistake]
     confusion: np.ndarray | None
+    pairs: Sequence[tuple[tuple[str, str], int]]  # a true label and what it is taken for, and rows
 
     @classmethod
     def of(
         cls, name: str, task: Task, outputs: np.ndarray, split: Split, rows: np.ndarray
     ) -> Review:
-        """The confusion matrix is of the `rows` that the scores count."""
+        """The confusions are of the `rows` that the scores count."""
         fits = 0 < len(split.labels) <= _MOST_CONFUSED_LABELS
         confusion = task.scorer.confusion(outputs[rows], split.subset(rows)) if fits else None
-        return cls(name, split, task.scorer.mistakes(outputs, split, _MOST_MISTAKES), confusion)
+        pairs: Counter[tuple[str, str]] = Counter()
+        for _, true, predicted, *_ in task.scorer.wrong_rows(outputs[rows], split, rows) or ():
+            missed, added = set(true) - set(predicted), set(predicted) - set(true)
+            pairs.update(itertools.product(sorted(missed), sorted(added)))
+        mistakes = task.scorer.mistakes(outputs, split, _MOST_MISTAKES)
+        return cls(name, split, mistakes, confusion, pairs.most_common(_MOST_PAIRS))
 
 
 def render(
@@ -87,6 +95,12 @@ def render(
         audit=audit,
         data=audit.cells(),
         review=review,
+        pairs=review and scores.pairs(review.pairs, summary[review.name]),
+        reliability=[
+            charts.reliability(f"Reliability on {name}", found["curve"])
+            for name, result in splits.items()
+            if (found := result.get("calibration"))
+        ],
         called={label: scores.called(label, entry) for label, entry in entries},
     )
     return page.encode(errors="backslashreplace")  # A file's name may not be valid UTF-8.

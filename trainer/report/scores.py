@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from trainer.console import count
@@ -69,7 +69,33 @@ def notes(splits: Mapping[str, Scores]) -> list[str]:
     if linear := first.get("linear_baseline"):
         found.append(f"The linear baseline predicts {linear['predicts']}.")
     found += [note for name, scores in splits.items() for note in caveats(name, scores)]
-    return list(dict.fromkeys(map(printable, found)))
+    return list(dict.fromkeys(map(printable, [*found, *_trust(splits)])))
+
+
+def _trust(splits: Mapping[str, Scores]) -> Iterator[str]:
+    """How far the scores can be believed, and what abstaining gives."""
+    if found := {name: its for name, s in splits.items() if (its := s.get("calibration"))}:
+        errors = " and ".join(
+            f"{its['error']:.3f} on {name}" + " (cross-fitted)" * its["cross_fitted"]
+            for name, its in found.items()
+        )
+        applied = any(its["applied"] for its in found.values())
+        yield f"The calibration error is {errors}{', after calibrating' * applied}."
+    found = {name: its for name, s in splits.items() if (its := s.get("abstention"))}
+    for name, its in found.items():
+        promise = (
+            f"a precision of {its['target_precision']:g} with {its['confidence']:.0%} confidence"
+        )
+        if "rows_needed" not in its:
+            right = "" if its["precision"] is None else f", and {its['precision']:.1%} are right"
+            yield f"The model abstains below a score of {its['threshold']:.4f}, for {promise}."
+            yield f"It answers {its['answered']:.1%} of the {name} rows{right}."
+            continue
+        yield f"The model abstains on every row, since dev cannot promise {promise}."
+        if rows := its["rows_needed"]:
+            yield f"About {rows:,} rows in dev would do, or else a lower --target-precision."
+        else:
+            yield "Even its surest answers fall short: lower --target-precision, or train further."
 
 
 def caveats(name: str, scores: Scores) -> Iterator[str]:
@@ -142,6 +168,15 @@ def per_column(scores: Scores, title: str = "column") -> Cells:
     entries, names = scores.get("per_column", {}), ("f1", "precision", "recall", "accuracy")
     rows = [[column, *(f"{row[name]:.4f}" for name in names)] for column, row in entries.items()]
     return [[title, *names], *rows] if len(rows) > 1 else []
+
+
+def pairs(confused: Sequence[tuple[tuple[str, str], int]], scores: Scores) -> Cells:
+    """A table of true labels, and what each is taken for. Empty if none is confused."""
+    entries, cells = scores.get("per_label", {}), []
+    for (true, predicted), rows in confused:
+        names = (called(label, entries[label]) for label in (true, predicted))
+        cells.append([*names, f"{rows:,}", f"{rows / entries[true]['support']:.0%}"])
+    return cells and [["label", "taken for", "rows", "of the label's"], *cells]
 
 
 def called(label: str, entry: dict[str, Any]) -> str:

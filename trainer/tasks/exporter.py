@@ -19,6 +19,7 @@ class Exporter:
     kind: str = "encoder"  # a field of `TransformersClasses`
     outputs: Sequence[str] = ()  # their names
     config: Mapping[str, Any] = field(default_factory=dict)  # other keys of `config.json`
+    lost_in_transformers: Sequence[str] = ()  # as `warnings`, for that format alone
 
     def transformers_config(self, classes: TransformersClasses) -> dict[str, Any]:
         found = {"architectures": [getattr(classes, self.kind)], **self.config}

@@ -12,9 +12,10 @@ import numpy as np
 from trainer.console import count
 from trainer.data.labels import listed
 from trainer.data.split import Split
-from trainer.tasks import linear, ranking, row_blocks
+from trainer.tasks import calibration, linear, ranking, row_blocks
+from trainer.tasks.calibration import Calibration
 from trainer.tasks.counts import Counts, row_counts, widened
-from trainer.tasks.scorer import Baseline, Mistake, Scorer
+from trainer.tasks.scorer import CALIBRATED, CALIBRATION, Baseline, Mistake, Scorer
 
 _LEAST_PROBABILITY = np.finfo(np.float32).eps  # in a loss, as in scikit-learn's `log_loss`
 
@@ -29,6 +30,8 @@ class LabelScorer(Scorer):
         return len(split) * len(self.card.labels) > row_blocks.MOST_CELLS_IN_FP32
 
     def compacted(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
+        if values := self.card.tuned.get(CALIBRATION):
+            outputs = self.scaled(Calibration(**values), outputs)
         if not self.is_large(split):
             return outputs
         return row_blocks.compressed(self.to_bytes(outputs), self.row_losses(outputs, split, rows))
@@ -149,6 +152,16 @@ class LabelScorer(Scorer):
         chosen = self.decide(self.probabilities(outputs, split, rows))
         return row_counts(split.targets(rows), chosen)
 
+    def wrong_rows(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> list[Mistake]:
+        names, found, done = np.array(split.labels, object), [], 0
+        for probabilities, truth in self.blocks(outputs, split, rows):
+            chosen = widened(self.decide(probabilities), truth)
+            for at in np.flatnonzero((chosen != truth).any(axis=1)):
+                labels = tuple(names[truth[at]]), tuple(names[chosen[at]])
+                found.append(Mistake(int(rows[done + at]), *labels))
+            done += len(truth)
+        return found
+
     def mistakes(self, outputs: np.ndarray, split: Split, most: int) -> list[Mistake]:
         """The rows whose wrong labels are farthest from the truth, with each text only once."""
 
@@ -173,6 +186,64 @@ class LabelScorer(Scorer):
             return Mistake(row, expected, predicted)
 
         return list(map(mistake, order[firsts[:most]].tolist()))
+
+    # Calibration
+
+    @abstractmethod
+    def fit(self, probabilities: np.ndarray, truth: np.ndarray) -> calibration.Fit:
+        """From two [rows, labels]."""
+
+    @abstractmethod
+    def scaled(self, by: Calibration, probabilities: np.ndarray) -> np.ndarray:
+        """What the network would give with that in its output layer."""
+
+    @abstractmethod
+    def claims(self, probabilities: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The scores by which calibration is judged, and whether each came true."""
+
+    def calibration_sample(self, split: Split) -> np.ndarray | None:
+        if not self.is_large(split):
+            return None
+        most = max(calibration.MOST_CELLS // len(self.card.labels), calibration.FEWEST_ROWS)
+        return np.sort(np.random.default_rng(0).permutation(len(split))[:most])
+
+    def calibrate(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
+        fit = self.fit(outputs, split.targets(rows)[:, : outputs.shape[1]])
+        return {CALIBRATION: fit.calibration._asdict()} if fit.helps else {}
+
+    def trust(
+        self, outputs: np.ndarray, split: Split, rows: np.ndarray, fitted_here: bool
+    ) -> dict[str, Any]:
+        """Rows that calibrated the model are scored in halves, each as the other would have it."""
+        values = self.card.tuned.get(CALIBRATION) or self.card.tuned.get(CALIBRATED)
+        crossed = bool(values and fitted_here) and not row_blocks.is_compressed(outputs)
+        if crossed:
+            truth, own = split.targets(rows)[:, : outputs.shape[1]], outputs
+            odd, outputs = split.subset(rows).groups % 2 == 1, outputs.copy()
+            for half in (odd, ~odd):
+                outputs[half] = self.scaled(self.fit(own[~half], truth[~half])[0], own[half])
+        found = calibration.reliability(self.claims(*b) for b in self.blocks(outputs, split, rows))
+        return {CALIBRATION: found and found | {"applied": values, "cross_fitted": crossed}}
+
+    # Labels that may be wrong
+
+    def opinions(self, outputs: np.ndarray, split: Split, trained_on: bool) -> np.ndarray:
+        """[opinions, rows, labels] the model's probabilities, and perhaps a linear model's.
+
+        A model can learn a wrong label by heart. The linear one has not seen the row's own.
+        """
+        rows = np.arange(len(split))
+        truth = split.targets(rows)
+        found = [widened(self.probabilities(outputs, split, rows), truth)]
+        if trained_on and (margins := linear.out_of_fold(split, not self.ONE_LABEL)) is not None:
+            second = calibration.from_logits(margins, self.ONE_LABEL)
+            found.append(self.scaled(self.fit(second, truth).calibration, second))
+        return np.stack(found)
+
+
+def belief(opinions: np.ndarray) -> np.ndarray:
+    """The geometric mean, so that one firm doubt is not outvoted."""
+    return opinions.prod(axis=0, dtype=float) ** (1 / len(opinions))
 
 
 def cross_entropies(probabilities: np.ndarray) -> np.ndarray:

@@ -64,10 +64,6 @@ class LabelledTask(Student):
         config = {"problem_type": self.PROBLEM_TYPE}
         return Exporter(kind="sequence_classifier", outputs=self.card.labels, config=config)
 
-    def scores(self, probabilities: np.ndarray) -> dict[str, float]:
-        """Each label's probability in one row, with no more digits than fp32 holds."""
-        return {k: float(str(p)) for k, p in zip(self.card.labels, probabilities, strict=True)}
-
 
 def oversampled(split: Split, cap: int) -> np.ndarray:
     """Each row's repeats: the root of how much rarer its rarest label is than the commonest."""

@@ -20,6 +20,7 @@ _MOST_WEIGHTS = 10_000_000  # features times labels, for words and for character
 _LONGEST = 2000  # characters of each text
 _MOST_PASSES = 100
 _ROWS_AT_ONCE = 2000
+_FOLDS = 5
 
 
 class Linear:
@@ -56,6 +57,18 @@ class Linear:
         return (
             np.vstack([each.astype(np.float32) @ self._weights for each in features]) + self._biases
         )
+
+
+def out_of_fold(split: Split, balanced: bool) -> np.ndarray | None:
+    """Each row's margins, from a model that saw neither it nor a copy of it. None if none can."""
+    folds = np.unique(split.folded_hashes, return_inverse=True)[1] % _FOLDS
+    if len(split.labels) > MOST_LABELS or folds.max() < _FOLDS - 1:
+        return None
+    margins = np.zeros((len(split), len(split.labels)), np.float32)
+    for fold in range(_FOLDS):
+        own, others = (split.subset(np.flatnonzero(at)) for at in (folds == fold, folds != fold))
+        margins[folds == fold] = Linear(others, balanced).margins(own)
+    return margins
 
 
 def _sample(train: Split) -> np.ndarray:

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from trainer.nn.passes import Head
 
 Chunks = Iterator[tuple[np.ndarray, np.ndarray]]  # some row numbers with their outputs, in order
+# Keys of `card.tuned`. The first is still to be applied to the network's outputs, as in training.
+# A stored model has it folded into its output layer, and records it as the second.
+CALIBRATION, CALIBRATED = "calibration", "calibrated"
 Characters = tuple[int, int]  # the first of a span, and the one after its last
 
 
@@ -46,6 +49,7 @@ class Scorer(ABC):
 
     UNIT: ClassVar[str] = "row"  # what the counts of `per_label` are of
     SCORES_UNTRAINED: ClassVar[bool] = False  # whether a model that lacks the head can be scored
+    NEEDS_HEAD: ClassVar[bool] = False  # whether that score is then chance, and cannot be the best
 
     card: Card
     options: Any
@@ -126,6 +130,12 @@ class Scorer(ABC):
         """The worst first."""
         return []
 
+    def wrong_rows(
+        self, outputs: np.ndarray, split: Split, rows: np.ndarray
+    ) -> list[Mistake] | None:
+        """Every one, with the plain names of its labels. None where rows have no such labels."""
+        return None
+
     def confusion(self, outputs: np.ndarray, split: Split) -> np.ndarray | None:
         """[true label, predicted label] counts, over `split.labels`."""
         return None
@@ -148,3 +158,37 @@ class Scorer(ABC):
     def decided(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
         """Outputs that lead to this scorer's decisions whatever values are tuned."""
         return outputs
+
+    # How far its scores can be trusted
+
+    @property
+    def calibrates(self) -> bool:
+        """Whether training sets `CALIBRATION` by `calibrate`."""
+        return False
+
+    def calibration_sample(self, split: Split) -> np.ndarray | None:
+        """The rows to calibrate on, if the outputs of all would be compacted."""
+        return None
+
+    def calibrate(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
+        """`CALIBRATION`, if these rows show that it helps. `compacted` then applies it."""
+        return {}
+
+    @property
+    def promises(self) -> bool:
+        """Whether training adds the values of `promise`."""
+        return False
+
+    def promise(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
+        """As `tune`, for values that change no metric. No row was trained on; there may be none."""
+        return {}
+
+    def trust(
+        self, outputs: np.ndarray, split: Split, rows: np.ndarray, fitted_here: bool
+    ) -> dict[str, Any]:
+        """More entries for the scores. `fitted_here` if `calibrate` or `promise` had these rows."""
+        return {}
+
+    def suspects(self, outputs: np.ndarray, split: Split, trained_on: bool) -> list[dict[str, Any]]:
+        """Each row's `label`, the one `suggested`, and a `score` of how doubtful the first is."""
+        raise NotImplementedError

@@ -32,6 +32,11 @@ class LabelOptions:
         metavar="FILE",
         path=True,
     )
+    calibrate: bool = setting(
+        True,
+        "scale the output layer on dev, so that a score is the chance that its label is right",
+        earlier_default=False,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

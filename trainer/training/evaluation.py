@@ -63,6 +63,7 @@ class Evaluator:
         """The best model's outputs by split, on rank 0. No other trained one reads test rows."""
         job, state, recorder, forward = self.job, self.state, self.recorder, self.graph.forward
         outputs, dev, to_run = {}, job.corpus.dev, dict(job.corpus.scored)
+        task = job.task.with_tuned(state.best_choices)
         if dev is not None and job.ranks.from_first(lambda: bool(recorder.best_dev)):
             del to_run["dev"]
             if recorder.best_dev:
@@ -70,7 +71,7 @@ class Evaluator:
         if to_run and state.best_step not in (None, state.step):
             variables.load({"weights": dict(recorder.best)} if job.ranks.rank == 0 else None)
         for name, split in to_run.items():
-            outputs[name] = forward.run_split(self.session, split, job.task)
+            outputs[name] = forward.run_split(self.session, split, task)
         if not job.corpus.scored:
             train, scorer = job.corpus.train, job.task.scorer
             texts = scorer.encoded(train.subset(np.arange(min(_TRIAL_ROWS, len(train)))))[0]
@@ -91,12 +92,14 @@ class Evaluator:
         """Logged as step 0, which is how a resumed run still knows the scores."""
         job, line = self.job, {}
         with self.meter.paused("evaluation"), heartbeat.evaluating():
-            if (dev := job.corpus.dev) is not None:
-                line["dev"] = self._compete(dev, lambda done: None)
-            if (test := job.corpus.test) is not None:
-                outputs = self.graph.forward.run_split(self.session, test, job.task)
-                brief = partial(self._brief, outputs, test, self.state.best_choices)
-                line["test"] = job.ranks.from_first(brief)
+            for name, split in job.corpus.scored.items():
+                if name == "dev" and (job.keeps_head or not job.task.scorer.NEEDS_HEAD):
+                    line[name] = self._compete(split, lambda done: None)
+                    continue
+                choices = self.state.best_choices
+                task = job.task.with_tuned(choices)
+                outputs = self.graph.forward.run_split(self.session, split, task)
+                line[name] = job.ranks.from_first(partial(self._brief, outputs, split, choices))
         for name, scores in line.items():
             console.say(f"{name} before training: {scoring.headline(scores, job.metric)}")
         if line:
@@ -106,13 +109,13 @@ class Evaluator:
         """Score the weights in the graph, and keep them if they are the best so far."""
         job, state, recorder = self.job, self.state, self.recorder
         try:
-            outputs = self.graph.forward.run_split(self.session, dev, job.task, advance)
+            outputs, calibration = self._calibrated(dev, advance)
         except TrainerError:
             recorder.await_saves()  # The best model so far outlives a run that diverges.
             raise
 
         def judge() -> tuple[scoring.Scores, dict[str, Any]]:
-            choices = scoring.choose(job.task, outputs, dev, recorder.seen_texts)
+            choices = calibration | scoring.choose(job.task, outputs, dev, recorder.seen_texts)
             return self._brief(outputs, dev, choices), choices
 
         scores, choices = job.ranks.from_first(judge)
@@ -121,6 +124,24 @@ class Evaluator:
         ):
             job.ranks.together(lambda: recorder.keep_best(state, packed(outputs)))
         return scores
+
+    def _calibrated(
+        self, dev: Split, advance: Callable[[int], None]
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        """The outputs that the model would give if it were stored now, and its calibration."""
+        task, forward, session = self.job.task, self.graph.forward, self.session
+        if not task.scorer.calibrates:
+            return forward.run_split(session, dev, task, advance), {}
+        if (rows := task.scorer.calibration_sample(dev)) is None:
+            sample, raw = dev, forward.run_split(session, dev, task, advance)
+        else:
+            take = partial(task.scorer.tokens, dev)
+            sample, raw = dev.subset(rows), scoring.finite(forward.run_sharded(session, rows, take))
+        fit = partial(scoring.calibrate, task, raw, sample, self.recorder.seen_texts)
+        task = task.with_tuned(calibration := self.job.ranks.from_first(fit))
+        if rows is None:
+            return task.scorer.compacted(raw, dev, np.arange(len(dev))), calibration
+        return forward.run_split(session, dev, task, advance), calibration
 
     def _rescored_best(self) -> scoring.Scores:
         """The release that found the best model may have scored it by other rules."""

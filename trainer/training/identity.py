@@ -60,6 +60,8 @@ def key(config: dict[str, Any]) -> str:
     """A hash of the run. It leaves out settings at their defaults, so a release may add one."""
     usual = {k: _DECIDING[k].earlier_default if v is None else v for k, v in _DEFAULTS.items()}
     changed = {k: v for k, v in _deciding(config["settings"]).items() if v != usual[k]}
+    if "calibrate" in config.get("automatic", ()):  # A run that began without it keeps its key.
+        changed.pop("calibrate", None)
     return fingerprint([changed, config["fingerprints"]], sort_keys=True)
 
 

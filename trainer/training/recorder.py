@@ -13,6 +13,8 @@ from trainer import formats
 from trainer.inference import saved
 from trainer.inference.seen_texts import SeenTexts
 from trainer.models.weights import Weights
+from trainer.tasks.base import Scaling
+from trainer.tasks.scorer import CALIBRATED, CALIBRATION
 from trainer.training import logs
 from trainer.training.checkpoints import Checkpoint
 from trainer.training.job import Job
@@ -148,7 +150,10 @@ class RankZeroRecorder(Recorder):
         return {"step": state.step if state.best_step is None else state.best_step, **tuned}
 
     def _submit_best(self) -> None:
-        weights, chosen = self._variables.for_serving(self.best), self._chosen
+        chosen, scaling = dict(self._chosen), None
+        if values := chosen.pop(CALIBRATION, None):
+            chosen[CALIBRATED], scaling = values, Scaling(values["shift"], values["scale"])
+        weights = self._variables.for_serving(self.best, scaling)
         self._writer.submit("model", lambda: self._store_model(weights, chosen))
         self._best_submitted = True
 

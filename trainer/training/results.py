@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from trainer.inference import scoring
-from trainer.report import page
+from trainer.report import outcomes, page
 from trainer.training.job import Job
 from trainer.training.meter import Meter
 from trainer.training.recorder import RankZeroRecorder, Recorder
@@ -49,6 +49,7 @@ def conclude(
     summary["best_step"] = recorder.best_step
     linear = task.scorer.linear_baselines(job.corpus.train, splits)
     start: dict[str, Any] = next((line for line in recorder.logs.lines if line["step"] == 0), {})
+    judged: outcomes.Outcomes = {}
     for name, found in outputs.items():
         split, baselines = splits[name], {"linear_baseline": linear[name]} if name in linear else {}
         summary[name] = scoring.score(task, found, split, recorder.seen_texts, baselines)
@@ -56,6 +57,9 @@ def conclude(
             _add_untrained(summary[name], start[name])
         rows = scoring.counted_rows(split, recorder.seen_texts)
         review = review or page.Review.of(name, task, found, split, rows)
+        judged |= outcomes.of(task.scorer, found, split, rows)
+    if judged:
+        recorder.write(outcomes.FILE, outcomes.encode(judged))
     report = page.render(opened.config, summary, recorder.logs.lines, opened.audit, review)
     recorder.write(page.FILE, report)
 

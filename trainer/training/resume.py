@@ -24,6 +24,7 @@ from trainer.models import weights as weight_files
 from trainer.models.pretrained import Pretrained, describe
 from trainer.models.weights import Weights
 from trainer.settings import changed, flatten
+from trainer.tasks.scorer import CALIBRATION
 from trainer.text import files as tokenizer_files
 from trainer.training import identity, unknown_tokens
 from trainer.training.checkpoints import Checkpoint, Checkpoints
@@ -153,7 +154,8 @@ def _seen_texts(job: Job) -> SeenTexts:
         saved.seen_texts_of(job.pretrained.location),
         scorer.majority(job.corpus.train),
     )
-    own = SeenTexts.of(job.corpus, [*step, *scorer.choices], parent, majority)
+    fitted = [CALIBRATION] * (scorer.calibrates or scorer.promises)
+    own = SeenTexts.of(job.corpus, [*step, *scorer.choices, *fitted], parent, majority)
     if tuner := saved.seen_texts_of(hub.locate(source)) if source else parent:
         own.chose.update({k: v for k, v in tuner.chose.items() if k in job.task.card.tuned})
     return own

@@ -29,7 +29,7 @@ CHECKPOINT_FILE = re.compile(
 # had stored no model cannot resume.
 MODEL, NEXT_MODEL, ENCODER = "model", "next-model", "encoder"
 WEIGHTS = f"{MODEL}/{saved.WEIGHTS}"
-_QUOTING = {"report.html", saved.SEEN}  # They are no more readable than the data.
+_QUOTING = {"report.html", "outcomes.json", saved.SEEN}  # They are no more readable than the data.
 _OTHER_FILES = {CONFIG, SUMMARY, METRICS, OWNER, ATTEMPTS, TEACHER, "profile.json", *_QUOTING}
 _SPARE_MODELS = {f"{folder}/{file}" for folder in (NEXT_MODEL, ENCODER) for file in saved.FILES}
 _MODELS = {saved.SEEN, *(f"{MODEL}/{file}" for file in saved.FILES), *_SPARE_MODELS}

@@ -17,6 +17,13 @@ class Options(LabelOptions):
         metavar="LABEL",
         commands=("evaluate",),
     )
+    target_precision: float | None = setting(
+        None,
+        "abstain on the least certain rows, so that at least this share of the others is right, "
+        "with 95% confidence",
+        above=0,
+        below=1,
+    )
 
 
 SPEC = TaskSpec(

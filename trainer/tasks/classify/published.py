@@ -13,4 +13,5 @@ def recognise(model: Published) -> PublishedHead | None:
         f'have several, set "problem_type": "{MULTI_LABEL}" in its config.json.'
     )
     remarks = () if model.document.get("problem_type") else (assumed,)
-    return PublishedHead("cls", model.labels, paired=model.paired, remarks=remarks)
+    tuned = {"abstention": promise} if (promise := model.exported.get("abstention")) else {}
+    return PublishedHead("cls", model.labels, tuned=tuned, paired=model.paired, remarks=remarks)

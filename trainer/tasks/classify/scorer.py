@@ -10,9 +10,11 @@ import numpy as np
 from trainer.data.labels import listed
 from trainer.data.split import Split
 from trainer.errors import UsageError
-from trainer.tasks import ranking
+from trainer.tasks import calibration, ranking
+from trainer.tasks.calibration import Calibration
+from trainer.tasks.classify import abstention
 from trainer.tasks.counts import Counts
-from trainer.tasks.label_scorer import LabelScorer, cross_entropies
+from trainer.tasks.label_scorer import LabelScorer, belief, cross_entropies
 
 _POSITIVE = {"1", "1.0", "+1", "true", "yes", "positive", "pos", "label_1"}
 
@@ -42,12 +44,17 @@ class ClassScorer(LabelScorer):
         return {"positive_label": labels[positive_of(labels, split.label_counts.tolist())]}
 
     def to_bytes(self, probabilities: np.ndarray) -> np.ndarray:
+        """Four more bytes hold the highest score exactly, since abstaining depends on it."""
         levels = (probabilities * 254).astype(np.uint8)
         levels[np.arange(len(levels)), probabilities.argmax(axis=1)] += 1  # so that it has no tie
-        return levels
+        return np.hstack([levels, probabilities.max(axis=1)[:, None].astype("<f4").view(np.uint8)])
 
     def from_bytes(self, levels: np.ndarray) -> np.ndarray:
-        return levels / np.float32(255)
+        levels, highest = np.hsplit(levels, [len(self.card.labels)])
+        found = levels / np.float32(255)
+        if highest.size:  # A checkpoint of format 3 may lack it.
+            found[np.arange(len(found)), levels.argmax(axis=1)] = highest.copy().view("<f4")[:, 0]
+        return found
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
         return probabilities.argmax(axis=1)[:, None] == np.arange(probabilities.shape[1])
@@ -117,6 +124,72 @@ class ClassScorer(LabelScorer):
         counts = np.zeros((len(split.labels),) * 2, np.int64)
         np.add.at(counts, (truth, self.expanded(outputs).argmax(axis=1)[rows]), 1)
         return counts
+
+    @property
+    def calibrates(self) -> bool:
+        return bool(self.options.calibrate)
+
+    def fit(self, probabilities: np.ndarray, truth: np.ndarray) -> calibration.Fit:
+        return calibration.of_softmax(probabilities, truth)
+
+    def scaled(self, by: Calibration, probabilities: np.ndarray) -> np.ndarray:
+        return by.softmax(probabilities)
+
+    def claims(self, probabilities: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return probabilities.max(axis=1), truth[np.arange(len(truth)), probabilities.argmax(axis=1)]
+
+    @property
+    def promises(self) -> bool:
+        return self.options.target_precision is not None
+
+    @property
+    def threshold(self) -> float | None:
+        """The model abstains where its highest score is below this."""
+        return self.card.tuned.get("abstention", {}).get("threshold")
+
+    def check_dev(self, dev: Split | None) -> None:
+        """Raise if even a flawless model could not promise --target-precision on so few rows."""
+        target, rows = self.options.target_precision, len(dev or ())
+        if target and rows < (fewest := abstention.fewest_rows(target)):
+            raise UsageError(
+                f"--target-precision {target:g} needs at least {fewest:,} dev rows, if the model "
+                f"gets them all right, and there are {rows:,}. Each mistake calls for more. Give a "
+                "larger --dev or --dev-fraction, or a lower target."
+            )
+
+    def promise(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
+        answers = self._answers(outputs, split, rows)
+        return {"abstention": abstention.promise(*answers, self.options.target_precision)}
+
+    def trust(
+        self, outputs: np.ndarray, split: Split, rows: np.ndarray, fitted_here: bool
+    ) -> dict[str, Any]:
+        """The rows that chose the threshold would flatter its precision, so they give none."""
+        found = super().trust(outputs, split, rows, fitted_here)
+        if self.threshold is None:
+            return found
+        scores, right = self._answers(outputs, split, rows)
+        right = right[scores >= self.threshold]
+        precision = float(right.mean()) if len(right) and not fitted_here else None
+        met = {"answered": len(right) / len(rows), "precision": precision}
+        return found | {"abstention": self.card.tuned["abstention"] | met}
+
+    def _answers(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> list[np.ndarray]:
+        """Each row's highest score, and whether that label is right."""
+        parts = (self.claims(*block) for block in self.blocks(outputs, split, rows))
+        nothing = np.zeros(0, np.float32), np.zeros(0, bool)
+        return [np.concatenate(each) for each in zip(nothing, *parts, strict=True)]
+
+    def suspects(self, outputs: np.ndarray, split: Split, trained_on: bool) -> list[dict[str, Any]]:
+        """Another label is suggested wherever an opinion prefers one."""
+        opinions, (rows, given) = self.opinions(outputs, split, trained_on), split.positives()
+        beliefs = belief(opinions)
+        doubts = 1 - beliefs[rows, given]
+        beliefs[rows, given] = np.where((opinions.argmax(axis=2) == given).all(axis=0), 2, -1)
+        return [
+            {"label": split.labels[own], "suggested": split.labels[other], "score": doubt}
+            for own, other, doubt in zip(given, beliefs.argmax(1), doubts.tolist(), strict=True)
+        ]
 
 
 def positive_of(labels: Sequence[str], counts: Sequence[int]) -> int:

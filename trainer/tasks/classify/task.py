@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +11,10 @@ import numpy as np
 
 from trainer.tasks.base import Card, Encoder, Examples, Row, Setup, Split, tf
 from trainer.tasks.classify.scorer import ClassScorer, positive_of
+from trainer.tasks.classify.signature import Abstaining
+from trainer.tasks.exporter import Exporter
 from trainer.tasks.labelled import LabelledTask
+from trainer.tasks.predictions import Predictions, Scores
 from trainer.tasks.published import SINGLE_LABEL
 
 
@@ -19,6 +23,7 @@ class Classify(LabelledTask):
 
     def configure(self, setup: Setup) -> Card:
         self.scorer.assumed(setup.corpus.train)  # It checks --positive-label.
+        self.scorer.check_dev(setup.corpus.dev)
         card, named, earlier = super().configure(setup), self.options.positive_label, setup.earlier
         if not named and earlier and set(earlier.labels) == set(card.labels):
             named = earlier.details.get("positive_label")
@@ -46,10 +51,29 @@ class Classify(LabelledTask):
     def infer(self, encoder: Encoder) -> tf.Tensor:
         return tf.nn.softmax(self.label_logits(encoder))
 
-    def predictions(self, outputs: np.ndarray, rows: Sequence[Row]) -> list[dict[str, Any]]:
-        labels = self.card.labels
-        return [{"label": labels[row.argmax()], "scores": self.scores(row)} for row in outputs]
+    def predictions(self, outputs: np.ndarray, rows: Sequence[Row]) -> Predictions:
+        labels, threshold = self.card.labels, self.scorer.threshold
+        return Predictions(
+            {"label": np.array(labels, object)[outputs.argmax(axis=1)]}
+            | ({} if threshold is None else {"abstain": outputs.max(axis=1) < threshold})
+            | {"scores": Scores(labels, outputs)}
+        )
 
     @cached_property
     def scorer(self) -> ClassScorer:
         return ClassScorer(self.card, self.options, self.infer)
+
+    @property
+    def exporter(self) -> Exporter:
+        if (threshold := self.scorer.threshold) is None:
+            return super().exporter
+        lost = (
+            "this model may abstain, which transformers cannot do. Its threshold is in "
+            "export.json: apply it in your server, or use --format onnx, savedmodel or pb."
+        )
+        return replace(
+            super().exporter, signature=Abstaining(threshold), lost_in_transformers=[lost]
+        )
+
+    def export_details(self) -> dict[str, Any]:
+        return {"abstention": self.card.tuned.get("abstention")}

@@ -9,10 +9,14 @@ from typing import Any
 import numpy as np
 
 from trainer.data.split import Split
+from trainer.tasks import calibration
+from trainer.tasks.calibration import Calibration
 from trainer.tasks.counts import Counts
-from trainer.tasks.label_scorer import LabelScorer, cross_entropies
+from trainer.tasks.label_scorer import LabelScorer, belief, cross_entropies
 from trainer.tasks.multilabel import rules, thresholds
 from trainer.tasks.row_blocks import compressed, row_blocks
+
+_LEAST_CLAIM = 0.1  # Most scores are near 0 and right, and would hide the error of the others.
 
 
 class LabelSetScorer(LabelScorer):
@@ -104,6 +108,31 @@ class LabelSetScorer(LabelScorer):
 
     def headline(self, totals: np.ndarray) -> np.ndarray:
         return Counts.from_totals(totals).score(self.absent_is_perfect)
+
+    @property
+    def calibrates(self) -> bool:
+        """Only along with the thresholds: under fixed ones it would change the labels chosen."""
+        return bool(self.options.calibrate and self.choices)
+
+    def fit(self, probabilities: np.ndarray, truth: np.ndarray) -> calibration.Fit:
+        return calibration.of_sigmoid(probabilities, truth)
+
+    def scaled(self, by: Calibration, probabilities: np.ndarray) -> np.ndarray:
+        return by.sigmoid(probabilities)
+
+    def claims(self, probabilities: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        cells = np.nonzero(probabilities > _LEAST_CLAIM)
+        return probabilities[cells], truth[cells]
+
+    def suspects(self, outputs: np.ndarray, split: Split, trained_on: bool) -> list[dict[str, Any]]:
+        """A row is as doubtful as its least likely label, or lack of one."""
+        opinions = self.opinions(outputs, split, trained_on)
+        truth, names = split.targets(np.arange(len(split))), np.array(split.labels, object)
+        doubts = 1 - belief(np.where(truth, opinions, 1 - opinions))
+        return [
+            {"label": [*names[own]], "suggested": [*names[other]], "score": float(doubt)}
+            for own, other, doubt in zip(truth, truth ^ (doubts > 0.5), doubts.max(1), strict=True)
+        ]
 
     def _fired(self, split: Split, rows: np.ndarray) -> np.ndarray:
         return rules.split_firings(self.known_rules, self.rules_text, split)[rows]

@@ -15,7 +15,9 @@ from trainer.tasks.exporter import Exporter
 from trainer.tasks.labelled import LabelledTask
 from trainer.tasks.multilabel import rules
 from trainer.tasks.multilabel.scorer import LabelSetScorer
+from trainer.tasks.predictions import Predictions, Scores
 from trainer.tasks.published import MULTI_LABEL
+from trainer.tasks.scorer import CALIBRATED, CALIBRATION
 
 
 class MultiLabel(LabelledTask):
@@ -28,8 +30,9 @@ class MultiLabel(LabelledTask):
         if path := self.options.rules:
             card = card.with_details(rules=_read_rules(path, setup))
         if run := self.options.thresholds_from:
-            borrowed = _thresholds_of(run, setup.card_of(run), card.labels)
-            card = dataclasses.replace(card, tuned={"thresholds": borrowed})
+            tuner = setup.card_of(run)
+            tuned = {"thresholds": _thresholds_of(run, tuner, card.labels)}
+            card = dataclasses.replace(card, tuned=tuned | _calibration_of(tuner, setup))
         return card
 
     def for_training(self, train: Split) -> Self:
@@ -76,14 +79,12 @@ class MultiLabel(LabelledTask):
     def infer(self, encoder: Encoder) -> tf.Tensor:
         return tf.sigmoid(self.label_logits(encoder))
 
-    def predictions(self, outputs: np.ndarray, rows: Sequence[Row]) -> list[dict[str, Any]]:
+    def predictions(self, outputs: np.ndarray, rows: Sequence[Row]) -> Predictions:
         if known := self.scorer.known_rules:
             outputs = rules.applied(known, rules.firings(known, (r.text for r in rows)), outputs)
-        labels = self.card.labels
-        return [
-            {"labels": [labels[i] for i in np.flatnonzero(chosen)], "scores": self.scores(row)}
-            for chosen, row in zip(self.scorer.decide(outputs), outputs, strict=True)
-        ]
+        names = np.array(self.card.labels, object)
+        chosen = [names[row].tolist() for row in self.scorer.decide(outputs)]
+        return Predictions({"labels": chosen, "scores": Scores(self.card.labels, outputs)})
 
     @cached_property
     def scorer(self) -> LabelSetScorer:
@@ -137,6 +138,14 @@ def _thresholds_of(run: str, card: Card, labels: Sequence[str]) -> list[float]:
             "Give both runs the same --labels."
         )
     return [known[label] for label in labels]
+
+
+def _calibration_of(tuner: Card, setup: Setup) -> dict[str, Any]:
+    """Its thresholds are for scores calibrated like its own, as its own head's are already."""
+    values = tuner.tuned.get(CALIBRATED)
+    if not values or (setup.earlier and setup.card_of(setup.model).tuned.get(CALIBRATED) == values):
+        return {}
+    return {CALIBRATION: values}
 
 
 def sigmoid_loss(wrongness: tf.Tensor, gamma: float) -> tf.Tensor:
