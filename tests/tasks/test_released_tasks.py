@@ -82,6 +82,11 @@ def test_an_interrupted_run_resumes_to_the_same_losses_scores_and_model(stored):
     assert_predicts_alike(stored, 1e-4)
 
 
+def test_an_interrupted_run_that_has_stored_a_model_resumes_too(stored):
+    Path("run/summary.json").unlink()
+    assert "Resuming from the checkpoint of step 4" in runs.here("--config", "job.yaml")
+
+
 @pytest.mark.parametrize("stored", ["regress", "tag-crf"], indirect=True)
 def test_training_goes_on_from_a_stored_head(stored):
     flags = ("--model", "run", "--output", "next", "--max-steps", 1, "--learning-rate", 1e-9)

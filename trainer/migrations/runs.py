@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import shlex
 from collections.abc import Iterator, Mapping
@@ -9,9 +10,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from trainer import formats, storage
+from trainer.data import sources
+from trainer.data.split import Split
 from trainer.errors import TrainerError, UsageError
 from trainer.migrations.summaries import scored, scores
+from trainer.models.embedding import Recipe
 from trainer.models.pretrained import Pretrained, describe
 from trainer.settings import Setting
 from trainer.tasks import registry
@@ -80,6 +86,38 @@ def other_counts(
     ):
         if then not in (None, today):
             yield f"the number of {what} was {then:,} and is now {today:,}"
+
+
+def other_rows(run: str, train: Split) -> Iterator[str]:
+    """Once such a run has stored a model, that tells its texts and the rows of each label."""
+    with suppress(storage.NotFound):
+        seen = np.load(io.BytesIO(storage.read_bytes(storage.join(run, "model/seen.npz"))))
+        if not np.isin(train.folded_hashes, seen["trained"]).all():
+            yield "the train texts are not those that it began with"
+        for label, then, now in zip(
+            train.labels, seen["positives"], train.label_counts, strict=False
+        ):
+            if then != now:
+                yield f"the label {label!r} was given {then:,} times, and now {now:,}"
+
+
+def other_files(stored: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
+    """In format 1, a folder stood for all the files directly in it, whatever their splits."""
+    for name in ("train", "dev", "test") if stored.get("format_version") == 1 else ():
+        path, then = now["settings"][name], stored["fingerprints"].get(name)
+        if path and then != now["fingerprints"].get(name):
+            with suppress(storage.NotFound):
+                if sources.fingerprint(sources.listed(path)) == then:
+                    every = shlex.quote(storage.join(path, "*"))
+                    yield f"it read every file in {path}, as --{name} {every} still does"
+
+
+def other_prompt(stored: dict[str, Any], own: Recipe | None, used: Any) -> Iterator[str]:
+    """In format 1, the empty `document` prompt among a model's `own` erased that for passages."""
+    is_chosen = stored.get("format_version") != 1 or stored["settings"].get("passage_prompt")
+    prompt = Recipe.from_json(used).prompts.get("document")
+    if prompt and own and not is_chosen and own.prompts.get("document") == "":
+        yield f"its passages had no prompt, and now have the model's {prompt!r}"
 
 
 @contextmanager

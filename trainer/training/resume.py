@@ -21,6 +21,7 @@ from trainer.machine.device import Device
 from trainer.migrations import runs as old_runs
 from trainer.models import hub
 from trainer.models import weights as weight_files
+from trainer.models.embedding import Recipe
 from trainer.models.pretrained import Pretrained, describe
 from trainer.models.weights import Weights
 from trainer.settings import changed, flatten
@@ -72,6 +73,8 @@ def open_run(
         if stored is None:
             unknown_tokens.check(settings.model.model, job.corpus, audited)
         config["settings"]["output"], seen_texts = path, _seen_texts(job)
+        if stored and (causes := list(old_runs.other_files(stored, config))):
+            _refuse(job, folder, stored, causes)
         summary = folder.open(
             config, settings.run.overwrite, lambda old: _check_rows(job, folder, old, config)
         )
@@ -186,13 +189,23 @@ def _check_rows(job: Job, folder: RunFolder, stored: Config, config: Config) -> 
     ]
     if (labels := stored["labels"]) != config["labels"]:
         causes.append(f"its labels were {listed(labels)} and are now {listed(config['labels'])}")
-    if stored["rows"] and not causes:
-        return
-    checkpoint = Checkpoints(folder, stored["fingerprints"], keep=2).newest()
-    if checkpoint is None:
-        return  # It starts from its first step anyway.
-    dev = checkpoint.state.best_dev, len(job.corpus.dev or ())
-    if not (causes := causes or list(old_runs.other_counts(stored, config, *dev))):
+    if used := job.task.card.details.get(Recipe.KEY):
+        causes += old_runs.other_prompt(stored, saved.recipe_of(job.pretrained), used)
+    if not (causes or stored["rows"]) and (checkpoint := _newest(folder, stored)):
+        dev = checkpoint.state.best_dev, len(job.corpus.dev or ())
+        causes = [*old_runs.other_counts(stored, config, *dev)]
+        causes += old_runs.other_rows(folder.path, job.corpus.train)
+    if causes:
+        _refuse(job, folder, stored, causes)
+
+
+def _newest(folder: RunFolder, stored: Config) -> Checkpoint | None:
+    return Checkpoints(folder, stored["fingerprints"], keep=2).newest()
+
+
+def _refuse(job: Job, folder: RunFolder, stored: Config, causes: list[str]) -> None:
+    """Unless it has no checkpoint, and so starts from its first step anyway."""
+    if (checkpoint := _newest(folder, stored)) is None:
         return
     whole = {f"model/{saved.CARD}", f"model/{saved.WEIGHTS}"} <= set(folder.names())
     model = folder.path if whole else _write_encoder(job, folder.locate(ENCODER), checkpoint)

@@ -1,0 +1,10 @@
+task: multilabel
+model: bert
+train: merged.xlsx
+max-length: 16
+batch-size: 5
+max-steps: 8
+dev-fraction: 0.2
+learning-rate: 0.01
+log-every: 1
+checkpoint-every: 4
