@@ -18,7 +18,7 @@ from typing import Any
 from trainer.errors import UsageError
 from trainer.storage import disk
 
-_ROWS = ("train", "dev", "test", "unlabelled", "corpus")
+_ROWS = ("train", "dev", "test", "unlabelled", "corpus", "data")
 _NAMES = ("labels", "label_names")
 _AS_TEXT = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, uuid.UUID, PurePath)
 _KINDS = "a path, a list of records, a DataFrame or a Hugging Face dataset"

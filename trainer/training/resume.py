@@ -135,7 +135,7 @@ def _config(job: Job, weights_digest: str) -> Config:
     return {
         "settings": flatten(job.settings),
         "automatic": list(job.automatic),
-        "model_commit": job.pretrained.location.commit,
+        "model_commit": job.pretrained.location.pinned,
         "fingerprints": job.corpus.fingerprints
         | {k: identity.fingerprint(v) for k, v in job.task.training.fingerprints.items() if v}
         | (job.teacher.fingerprints if job.teacher else {})
@@ -168,7 +168,7 @@ def _default_folder(settings: TrainSettings, config: Config, model: Pretrained, 
     """A run that began with other defaults, or other ids, has another hash in its name."""
     path, alike = identity.default_output(config), [config]
     others = sorted(glob.glob(f"{path.rpartition('-')[0]}-{'?' * 8}"), key=lambda p: (p != path, p))
-    given = settings.model.model, settings.model.lowercase, model.location.commit
+    given = settings.model.model, settings.model.lowercase, model.location.pinned
     for old in old_runs.earlier_readings(*given) if others else ():
         values = config["settings"] | {"lowercase": old.vocabulary.lowercase}
         hashes = config["fingerprints"] | {"model": _hash(old, digest)}
