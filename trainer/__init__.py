@@ -8,13 +8,18 @@ to type checkers.
 import importlib
 
 __version__ = "0.2.0"
-__all__ = ["Model", "TrainResult", "TrainerError", "load", "train"]
+__all__ = ["Model", "TrainResult", "TrainerError", "evaluate", "export", "load", "train"]
+
+# Python binds a package's name here when it is first imported, which would hide the function.
+importlib.import_module("trainer.export")
+del globals()["export"]
 
 
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'trainer' has no attribute {name!r}")
-    module = "trainer.python.train" if name in ("TrainResult", "train") else "trainer.api"
+    in_api = name in ("Model", "TrainerError", "load")
+    module = "trainer.api" if in_api else "trainer.python.commands"
     return getattr(importlib.import_module(module), name)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from trainer import launcher
 from trainer.cli import flags
@@ -10,6 +11,7 @@ from trainer.distributed.start import start
 from trainer.errors import FlagError
 from trainer.export.settings import ExportSettings
 from trainer.machine.settings import MachineSettings
+from trainer.settings import build
 
 ABOUT = "Write a trained model in a form that runs without the trainer, and check it."
 EXAMPLES = (
@@ -25,7 +27,14 @@ def resolve(argv: Sequence[str]) -> ExportSettings:
 
 
 def run(argv: Sequence[str]) -> None:
-    settings = resolve(argv)
+    _write(resolve(argv))
+
+
+def execute(given: dict[str, Any]) -> None:
+    _write(build(ExportSettings, given))
+
+
+def _write(settings: ExportSettings) -> None:
     if (launcher.launched_size() or 1) > 1:
         raise FlagError("export is work for one process. Run it without horovodrun or mpirun.")
     from trainer.export.destination import Destination

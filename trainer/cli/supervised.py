@@ -1,8 +1,9 @@
-"""`trainer train` as a child of `training.supervisor`, which names their shared folder."""
+"""A command as a child of `training.supervisor`, which names their shared folder."""
 
 from __future__ import annotations
 
 import fcntl
+import importlib
 import io
 import json
 import os
@@ -13,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from trainer import launcher
-from trainer.cli import main, train
+from trainer.cli import main
 from trainer.errors import TrainerError
 from trainer.machine import huge_pages
 from trainer.storage import disk
@@ -55,12 +56,13 @@ def run(folder: Path) -> int:
     sys.stderr = _Messages(folder, request["bar"])
     disk.ALIASES.update({alias: Path(file) for alias, file in request["aliases"].items()})
     threading.Thread(target=_stop_once_released, args=[folder / LOCK], daemon=True).start()
+    command = importlib.import_module(f"trainer.cli.{request['command']}")
     try:
-        output = train.execute(request["given"])
+        output = command.execute(request["given"])
     except TrainerError as error:
         return main.report(error)
     if launcher.rank() == 0:
-        (folder / OUTPUT).write_bytes(os.fsencode(output))
+        (folder / OUTPUT).write_text(json.dumps(output))
     return 0
 
 

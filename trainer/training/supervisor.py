@@ -1,4 +1,4 @@
-"""Run a training in child processes, for `trainer.train` and `trainer sweep`. No TensorFlow.
+"""Run a command in child processes, for the Python interface and `trainer sweep`. No TensorFlow.
 
 The two sides share a temporary folder; `trainer.cli.supervised` is the child's side. The ranks
 save and stop when this process lets go of a lock there, which also happens if it is killed.
@@ -32,29 +32,37 @@ _STRAY = "stray"  # what the launcher prints, and Python before the child's side
 _POLL_SECONDS = 0.1
 
 
-def train(
-    given: Mapping[str, Any], ranks: int = 1, aliases: Mapping[str, Path] | None = None
-) -> str:
-    """Train with these settings, show the messages here, and return the run folder's path.
+def train(given: Mapping[str, Any], ranks: int = 1) -> str:
+    """The path of the run folder."""
+    return run("train", given, ranks)
+
+
+def run(
+    command: str, given: Mapping[str, Any], ranks: int, aliases: Mapping[str, Path] | None = None
+) -> Any:
+    """Show the command's messages here, and return what its `execute` makes of these settings.
 
     `aliases` are files that the settings call by another name. An exception in this thread, such
     as KeyboardInterrupt, is raised once the run has saved; a second one ends the run at once.
     """
-    command = _command(ranks)
+    program = _command(ranks)
     with tempfile.TemporaryDirectory(prefix="trainer-") as name:
         folder = Path(name)
         files = {alias: str(file) for alias, file in (aliases or {}).items()}
-        request = {"given": dict(given), "aliases": files, "bar": _can_redraw()}
+        request = {"command": command, "given": dict(given), "aliases": files, "bar": _can_redraw()}
         (folder / REQUEST).write_text(json.dumps(request))
-        status = _supervise([*command, name], folder)
+        status = _supervise([*program, name], folder)
         if status == 0 and (folder / OUTPUT).exists():
-            return os.fsdecode((folder / OUTPUT).read_bytes())
+            return json.loads((folder / OUTPUT).read_bytes())
         if message := _text(folder / ERROR):
             raise (UsageError if status == UsageError.exit_code else TrainerError)(message)
         _show(_text(folder / _STRAY))
+    what, fix = command, ""
+    if command == "train":
+        what, fix = "training", ": lower --token-cap. Run the same again to resume"
     raise TrainerError(
-        f"the training process {Outcome(status, '', '').ending()}. If nothing above says why, it "
-        "may have run out of memory: lower --token-cap. Run the same again to resume."
+        f"the {what} process {Outcome(status, '', '').ending()}. If nothing above says why, it "
+        f"may have run out of memory{fix}."
     )
 
 
@@ -62,7 +70,7 @@ def check_ranks(ranks: int) -> None:
     if ranks > 1 and not importlib.util.find_spec("horovod"):
         raise UsageError(
             f"{ranks} ranks need Horovod, which is not installed. Run `trainer install-horovod` "
-            "in this environment, or train on one rank."
+            "in this environment, or use one rank."
         )
 
 
