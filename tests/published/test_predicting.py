@@ -115,7 +115,7 @@ def test_a_tagger_is_right_on_its_own_predictions(tmp_path, evaluate):
     rows = [{"tokens": words, "ner_tags": row} for words, row in zip(WORDS, numbers, strict=True)]
     found, said = evaluate(model.folder, rows)
     assert found["f1"] == found["accuracy"] == 1
-    assert "count from 0 in this order: O, B-PLACE" in said
+    assert "numbers stand for labels (0 is 'O')" in said
     assert len(trainer.load(model.folder).predict([WORDS[0] * 30])[0]["tags"]) == 30 * len(WORDS[0])
 
 

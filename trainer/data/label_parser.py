@@ -241,10 +241,11 @@ class LabelParser:
             return name
         if self._numbered and self._is_place(name) and int(name) < len(known):
             self.remark = f"; numbers stand for labels (0 is {known[0]!r})"
-            if self._trained.numbered is False:
-                self._file.table.warn(
-                    "its labels are numbers, but the model was trained on names. They are taken "
-                    f"to count from 0 in this order: {listed(known)}. If not, write the names."
+            if self._trained.numbered is False and not self._trained.published:
+                self._file.doubt(  # Nobody chose the order of the model's labels.
+                    "--labels",
+                    "its labels are numbers, but the model was trained on names. Say what they "
+                    "stand for with --labels FILE, which has one name a line, the first for 0.",
                 )
             return known[int(name)]
         if UNDECODABLE in name:
