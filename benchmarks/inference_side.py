@@ -21,22 +21,20 @@ def ours(order: dict[str, Any], precision: str) -> Callable[[], Any]:
     flags += [f"--precision={precision}", "--device=cpu", "--output=unused", *order["flags"]]
     settings = predict.resolve(flags)
     ranks, device = start(settings.machine)
-    from trainer.inference import saved
+    from trainer.data import stream
+    from trainer.inference import forward, saved
     from trainer.inference.predictor import HEAD, Predictor
-    from trainer.serving import streaming
 
     model = saved.read_trained(settings.model)
     predictor = Predictor(
         model, [HEAD], ranks, device, settings.machine, settings.batch_size, rows=0
     )
-    tokenizer, schema = model.tokenizer(), model.card.schema()
+    schema = model.card.schema()
 
     def scores() -> Any:
-        with (
-            console.redirected(lambda line: None),
-            streaming.input_rows(settings, ranks, tokenizer, schema) as source,
-        ):
-            chunks = map(predictor.predict, source.chunks(predictor.compile_seconds))
+        with console.redirected(lambda line: None):
+            rows = stream.chunks(settings.data, settings.read, forward.ROWS_AT_ONCE, schema)
+            chunks = map(predictor.predict, rows)
             return [list(record["scores"].values()) for chunk in chunks for record in chunk]
 
     return scores

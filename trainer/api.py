@@ -22,12 +22,16 @@ if TYPE_CHECKING:
 __all__ = ["Model", "TrainerError", "load"]
 
 
-def load(model: str | os.PathLike[str], *, device: str = "auto") -> Model:
+def load(model: str | os.PathLike[str], *, device: str = "auto", precision: str = "fp32") -> Model:
     """Load a run folder, a model folder or a hub name. A folder may be `s3://bucket/key`.
 
     `device` is "cpu", "gpu" or "auto": the GPU wherever there is an NVIDIA card.
+    `precision` is "fp32", or "int8", which runs in ONNX Runtime on the CPU.
     """
     _check_choice("device", device, ("auto", "cpu", "gpu"))
+    _check_choice("precision", precision, ("fp32", "int8"))
+    if precision == "int8" and device == "gpu":
+        raise UsageError('precision="int8" runs only on a CPU, so it cannot take device="gpu"')
     _import_tensorflow()
     from trainer.distributed import start
     from trainer.distributed.ranks import Ranks
@@ -35,14 +39,15 @@ def load(model: str | os.PathLike[str], *, device: str = "auto") -> Model:
     from trainer.inference import saved, vectors
     from trainer.inference.predictor import HEAD, Predictor
     from trainer.machine import hardware
+    from trainer.machine.settings import MachineSettings
     from trainer.nn.pooling import POOLINGS
 
-    has_gpu = not hardware.gpus_hidden() and bool(hardware.nvidia_cards())
+    has_gpu = precision == "fp32" and not hardware.gpus_hidden() and bool(hardware.nvidia_cards())
     where = start.as_guest(use_gpu=has_gpu if device == "auto" else device == "gpu")
     found = saved.with_length(saved.read_with_head(os.fspath(model)))
     outputs = [*POOLINGS, *vectors.outputs(found), *[HEAD] * found.predicts]
     alone = Ranks(Watchdog(math.inf))  # With a limit, a stall would end the caller's process.
-    return Model(Predictor(found, outputs, alone, where))
+    return Model(Predictor(found, outputs, alone, where, MachineSettings(precision=precision)))
 
 
 class Model:
@@ -110,11 +115,11 @@ class Model:
 
     def _warn_of_cuts(self, rows: list[Row], tokenizer: Tokenizer) -> None:
         """Once, since a server makes many calls."""
-        from trainer.serving import streaming
+        from trainer.text.tokenizer import warn_of_cuts
 
         if not self._has_cut and (cut := tokenizer.count_truncated(rows)):
             self._has_cut = True
-            streaming.warn_of_cuts(cut, len(rows), tokenizer)
+            warn_of_cuts(cut, len(rows), tokenizer)
 
 
 def _import_tensorflow() -> None:

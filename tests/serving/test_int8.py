@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 import tokenizers
 
+import trainer
 from tests import runs, support
 from tests.serving.models import LONG, PLAIN, export, scores
 from trainer.export import onnx
@@ -129,3 +130,14 @@ def test_refusals(model, data, tmp_path, monkeypatch):
     for flags in (predicting, ("export", "--format", "onnx")):
         assert "(the `onnx` extra)" in refused(*flags)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_loaded_model_gives_what_the_commands_do(model, data, tmp_path):
+    loaded = trainer.load(model, precision="int8")
+    found = scores(loaded.predict(TEXTS))
+    np.testing.assert_array_equal(found, predict(model, data, *INT8)[0])
+    assert not np.allclose(found, predict(model, data)[0], atol=1e-5)
+    runs.here("embed", "--model", model, "--data", data, "--output", tmp_path / "out.npy", *INT8)
+    np.testing.assert_array_equal(loaded.embed(TEXTS), np.load(tmp_path / "out.npy"))
+    with pytest.raises(trainer.TrainerError, match="only on a CPU"):
+        trainer.load(model, precision="int8", device="gpu")

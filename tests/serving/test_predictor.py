@@ -1,6 +1,8 @@
 """The predictor does each piece of work once, on one save of the model."""
 
+import contextlib
 import gc
+import io
 import json
 import shutil
 import tempfile
@@ -13,9 +15,10 @@ import safetensors
 import trainer
 from tests import runs
 from tests.serving.models import TEXTS, commanded, export, scores
-from trainer.data import stream
+from trainer.data import rows
 from trainer.inference import forward, saved
 from trainer.models import hub
+from trainer.nn import kernel_check
 from trainer.serving import spool
 
 
@@ -72,7 +75,7 @@ def test_an_export_holds_one_save(retrained, model, tmp_path):
 def test_the_model_is_located_once_and_the_data_parsed_once(model, tmp_path, monkeypatch):
     located, parsed = (
         counted(monkeypatch, hub, "locate"),
-        counted(monkeypatch, stream, "read_rows"),  # The check of the columns reads only a sample.
+        counted(monkeypatch, rows, "rows_of"),  # The check of the columns reads only a sample.
     )
     data = runs.write_rows(tmp_path / "in", [{"text": "late"}])
     runs.here("predict", "--model", model, "--data", data, "--output", tmp_path / "out")
@@ -122,3 +125,28 @@ def test_equal_weights_are_saved_as_equal_bytes(tmp_path):
     np.testing.assert_equal(safetensors.numpy.load_file(tmp_path / "file"), weights)
     with safetensors.safe_open(tmp_path / "file", "numpy") as file:
         assert file.metadata() == {"format": "pt", "trainer": json.dumps(chosen)}
+
+
+def test_the_heads_of_a_model_check_the_kernels_once(model, monkeypatch):
+    checks, loaded = counted(monkeypatch, kernel_check, "require"), trainer.load(model)
+    loaded.predict(TEXTS[:2])
+    loaded.embed(TEXTS[:2])
+    loaded.embed(TEXTS[:2], pooling="max")
+    assert len(checks) == 1
+
+
+def test_label_numbers_are_not_guessed_for_a_model_of_names(models, tmp_path):
+    model = models["classify-mean"]
+    names = saved.read(str(model)).card.labels[::-1]
+    (tmp_path / "names").write_text("\n".join(names))
+    numbered = [{"text": row["text"], "label": n % 3} for n, row in enumerate(runs.ROWS[:12])]
+    named = [row | {"label": names[row["label"]]} for row in numbered]
+
+    def evaluate(rows, *flags, status=0):
+        data = runs.write_rows(tmp_path / "in.jsonl", rows)
+        with contextlib.redirect_stdout(io.StringIO()) as out:
+            said = runs.here("evaluate", "--model", model, "--data", data, *flags, status=status)
+        return said if status else json.loads(out.getvalue())
+
+    assert "line 1: its labels are numbers" in evaluate(numbered, status=2)
+    assert evaluate(numbered, "--json", "--labels", tmp_path / "names") == evaluate(named, "--json")

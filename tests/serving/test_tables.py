@@ -21,9 +21,11 @@ from tests import runs, support
 from tests.qa import made_up as questions
 from tests.retrieval import made_up as searches
 from trainer import storage
+from trainer.data.rows import Row
 from trainer.inference import forward
-from trainer.serving import output, predict, spool
+from trainer.serving import output, pipeline, spool
 from trainer.serving.output import xlsx
+from trainer.serving.output.block import Block
 
 STORED = support.ROOT / "tests/released/format-1-tasks"
 CLASSIFIER = STORED / "classify/run"
@@ -59,10 +61,11 @@ def read(path):
 
 def written(path, chunks):
     """Chunks of lines through the writer alone, which needs no model."""
-    with closing(output.writer_for(str(path))("in")) as writer, path.open("wb") as file:
+    form = output.format_for(str(path))
+    with closing(spool.Spool("rows")) as encoded, path.open("wb") as file:
         for lines in chunks:
-            writer.add(file, lines)
-        writer.finish(file, {})
+            encoded.add(form.encode(Block([{}] * len(lines), [Row("", cells=x) for x in lines])))
+        form.write(file, encoded)
     return path
 
 
@@ -187,7 +190,7 @@ def test_xlsx_loses_nothing_that_xml_or_excel_cannot_hold(tmp_path):
 )
 def test_xlsx_limits_are_met_before_the_model_runs(rows, message, tmp_path, monkeypatch):
     monkeypatch.setattr(xlsx, "MOST_ROWS", 3)
-    monkeypatch.setattr(predict, "Predictor", None)
+    monkeypatch.setattr(pipeline, "Predictor", None)
     runs.write_rows(tmp_path / "in.jsonl", rows)
     assert message in predicted("in.jsonl", "out.xlsx", "--keep-columns", status=2)
     assert runs.files(tmp_path).keys() == {"in.jsonl"}

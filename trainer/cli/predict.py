@@ -7,11 +7,14 @@ from collections.abc import Sequence
 from trainer.cli import flags
 from trainer.distributed.start import start
 from trainer.serving.settings import PredictSettings
+from trainer.training import heartbeat
 
 ABOUT = "Write a prediction for each input row, in input order, as JSON Lines or as a table."
 EXAMPLES = (
     "trainer predict --model runs/reviews --data new.csv --output predictions.jsonl",
     "trainer predict --model runs/reviews --data new.csv --output labelled.xlsx --keep-columns",
+    "trainer predict --model runs/reviews --data s3://bucket/new/ --output s3://bucket/out/ \\\n"
+    "      --format parquet --top-k 3",
 )
 
 
@@ -24,9 +27,9 @@ def run(argv: Sequence[str]) -> None:
     from trainer.cli import preflight
     from trainer.serving import output
 
-    output.writer_for(settings.output)
+    output.format_for(settings.output, settings.format)
     preflight.inference(settings, settings.task_options)
     ranks, chosen = start(settings.machine)
     from trainer.serving.predict import predict
 
-    predict(settings, ranks, chosen)
+    predict(settings, ranks, chosen, heartbeat.stepped)

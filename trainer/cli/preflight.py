@@ -15,7 +15,7 @@ from trainer.inference import onnx, saved, vectors
 from trainer.machine import packages
 from trainer.migrations.runs import offering_weights
 from trainer.models import hub
-from trainer.serving import output_file
+from trainer.serving import destination
 from trainer.serving.settings import InferenceSettings, WritingSettings
 from trainer.tasks import registry
 from trainer.tasks.inference import by_rows, check_columns
@@ -67,7 +67,7 @@ def inference(settings: InferenceSettings, options: Any = None, *, labelled: boo
             _local_model(settings.model),
         )
         if isinstance(settings, WritingSettings):
-            output_file.check(settings)
+            destination.check(settings)
         card = saved.card_of(model) if model else None
         # A model that is not here yet may remember its columns.
         if file and (card or (model and options is None)):

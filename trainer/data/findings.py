@@ -16,7 +16,7 @@ from trainer.errors import UsageError
 from trainer.text.cleaning import printable
 
 KEPT = 1000  # bad rows; without --skip-bad-rows, reading stops there
-_SHOWN = 10
+SHOWN = 10
 _FEWEST_OF_A_CLASS = 3  # bad rows; a rarer label is taken for a slip
 _DECIMAL = "--decimal-mark"  # a doubt that another file may settle
 
@@ -52,8 +52,8 @@ class Findings:
         ]
 
     def listing(self, paths: Sequence[str]) -> str:
-        more = [f"and {self.bad_count - _SHOWN:,} more"] if self.bad_count > _SHOWN else []
-        return "".join(f"\n  {line}" for line in self.bad_rows(paths)[:_SHOWN] + more)
+        more = [f"and {self.bad_count - SHOWN:,} more"] if self.bad_count > SHOWN else []
+        return "".join(f"\n  {line}" for line in self.bad_rows(paths)[:SHOWN] + more)
 
     def say_layouts(self, paths: Sequence[str]) -> None:
         for layout in dict.fromkeys(self.layouts):

@@ -118,6 +118,11 @@ class Reading:
             raise changed([piece.source])
         self._next = share(piece.records, piece.index, piece.count).stop or math.inf
 
+    def lines_before(self, piece: Piece) -> int:
+        """What to add to a piece's lines. It reads the file up to there."""
+        with piece.source.explained():
+            return 0 if piece.records else self._part(piece).lines_before()
+
     def records_to_share(self, source: Source) -> int:
         """The number of a file's records, or 0 if it can be entered anywhere."""
         with rows.open_file(source, self._read, self._schema) as file:

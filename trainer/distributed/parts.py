@@ -7,21 +7,31 @@ an underscore, which hides them from Spark and Arrow.
 from __future__ import annotations
 
 import json
+import signal
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
 
 from trainer import formats, storage
 from trainer.distributed.ranks import Ranks
 from trainer.errors import TrainerError, UsageError
 
 MANIFEST, SUCCESS = "_manifest.json", "_SUCCESS"
+T = TypeVar("T")
 
 
 def name(number: int, suffix: str) -> str:
     """Names sort as their numbers do."""
     return f"part-{number:08}{suffix}"
+
+
+def share(items: Sequence[T], ranks: Ranks) -> Sequence[T]:
+    """This rank's run of the items. Neighbours stay together, as they are often of one file."""
+    first, end = (-(-len(items) * rank // ranks.size) for rank in (ranks.rank, ranks.rank + 1))
+    return items[first:end]
 
 
 class Folder:
@@ -55,7 +65,7 @@ class Folder:
         )
         self._ranks.together(self._check_manifest)
         self.missing = self._ranks.from_first(self._missing)
-        return self.missing[self._ranks.rank :: self._ranks.size]
+        return list(share(self.missing, self._ranks))
 
     def finish(self) -> None:
         def mark() -> None:
@@ -74,9 +84,10 @@ class Folder:
         doomed = list(filter(storage.is_temporary, files))  # what killed writers left
         if MANIFEST in files:
             earlier = formats.decode(kind, stored := storage.read_bytes(path), path)
+            finished = sorted({*earlier.get("parts", ())} & {*files})
             if overwrite:
-                doomed += sorted({*earlier.get("parts", ())} & {*files})
-            else:
+                doomed += finished
+            elif finished:
                 self._check_same(earlier, json.loads(manifest))
                 manifest = stored
         elif others := [file for file in files if not file.startswith((".", "_"))]:
@@ -115,26 +126,28 @@ class Folder:
         return [number for number, name in enumerate(self._names) if name not in files]
 
 
-def run(ranks: Ranks, steps: Iterable[float], show: Callable[[float], None]) -> None:
-    """Go through this rank's `steps` at its own pace. Each is an amount of work that is done.
+def run(ranks: Ranks, steps: Iterable[Any], show: Callable[[Any], None]) -> Any:
+    """Go through this rank's `steps` at its own pace. They must not wait for other ranks.
 
-    About once a second, `show` gets the sum over all ranks. An error on one rank stops the others
-    after their step, and is raised on all. `steps` must not wait for other ranks.
+    Each is a number, or an array of them, for the work that it did. About once a second `show` gets
+    the sum over all ranks, and the last is returned. An error or SIGTERM on one rank stops the
+    others after their step, and is raised on all.
     """
-    done, failure = 0.0, None
-    ended, stop, calls = threading.Event(), threading.Event(), Future[None]()
+    done, failure = 0, None
+    ended, stop, calls = threading.Event(), threading.Event(), Future[Any]()
 
     def roll_call() -> None:
+        shown = 0
         try:
             while True:
                 states = ranks.gather((ended.wait(1), failure is not None, done))
                 have_ended, have_failed, amounts = zip(*states, strict=True)
                 if any(have_failed):
                     stop.set()
-                elif sum(amounts):
-                    show(sum(amounts))
+                elif np.any(sum(amounts) != shown):
+                    show(shown := sum(amounts))
                 if all(have_ended):
-                    return calls.set_result(None)
+                    return calls.set_result(shown)
         except BaseException as error:
             stop.set()
             calls.set_exception(error)
@@ -144,9 +157,10 @@ def run(ranks: Ranks, steps: Iterable[float], show: Callable[[float], None]) -> 
             raise failure
 
     threading.Thread(target=roll_call, daemon=True).start()
+    usual = signal.signal(signal.SIGTERM, _interrupt)
     try:
         for amount in steps:
-            done += amount
+            done = done + amount  # not in place, as the other thread reads it
             if stop.is_set():
                 break
     except TrainerError as error:
@@ -155,6 +169,13 @@ def run(ranks: Ranks, steps: Iterable[float], show: Callable[[float], None]) -> 
         if ranks.size == 1:  # Of several, the others must not take this rank for finished.
             ended.set()
         raise
+    finally:
+        signal.signal(signal.SIGTERM, usual)
     ended.set()
-    calls.result()
+    total = calls.result()
     ranks.together(fail)
+    return total
+
+
+def _interrupt(*_: object) -> NoReturn:
+    raise TrainerError("told to stop before the end. Run the same command again to finish.")

@@ -22,12 +22,12 @@ from trainer.nn import kernel_check
 from trainer.nn.architecture import Architecture
 from trainer.nn.batch import SAMPLE, MicroBatch, Shape
 from trainer.nn.compiled.buffers import placeholders
-from trainer.nn.compiled.model import CompiledModel
+from trainer.nn.compiled.model import model_for
 from trainer.nn.compiled.plan import Call, Plan
 from trainer.nn.compiled.shapes import InferenceShape, Padding
 from trainer.nn.inputs import Feed
 from trainer.nn.parameters import Parameters
-from trainer.nn.passes import Head, PlainModel
+from trainer.nn.passes import Head
 from trainer.nn.tuning import Tuning
 from trainer.tasks.base import Task
 from trainer.tasks.row_blocks import assembled
@@ -45,7 +45,10 @@ def keep_all(outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 class Forward:
-    """Adds to the current graph. `renumber` maps token ids to rows of a cut-down word table."""
+    """Adds to the current graph. `renumber` maps token ids to rows of a cut-down word table.
+
+    The heads of one session share `checked`, so that the same kernels are checked only once.
+    """
 
     def __init__(
         self,
@@ -54,14 +57,14 @@ class Forward:
         head: Head,
         tuning: Tuning,
         renumber: np.ndarray | None = None,
+        checked: set[kernel_check.Needs] | None = None,
     ) -> None:
         self._tuning, self._renumber = tuning, renumber
         self._config, self._plan = config, None
         self._shape = InferenceShape(tuning.token_cap, tuning.row_cap, Padding.of(config, tuning))
-        self._is_checked = False
+        self._is_checked, self._checked = False, set() if checked is None else checked
         with tf.name_scope("forward"):
-            kind = CompiledModel if tuning.xla else PlainModel
-            self._model = kind(config, parameters, tuning, SAMPLE)
+            self._model = model_for(config, parameters, tuning, SAMPLE)
             self.outputs = self._model.forward(head)
             if tuning.xla:
                 self._plan = Plan(placeholders(), tuning.triton, [self.outputs])
@@ -157,7 +160,11 @@ class Forward:
     def _run(self, session: Session, tokens: Tokens, shape: Shape | None) -> np.ndarray:
         if not self._is_checked:
             self._is_checked = True
-            kernel_check.require(session, self._config, self._tuning, self._plan)
+            if (
+                needs := kernel_check.Needs.of(self.outputs.graph, self._plan)
+            ) not in self._checked:
+                kernel_check.require(session, self._config, self._tuning, self._plan)
+                self._checked.add(needs)
         if self._plan is None:
             found = session.run(_WHAT, self.outputs, self.feed(tokens, shape), len(tokens.ids))
         else:

@@ -18,7 +18,6 @@ from trainer.inference.onnx import MOST_BYTES, runtime
 from trainer.inference.onnx.translate import translatable_graph, translate
 from trainer.inference.saved import Saved, Snapshot
 from trainer.machine.device import Device
-from trainer.machine.quiet import tf
 from trainer.models import weights
 from trainer.nn.batch import SAMPLE
 from trainer.nn.parameters import Parameters
@@ -39,20 +38,63 @@ def start(
     device: Device,
     measure: drift.Measure,
 ) -> tuple[Session, dict[str, Forward]]:
-    """For a command's one head. Rank 0 quantises its `snapshot`, and sends the others the model."""
-    ((name, head),) = heads.items()
-    config, named = model.pretrained.config, f"--model {model.pretrained.location.name}"
-    plain = Tuning(buckets=1, token_cap=tuned.token_cap, row_cap=tuned.row_cap)
-    with translatable_graph() as graph:
-        parameters = Parameters()
-        forward = _Compared(config, parameters, head, plain)
-    fed = {tensor.name: tensor for tensor in forward.placeholders()}
+    """For a command's one head, rank 0 quantises its `snapshot` and sends the others the model.
 
-    def quantised() -> bytes:
+    `trainer.load` has several heads. Each is a whole model, and so is made only when it is used.
+    """
+    plain = Tuning(buckets=1, token_cap=tuned.token_cap, row_cap=tuned.row_cap)
+    passes = {name: _Translatable(model, head, plain) for name, head in heads.items()}
+    if snapshot:
+        model.say_unused({name for each in passes.values() for name in each.parameters.shapes()})
+    if len(passes) > 1:
+        by_output = {each.outputs.ref(): each for each in passes.values()}
+
+        @functools.cache
+        def opened(output: Any) -> Any:
+            return runtime.session(by_output[output].quantised(snapshot), device.threads)
+
+        return _Runtime(opened, ranks), dict(passes)
+    (forward,) = passes.values()
+    if snapshot:
+        forward.compare_with = functools.partial(forward.exact, snapshot, ranks, device), measure
+    data = ranks.from_first(lambda: forward.quantised(snapshot))
+    session = ranks.together(lambda: runtime.session(data, device.threads))
+    return _Runtime(lambda _: session, ranks), dict(passes)
+
+
+class _Runtime(Session):
+    """Takes the feeds that TensorFlow's session would, and gives one output."""
+
+    def __init__(self, session_for: Callable[[Any], Any], ranks: Ranks) -> None:
+        self.ranks, self.compile_seconds, self._session = ranks, 0.0, session_for
+
+    def run(
+        self, what: str, fetches: Any, feed: Any = None, tokens: int = 0, trace: Any = None
+    ) -> Any:
+        arrays = {x.name: np.asarray(array, x.dtype.as_numpy_dtype) for x, array in feed.items()}
+        with self.ranks.watchdog.watching(what):
+            return self._session(fetches.ref()).run(None, arrays)[0]
+
+    def close(self) -> None:
+        self._session = None
+
+
+class _Translatable(Forward):
+    """In its own graph. A command also runs some first rows in fp32, and says how they differ."""
+
+    compare_with: tuple[Callable[[], Session], drift.Measure] | None = None
+
+    def __init__(self, model: Saved, head: Head, tuning: Tuning) -> None:
+        with translatable_graph():
+            self._saved, self.parameters = model, Parameters()
+            super().__init__(model.pretrained.config, self.parameters, head, tuning)
+
+    def quantised(self, snapshot: Snapshot | None) -> bytes:
         assert snapshot is not None
-        weights.check(snapshot.weights, parameters.shapes(), named)
-        model.say_unused(parameters.shapes())
-        built = translate(fed, {name: forward.outputs}, parameters, snapshot.weights, int8=True)
+        shapes, named = self.parameters.shapes(), f"--model {self._saved.pretrained.location.name}"
+        weights.check(snapshot.weights, shapes, named)
+        fed = {tensor.name: tensor for tensor in self._model.feed(SAMPLE)}
+        built = translate(fed, {"out": self.outputs}, self.parameters, snapshot.weights, int8=True)
         if sum(tensor.ByteSize() for tensor in built.graph.initializer) > MOST_BYTES:
             raise UsageError(
                 f"{named} needs over 2 GiB in int8, which is the most that "
@@ -60,44 +102,11 @@ def start(
             )
         return built.SerializeToString()
 
-    def exact() -> Session:
-        assert snapshot is not None
-        session = Session(graph, device, Ranks(ranks.watchdog))
-        values = [each.join(snapshot.weights) for each in parameters]
-        session.load([each.variable for each in parameters], values)
+    def exact(self, snapshot: Snapshot, ranks: Ranks, device: Device) -> Session:
+        session = Session(self.outputs.graph, device, Ranks(ranks.watchdog))
+        values = [each.join(snapshot.weights) for each in self.parameters]
+        session.load([each.variable for each in self.parameters], values)
         return session
-
-    if ranks.rank == 0:
-        forward.compare_with = exact, measure
-    data = ranks.from_first(quantised)
-    return ranks.together(functools.partial(_Runtime, data, ranks, device)), {name: forward}
-
-
-class _Runtime(Session):
-    """Takes the feeds that TensorFlow's session would, and gives the model's one output."""
-
-    def __init__(self, model: bytes, ranks: Ranks, device: Device) -> None:
-        self.ranks, self.compile_seconds = ranks, 0.0
-        self._session = runtime.session(model, device.threads)
-
-    def run(
-        self, what: str, fetches: Any, feed: Any = None, tokens: int = 0, trace: Any = None
-    ) -> Any:
-        arrays = {x.name: np.asarray(array, x.dtype.as_numpy_dtype) for x, array in feed.items()}
-        with self.ranks.watchdog.watching(what):
-            return self._session.run(None, arrays)[0]
-
-    def close(self) -> None:
-        self._session = None
-
-
-class _Compared(Forward):
-    """Before its first rows, it runs a sample of them in fp32 too, and says how they differ."""
-
-    compare_with: tuple[Callable[[], Session], drift.Measure] | None = None
-
-    def placeholders(self) -> list[tf.Tensor]:
-        return list(self._model.feed(SAMPLE))
 
     def run_local(self, session: Session, tokens: Tokens, keep: Keep = keep_all) -> np.ndarray:
         if self.compare_with:

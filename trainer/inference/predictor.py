@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -17,7 +16,7 @@ from trainer.distributed.ranks import Ranks
 from trainer.distributed.session import Session
 from trainer.inference import onnx, saved, scoring
 from trainer.inference.forward import Forward, chunk_size
-from trainer.inference.vectors import RECIPE
+from trainer.inference.vectors import RECIPE, width
 from trainer.machine.device import Device
 from trainer.machine.quiet import tf
 from trainer.machine.settings import MachineSettings
@@ -66,14 +65,13 @@ class Predictor:
             card = dataclasses.replace(model.card, tuned=chosen)
             self._task = create(card, model.pretrained.vocabulary, task_options)
         heads = {name: self._head(name) for name in outputs}
-        row_cap = batch_size and math.ceil(batch_size / ranks.size)
         machine, config = machine or MachineSettings(), model.pretrained.config
         if machine.precision == "int8":
             ranks.together(lambda: onnx.require("--precision int8"))
             from trainer.inference import int8
 
             console.say("Forward pass: ONNX Runtime (--precision int8)")
-            tuned = tuning.for_inference(machine, device, config, row_cap)
+            tuned = tuning.for_inference(machine, device, config, batch_size)
             self._session, self._forward = int8.start(
                 model, heads, read, tuned, ranks, device, self._drift_measure()
             )
@@ -82,7 +80,7 @@ class Predictor:
         if rows is not None:
             console.say(f"Forward pass: {compiling}")
         tuned = tuning.for_inference(
-            machine, device, config, row_cap, compiling.on, constant_weights=True
+            machine, device, config, batch_size, compiling.on, constant_weights=True
         )
         self._session, self._forward = _start(model, heads, read, tuned, ranks, device)
 
@@ -107,16 +105,12 @@ class Predictor:
 
     def embed(self, rows: Sequence[Row], pooling: str, tokenizer: Tokenizer) -> np.ndarray:
         """[rows, width] float32."""
-        nothing = np.empty((0, self.width(pooling)), np.float32)
+        nothing = np.empty((0, width(self.model, pooling)), np.float32)
         return np.concatenate([nothing, *self._run_rows(pooling, tokenizer, rows)])
 
     def logits(self, rows: Sequence[Row], tokenizer: Tokenizer) -> np.ndarray:
         """[rows, labels] on every rank."""
         return np.concatenate(list(self._run_rows(LOGITS, tokenizer, rows)))
-
-    def width(self, pooling: str) -> int:
-        config, recipe = self.model.pretrained.config, pooling == RECIPE and self.model.recipe
-        return recipe.width(config) if recipe else config.hidden_size
 
     def run_split(self, split: Split, advance: Callable[[int], None]) -> np.ndarray:
         """The head's outputs for labelled rows. `advance` hears how many rows are done."""
@@ -171,7 +165,8 @@ def _start(
     config, location = model.pretrained.config, model.pretrained.location
     with tf.Graph().as_default() as graph:
         parameters = Parameters()
-        forward = {name: Forward(config, parameters, head, tuned) for name, head in heads.items()}
+        build = partial(Forward, config, parameters, tuning=tuned, checked=set())
+        forward = {name: build(head) for name, head in heads.items()}
 
     def values() -> list[np.ndarray]:
         assert snapshot is not None

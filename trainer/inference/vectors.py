@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -11,9 +12,11 @@ from trainer.errors import TrainerError, UsageError
 from trainer.inference.saved import Saved
 from trainer.models.embedding import Recipe
 from trainer.tasks.card import Card
+from trainer.text.prompted import PromptedTokenizer
 from trainer.text.tokenizer import Tokenizer
 
 RECIPE = "recipe"  # the predictor's output for the model's own vectors
+_NAME = re.compile(r"[\w.-]+", re.ASCII)  # No prompt's text is one bare word, so that is a typo.
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,9 @@ class Choice:
 
 
 def choose(model: Saved, pooling: str | None, max_length: int | None, prompt: str | None) -> Choice:
-    if pooling and prompt is not None:
+    """`prompt` is the name of one of the model's prompts, or else a text."""
+    text = prompt if prompt and not _NAME.fullmatch(prompt) else None
+    if pooling and prompt is not None and not text:
         raise UsageError("a prompt is part of the model's own vectors, so give no pooling with it.")
     try:
         recipe = None if pooling else model.recipe
@@ -34,8 +39,12 @@ def choose(model: Saved, pooling: str | None, max_length: int | None, prompt: st
             "(in Python, pooling=)."
         ) from None
     if recipe is None:
-        Recipe().prompt(prompt)
-        return Choice(pooling or "mean", _tokenizer(model, max_length))
+        plain = _tokenizer(model, max_length)
+        if text := text or Recipe().prompt(prompt):
+            plain = PromptedTokenizer(plain.vocabulary, plain.max_length, text)
+        return Choice(pooling or "mean", plain)
+    if text:
+        recipe = replace(recipe, prompts={text: text, **recipe.prompts})
     config, vocabulary = model.pretrained.config, model.pretrained.vocabulary
     length = max_length or recipe.max_length or _tokenizer(model, None).max_length
     config.check_length(length)
@@ -55,6 +64,11 @@ def _tokenizer(model: Saved, max_length: int | None) -> Tokenizer:
         return Tokenizer(vocabulary, model.card.max_length, model.card.window_overlap)
     config.check_length(max_length or 0)
     return Tokenizer(vocabulary, max_length or config.max_length)
+
+
+def width(model: Saved, output: str) -> int:
+    config, recipe = model.pretrained.config, output == RECIPE and model.recipe
+    return recipe.width(config) if recipe else config.hidden_size
 
 
 def outputs(model: Saved) -> list[str]:

@@ -2,53 +2,47 @@
 
 from __future__ import annotations
 
-import itertools
-from contextlib import closing
-from functools import partial
+from collections.abc import Sequence
+
+import numpy as np
 
 from trainer import console
 from trainer.data.rows import Row
 from trainer.distributed.ranks import Ranks
+from trainer.errors import UsageError
 from trainer.inference import saved
 from trainer.inference.predictor import HEAD, Predictor
 from trainer.inference.saved import with_length
 from trainer.machine.device import Device
-from trainer.serving import output, output_file, streaming
-from trainer.serving.output.base import Line
-from trainer.serving.output.columns import Columns
+from trainer.progress import Report
+from trainer.serving import output, pipeline
 from trainer.serving.settings import PredictSettings
 from trainer.tasks import registry
+from trainer.tasks.predictions import Predictions, Record, Scores
 
 
-def predict(settings: PredictSettings, ranks: Ranks, device: Device) -> None:
-    writer = ranks.together(lambda: output.writer_for(settings.output))(settings.data)
-    columns, numbers = Columns(writer.FLAT), itertools.count(1)
+def predict(settings: PredictSettings, ranks: Ranks, device: Device, report: Report) -> None:
+    form = ranks.together(lambda: output.format_for(settings.output, settings.format))
     model = ranks.from_first(lambda: saved.read_trained(settings.model, to_predict=True))
     model = ranks.together(lambda: with_length(model, settings.max_length))
-    ranks.together(
-        lambda: registry.check_options(model.card.task, settings.task_options, allow_harmless=True)
-    )
-    tokenizer, schema = model.tokenizer(), model.card.schema(settings.task_options)
+    options = settings.task_options
+    ranks.together(lambda: registry.check_options(model.card.task, options, allow_harmless=True))
 
-    def inspect(rows: list[Row]) -> None:
-        for row in rows:
-            columns.survey(row)
-            writer.check(row.cells or {}, next(numbers))
+    def records(predictor: Predictor, outputs: np.ndarray, rows: list[Row]) -> Sequence[Record]:
+        found = predictor.task.predictions(outputs, rows)
+        if settings.top_k is None:
+            return found
+        columns = found.columns if isinstance(found, Predictions) else {}
+        if not isinstance(scores := columns.get("scores"), Scores):
+            raise UsageError(
+                f"--top-k keeps the highest of the labels' scores, and --task {model.card.task} "
+                "writes none. Remove it."
+            )
+        return Predictions(columns | {"scores": scores.top(settings.top_k)})
 
-    def write(rows: list[Row], records: list[Line]) -> None:
-        assert file is not None
-        writer.add(file, columns.lines(rows, records))
+    def counted(rows: int) -> str:
+        return console.count(rows, "prediction")
 
-    with (
-        closing(writer),
-        streaming.input_rows(
-            settings, ranks, tokenizer, schema, keep_cells=settings.keep_columns, inspect=inspect
-        ) as source,
-        output_file.opened(settings, ranks) as file,
-    ):
-        given = settings.machine, settings.batch_size, settings.task_options
-        predictor = Predictor(model, [HEAD], ranks, device, *given, rows=source.count)
-        for rows in source.chunks(predictor.compile_seconds):
-            ranks.on_first(partial(write, rows, predictor.predict(rows)))
-        ranks.together(lambda: writer.finish(file, columns.first) if file else None)
-    console.say(f"Wrote {console.count(source.count, 'prediction')} to {settings.output}")
+    tokenizer, schema = model.tokenizer(), model.card.schema(options)
+    work = pipeline.Work(model, HEAD, tokenizer, schema, records, form, counted, options)
+    pipeline.run(settings, work, ranks, device, report)

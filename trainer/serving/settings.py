@@ -13,6 +13,8 @@ from trainer.tasks import registry
 
 EvaluateOptions: Any = registry.options_for("evaluate")
 PredictOptions: Any = registry.options_for("predict")
+_FORMATS = ("jsonl", "parquet")
+_FOLDER = "With a final slash, a folder of part files, which an interrupted job goes on with"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +28,7 @@ class InferenceSettings:
     data: str = setting(REQUIRED, "the input data", metavar="FILE", path=True)
     batch_size: int | None = setting(
         None,
-        "the most rows in a batch, over all ranks (default: as many as --token-cap allows)",
+        "the most rows in a batch, on each rank (default: as many as --token-cap allows)",
         at_least=1,
     )
     max_length: int | None = setting(
@@ -55,7 +57,18 @@ class EvaluateSettings(InferenceSettings):
 @dataclass(frozen=True, kw_only=True)
 class WritingSettings(InferenceSettings):
     output: str = setting(REQUIRED, "the file to write", metavar="FILE")
+    format: str | None = setting(
+        None,
+        "the format of the output (default: by a file's extension; in a folder, jsonl for "
+        "predictions and parquet for vectors)",
+        choices=_FORMATS,
+    )
+    keep_columns: bool = setting(False, "copy every column of the input to the output")
     overwrite: bool = setting(False, "replace --output if it exists")
+
+    @property
+    def in_parts(self) -> bool:
+        return self.output.endswith("/")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,10 +76,13 @@ class PredictSettings(WritingSettings):
     task_options: PredictOptions = field(default_factory=PredictOptions)
     output: str = setting(
         REQUIRED,
-        "the file to write: a table if it ends in .csv, .tsv, .xlsx or .parquet, else JSON Lines",
-        metavar="FILE",
+        "the file to write: a table if it ends in .csv, .tsv, .xlsx or .parquet, else JSON Lines. "
+        + _FOLDER,
+        metavar="FILE|DIR/",
     )
-    keep_columns: bool = setting(False, "copy every column of the input to the output")
+    top_k: int | None = setting(
+        None, "keep only the N highest scores of each row (default: all)", at_least=1
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +93,11 @@ class EmbedSettings(WritingSettings):
         metavar="NAME_OR_DIR",
         path=True,
     )
-    output: str = setting(REQUIRED, "the NumPy file to write", metavar="FILE.npy")
+    output: str = setting(
+        REQUIRED,
+        f"the file to write: with ids if it ends in .parquet or .jsonl, else NumPy's. {_FOLDER}",
+        metavar="FILE|DIR/",
+    )
     pooling: str | None = setting(
         None,
         "how to pool token vectors into an embedding (default: as an embedding model was trained, "
@@ -85,7 +105,9 @@ class EmbedSettings(WritingSettings):
         choices=("mean", "cls", "max"),
     )
     prompt: str | None = setting(
-        None, "which of an embedding model's prompts precedes each text", metavar="NAME"
+        None,
+        "what precedes each text: the name of one of the model's prompts, or a text like 'query: '",
+        metavar="NAME_OR_TEXT",
     )
     layer: int | None = setting(
         None, "the layer whose output is pooled, from 1 (default: the last)", at_least=1
@@ -93,3 +115,17 @@ class EmbedSettings(WritingSettings):
     lowercase: bool | None = setting(
         None, "lower-case the text (default: as the model was trained)"
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.keep_columns and not self.table:
+            raise UsageError(
+                "a NumPy file holds only vectors. For --keep-columns, give --output the extension "
+                ".parquet or .jsonl, or a final slash."
+            )
+
+    @property
+    def table(self) -> str | None:
+        """The format of the output, unless that is NumPy's."""
+        named = (name for name in _FORMATS if self.output.lower().endswith(f".{name}"))
+        return self.format or ("parquet" if self.in_parts else next(named, None))

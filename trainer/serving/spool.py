@@ -20,7 +20,7 @@ class Spool:
         self._content, self._chunks = content, 0
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
 
-    def add(self, chunk: list[Any]) -> None:
+    def add(self, chunk: Any) -> None:
         try:
             pickle.dump(chunk, self._file)
             self._file.flush()
@@ -31,7 +31,10 @@ class Spool:
             ) from None
         self._chunks += 1
 
-    def __iter__(self) -> Iterator[list[Any]]:
+    def __len__(self) -> int:
+        return self._chunks
+
+    def __iter__(self) -> Iterator[Any]:
         self._file.seek(0)
         for _ in range(self._chunks):
             yield pickle.load(self._file)

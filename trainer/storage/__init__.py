@@ -39,6 +39,7 @@ __all__ = [
     "is_temporary",
     "join",
     "list_files",
+    "opened",
     "read_bytes",
     "streamed",
     "upload",
@@ -69,11 +70,7 @@ def write_bytes(path: str, *data: Piece, quotes: Iterable[str] = ()) -> None:
 
 def upload(local: Path, path: str) -> None:
     """Like `write_bytes`, from a file of any size."""
-    try:
-        source = local.open("rb")
-    except OSError as error:
-        raise disk.failure("read", str(local), error) from error
-    with source:
+    with opened(str(local)) as source:
         _write(source, path)
 
 
@@ -127,6 +124,16 @@ def streamed(found: Entry, block: int) -> BinaryIO:
     from trainer.storage.ranged import Ranged
 
     return io.BufferedReader(Ranged(found, block), 1 << 16)
+
+
+def opened(path: str) -> BinaryIO:
+    """A file that can seek. Of one in S3, only what is read is fetched."""
+    if is_remote(path):
+        return streamed(entry(path), 1 << 18)
+    try:
+        return disk.resolve(path).open("rb")
+    except OSError as error:
+        raise disk.failure("read", path, error) from error
 
 
 def check_writable(folder: str) -> None:

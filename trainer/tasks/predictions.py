@@ -11,6 +11,10 @@ import numpy as np
 Record = dict[str, Any]
 
 
+class Highest(list[dict[str, float]]):
+    """A column that maps other labels to numbers in each row."""
+
+
 @dataclass(frozen=True)
 class Scores:
     """A column that maps labels to numbers in each row."""
@@ -27,20 +31,23 @@ class Scores:
     def __getitem__(self, rows: slice) -> Scores:
         return Scores(self.labels, self.values[rows])
 
-    def top(self, count: int) -> list[dict[str, float]]:
+    def top(self, count: int) -> Highest:
         """Each row's highest scores, in falling order. Of equal ones, the earlier label wins."""
         places = np.argsort(-self.values, axis=1, kind="stable")[:, :count]
         names = np.array(self.labels, object)[places].tolist()
         values = short(np.take_along_axis(self.values, places, 1)).tolist()
-        return [dict(zip(*row, strict=True)) for row in zip(names, values, strict=True)]
+        return Highest(dict(zip(*row, strict=True)) for row in zip(names, values, strict=True))
 
 
 class Predictions(Sequence[Record]):
-    """Reads as the list of records that `predict` writes, each with a value from every column."""
+    """Reads as the list of records that `predict` writes, each with a value from every column.
+
+    A float32 matrix is a column of vectors.
+    """
 
     def __init__(self, columns: Mapping[str, Sequence[Any] | np.ndarray | Scores]) -> None:
         self.columns: dict[str, Any] = {
-            name: column.tolist() if isinstance(column, np.ndarray) else column
+            name: column.tolist() if getattr(column, "ndim", 0) == 1 else column
             for name, column in columns.items()
         }
 
@@ -48,7 +55,9 @@ class Predictions(Sequence[Record]):
         return len(next(iter(self.columns.values())))
 
     def __iter__(self) -> Iterator[Record]:
-        rows = zip(*self.columns.values(), strict=True)
+        columns = self.columns.values()
+        lists = (short(each).tolist() if isinstance(each, np.ndarray) else each for each in columns)
+        rows = zip(*lists, strict=True)
         return (dict(zip(self.columns, row, strict=True)) for row in rows)
 
     def __getitem__(self, at: Any) -> Any:

@@ -6,10 +6,11 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from trainer import console
 from trainer.errors import UsageError
 from trainer.text.cleaning import clean
 from trainer.text.tokens import Tokens, spans, starts
@@ -40,6 +41,14 @@ class Measured:
     truncated: np.ndarray  # [rows] whether some of the text is in no window
 
 
+class Batch(NamedTuple):
+    """Some rows of data, ready for a prediction."""
+
+    rows: list[Any]  # as the encoder reads them
+    tokens: Tokens
+    truncated: int  # the rows of data that lose some of their text
+
+
 class Tokenizer:
     """Every text is cleaned first. Thread-safe; `encode` uses all cores."""
 
@@ -68,6 +77,12 @@ class Tokenizer:
     def as_read(self, rows: Sequence[Any]) -> list[Any]:
         """The rows that the encoder reads to predict on these, and that `predictions` gets."""
         return list(rows)
+
+    def batch(self, rows: Sequence[Any]) -> Batch:
+        measured = self.measure_rows(read := self.as_read(rows))
+        cut = measured.truncated  # Where a row's texts are read apart, all first ones come first.
+        count = cut.reshape(-1, len(rows)).any(axis=0).sum() if cut.any() else 0
+        return Batch(read, measured.tokens, int(count))
 
     def count_truncated(self, rows: Sequence[TextRow]) -> int:
         """How many of the rows lose some of their text."""
@@ -174,6 +189,14 @@ class Tokenizer:
                 ids[places], types[places], sources[places] = pieces[source], token_type, source
                 place = place + count
         return ids, types, sources, lengths
+
+
+def warn_of_cuts(truncated: int, count: int, tokenizer: Tokenizer) -> None:
+    if truncated:
+        console.warn(
+            f"{truncated:,} of {count:,} rows are too long, and the model misses their end. It "
+            f"reads {tokenizer.max_length:,} tokens at a time."
+        )
 
 
 def _longest_first(have: np.ndarray, room: np.ndarray) -> np.ndarray:

@@ -1,70 +1,87 @@
-"""What every format's writer does, and JSON Lines."""
+"""What every format does, and the two that are simply their rows end to end."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any, BinaryIO
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import numpy as np
 
 from trainer.serving.output import values
-from trainer.serving.spool import Spool
+from trainer.serving.output.block import Block, Columns, Line
+from trainer.tasks.predictions import Predictions
 
-Line = dict[str, Any]  # one row of the output, by column
+if TYPE_CHECKING:
+    from trainer.distributed.ranks import Ranks
+
+VECTOR = "embedding"  # the column that `embed` writes
 
 
-class Writer(ABC):
-    FLAT = False  # whether a map, such as `scores`, becomes a column for each of its keys
+class Format(ABC):
+    """Blocks are encoded where they are computed. A file, or a part, is written from those."""
 
-    def __init__(self, data: str) -> None:
-        self.data = data  # the input's path, for messages
+    SUFFIX: str  # of its parts, if a folder can hold it
+    HAS_LIMITS = False  # whether `check` may raise
 
-    @staticmethod  # noqa: B027
-    def require(feature: str) -> None:
+    def require(self, feature: str) -> None:  # noqa: B027
         """Raise if a package that the format needs is missing."""
 
-    def check(self, line: Line, number: int) -> None:  # noqa: B027
-        """Raise if the format cannot hold these values as its row `number`, from 1."""
+    def check(self, line: Line, number: int, data: str) -> None:  # noqa: B027
+        """Raise if the format cannot hold these values of `data` as its row `number`, from 1."""
 
     @abstractmethod
-    def add(self, file: BinaryIO, lines: list[Line]) -> None:
-        """Take the next rows."""
-
-    def finish(self, file: BinaryIO, first_columns: Line) -> None:  # noqa: B027
-        """Complete the file. A table starts with `first_columns`, and the others follow."""
-
-    def close(self) -> None:  # noqa: B027
-        """Remove any temporary file."""
-
-
-class JsonLines(Writer):
-    def add(self, file: BinaryIO, lines: list[Line]) -> None:
-        for line in lines:
-            file.write(values.as_json(line).encode(errors="backslashreplace") + b"\n")
-
-
-class Table(Writer):
-    """Puts all rows aside first, because the last one may bring a new column or another type."""
-
-    FLAT = True
-
-    def __init__(self, data: str) -> None:
-        super().__init__(data)
-        self.chunks = Spool("the predictions")
-        self._columns: Line = {}
-        self._count = 0
-
-    def add(self, file: BinaryIO, lines: list[Line]) -> None:
-        for line in lines:
-            self._count += 1
-            self.check(line, self._count)
-            self._columns |= dict.fromkeys(line)
-        self.chunks.add(lines)
-
-    def finish(self, file: BinaryIO, first_columns: Line) -> None:
-        self.write(file, dict(first_columns) | self._columns | dict(first_columns))
-
-    def close(self) -> None:
-        self.chunks.close()
+    def encode(self, block: Block) -> Any: ...
 
     @abstractmethod
-    def write(self, file: BinaryIO, columns: Line) -> None:
-        """Write the header and all of `chunks`. `columns` has any types that the input declared."""
+    def write(self, file: BinaryIO, chunks: Iterable[Any]) -> None:
+        """`chunks` come from `encode`, and can be read more than once."""
+
+    def align(self, parts: list[str], ranks: Ranks) -> None:  # noqa: B027
+        """Make the finished parts of a folder read as one table. Every rank calls it."""
+
+
+class JsonLines(Format):
+    SUFFIX = ".jsonl"
+
+    def encode(self, block: Block) -> bytes:
+        text = "".join([values.as_json(line) + "\n" for line in block.lines()])
+        return text.encode(errors="backslashreplace")
+
+    def write(self, file: BinaryIO, chunks: Iterable[bytes]) -> None:
+        file.writelines(chunks)
+
+
+class Npy(Format):
+    def __init__(self, width: int) -> None:
+        self._width = width
+
+    def encode(self, block: Block) -> bytes:
+        assert isinstance(block.predicted, Predictions)
+        return block.predicted.columns[VECTOR].astype("<f4", copy=False).tobytes()
+
+    def write(self, file: BinaryIO, chunks: Iterable[bytes]) -> None:
+        def start(rows: int) -> None:
+            header = {"descr": "<f4", "fortran_order": False, "shape": (rows, self._width)}
+            file.seek(0)
+            np.lib.format.write_array_header_1_0(file, header)
+
+        start(0)  # NumPy leaves room there for any number of rows.
+        start(sum(map(file.write, chunks)) // (4 * self._width))
+
+
+class Sheet(Format):
+    """Rows of cells under a header. The last block may still bring a new column."""
+
+    def encode(self, block: Block) -> Columns:
+        return block.columns()[0]
+
+    def rows(
+        self, chunks: Iterable[Columns], header: list[str], cell: Callable[[Any], Any]
+    ) -> Iterator[tuple[Any, ...]]:
+        """Each value goes through `cell`, unless it is a score."""
+        for chunk in chunks:
+            absent = [None] * max(map(len, chunk.values()), default=0)
+            columns = (chunk.get(name, absent) for name in header)
+            cells = [c.tolist() if isinstance(c, np.ndarray) else map(cell, c) for c in columns]
+            yield from zip(*cells, strict=True)

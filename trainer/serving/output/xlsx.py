@@ -6,11 +6,13 @@ import datetime
 import decimal
 import re
 import tempfile
+from collections.abc import Iterable
 from typing import Any, BinaryIO, NoReturn
 
 from trainer.errors import UsageError
 from trainer.machine import packages
-from trainer.serving.output.base import Line, Table
+from trainer.serving.output.base import Sheet
+from trainer.serving.output.block import Columns, Line, merged
 from trainer.serving.output.values import as_text
 from trainer.storage import disk
 
@@ -20,23 +22,24 @@ _DIGITS = 15  # that Excel keeps of a number
 _ESCAPED = re.compile("[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 
 
-class Xlsx(Table):
-    @staticmethod
-    def require(feature: str) -> None:
+class Xlsx(Sheet):
+    HAS_LIMITS = True
+
+    def require(self, feature: str) -> None:
         packages.require(feature, "xlsx", "openpyxl")
 
-    def check(self, line: Line, number: int) -> None:
+    def check(self, line: Line, number: int, data: str) -> None:
         if number > MOST_ROWS:
-            _refuse(f"{self.data} has more than the {MOST_ROWS:,} rows that fit in a sheet")
+            _refuse(f"{data} has more than the {MOST_ROWS:,} rows that fit in a sheet")
         _check_width(len(line))
         for column, value in line.items():
             if _is_text(value) and len(_stored(value).encode("utf-16-le")) > 2 * LONGEST_TEXT:
                 _refuse(
-                    f"{self.data}, row {number:,} of the data: {column!r} has more than the "
+                    f"{data}, row {number:,} of the data: {column!r} has more than the "
                     f"{LONGEST_TEXT:,} characters that fit in a cell"
                 )
 
-    def write(self, file: BinaryIO, columns: Line) -> None:
+    def write(self, file: BinaryIO, chunks: Iterable[Columns]) -> None:
         import openpyxl
 
         def cell(value: Any) -> Any:
@@ -50,15 +53,16 @@ class Xlsx(Table):
                 made.quotePrefix = True  # It stays text when someone edits the cell.
             return made
 
-        _check_width(len(columns))
+        header = merged(chunks)
+        for number, row in enumerate(self.rows(chunks, header, lambda value: value), 1):
+            self.check(dict(zip(header, row, strict=True)), number, "the output")
         book = openpyxl.Workbook(write_only=True)
         sheet = book.create_sheet("predictions")
         sheet.freeze_panes = "A2"
         with disk.filling(tempfile.gettempdir()):  # That is where openpyxl keeps the rows.
-            sheet.append([cell(column) for column in columns])
-            for lines in self.chunks:
-                for line in lines:
-                    sheet.append([cell(line.get(column)) for column in columns])
+            sheet.append(list(map(cell, header)))
+            for row in self.rows(chunks, header, cell):
+                sheet.append(row)
         book.save(file)
 
 
