@@ -183,9 +183,13 @@ def test_warnings(cluster_command):
 @pytest.mark.parametrize(
     ("flags", "warning"),
     [
-        ("--workers 4", None),
+        ("--workers 4", "about 99% of their time on that. --gradient-rank 16"),
+        ("--workers 4 -- --gradient-rank 8", None),
+        ("--workers 4 --resource rdma/hca=1", None),
+        ("--workers 2 -- --batch-size 2048", "Or --batch-size 16384"),
+        ("--workers 2 -- --batch-size 8192", None),
         ("--workers 5", "leaves each of 5 GPUs 6.4 rows a step"),
-        ("--workers 5 -- --batch-size 40", None),
+        ("--workers 5 -- --batch-size 40 --gradient-rank 8", None),
         ("--workers 5 -- doctor", None),
         ("--image trainer:1", "names no registry"),
         ("--image me/trainer:1.0", "names no registry"),

@@ -94,12 +94,18 @@ def test_content_and_settings_each_make_a_new_entry(cache, data, tmp_path):
     assert len(entries(cache)) == 7
 
 
-@pytest.mark.parametrize("damage", [os.remove, lambda path: os.truncate(path, 6)])
-@pytest.mark.parametrize("name", ["id", "index.json"])
-def test_a_damaged_entry_is_built_again(cache, data, damage, name):
+@pytest.mark.parametrize("kept", [None, 0, 0.001, 0.99])
+def test_a_damaged_entry_is_built_again(cache, data, kept):
     expected = checksum(data)
-    damage(entries(cache)[0] / name)
+    (file,) = entries(cache)[0].iterdir()
+    os.remove(file) if kept is None else os.truncate(file, int(kept * file.stat().st_size))
     assert checksum(data) == expected
+
+
+def test_a_late_bad_row_is_reported_before_any_is_tokenised(cache, tmp_path, monkeypatch):
+    monkeypatch.delattr(Tokenizer, "measure")
+    with pytest.raises(TrainerError, match="line 9002"):
+        load(save(tmp_path / "train", "text,label\n" + "fine,a\n" * 9000 + "a,b,c\n"))
 
 
 def test_entries_unused_for_a_month_go(cache, data):

@@ -39,16 +39,22 @@ def _as_in_train(name: str) -> Any:
 
 
 @dataclass(frozen=True)
-class Settings:
+class Reading:
+    """The settings of `train` that decide what its rows are."""
+
     config: str | None = _as_in_train("config")
     task: str | None = _as_in_train("task")
     model: str = _as_in_train("model")
     lowercase: bool | None = _as_in_train("lowercase")
     seed: int = _as_in_train("seed")
-    json: bool = setting(False, "print the findings as JSON")
     data: DataSettings = field(default_factory=DataSettings)
     read: ReadSettings = field(default_factory=ReadSettings)
     task_options: TaskOptions = field(default_factory=TaskOptions)
+
+
+@dataclass(frozen=True)
+class Settings(Reading):
+    json: bool = setting(False, "print the findings as JSON")
 
 
 @dataclass(frozen=True)
@@ -65,16 +71,22 @@ def run(argv: Sequence[str]) -> None:
     chosen = settings.build(Settings, given)
     if chosen.data.train is None:
         raise UsageError("--train is required: the rows to check")
+    from trainer.training.prepared_settings import adopted
+
     with console.collected_warnings() as said:
-        task, found = _audit(settings.build(TrainSettings, given), "model" in given)
+        task, found = _audit(settings.build(TrainSettings, adopted(given)), "model" in given)
     if launcher.rank() > 0:
         return
     document = {"task": task} | found.to_json(said)
-    console.result(json.dumps(document, indent=2) if chosen.json else _text(found))
-    for warning in found.warnings():
-        console.warn(warning)
+    show(found, json.dumps(document, indent=2) if chosen.json else None)
     if not (said or found.warnings()):
         console.say("No warnings.")
+
+
+def show(found: Audit, as_json: str | None = None) -> None:
+    console.result(as_json or _text(found))
+    for warning in found.warnings():
+        console.warn(warning)
 
 
 def _audit(chosen: TrainSettings, model_is_given: bool) -> tuple[str | None, Audit]:

@@ -21,6 +21,7 @@ COMMANDS = {
     "predict": "write a prediction for each input row, as JSON Lines or a table",
     "embed": "write a sentence vector for each input row",
     "export": "write a model for serving: ONNX, SavedModel, frozen graph or Hugging Face",
+    "prepare": "read, audit and tokenise data once, for any number of runs",
     "audit": "check data for leaks, rare labels and truncation",
     "compare": "show the settings and scores of runs side by side",
     "doctor": "check that this machine can train",

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from trainer import launcher, storage
-from trainer.data import corpus, rows, sources
+from trainer.data import corpus, prepared, rows, sources
 from trainer.errors import FlagError, UsageError, naming_model
 from trainer.inference import onnx, saved, vectors
 from trainer.machine import packages
@@ -30,6 +30,9 @@ def training(settings: TrainSettings) -> None:
         return
     with _on_every_rank() as possible:
         if not possible:
+            return
+        if prepared.Folder.at(data.train):
+            _local_model(settings.model.model)
             return
         paths = (data.train, data.dev, data.test, data.labels)
         train, *others = map(_first_file, paths, ("train", "dev", "test", None))
@@ -62,8 +65,9 @@ def inference(settings: InferenceSettings, options: Any = None, *, labelled: boo
             return
         if settings.machine.precision == "int8":
             onnx.require("--precision int8")
+        is_prepared = labelled and prepared.Folder.at(settings.data)
         file, model = (
-            _first_file(settings.data, "test" if labelled else None),
+            None if is_prepared else _first_file(settings.data, "test" if labelled else None),
             _local_model(settings.model),
         )
         if isinstance(settings, WritingSettings):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from trainer import console, settings
 from trainer.cli import flags, sweep
-from trainer.cluster import gpu_request, model_format, mpijob, plan
+from trainer.cluster import disk, gpu_request, model_format, mpijob, plan
 from trainer.cluster.settings import SubmitSettings
 from trainer.errors import FlagError, TrainerError
 from trainer.sweep import plans
@@ -17,9 +17,9 @@ from trainer.training.settings import TrainSettings
 
 ABOUT = """Start a trainer command on a Kubernetes cluster, as an MPIJob.
 
-What follows `--` is the command and its flags: train (the default), evaluate, predict, embed,
-export or doctor. With nothing there, the job is the built-in demo. With sweep, each of its runs
-becomes a job, and the command waits for them all."""
+What follows `--` is the command and its flags: train (the default), prepare, evaluate, predict,
+embed, export or doctor. With nothing there, the job is the built-in demo. With sweep, each of its
+runs becomes a job, and the command waits for them all."""
 EXAMPLES = (
     "trainer submit --gpus-per-worker 1 --wait -- doctor",
     "trainer submit --gpus-per-worker 4 --workers 2 --env-from-secret aws -- \\\n"
@@ -28,7 +28,7 @@ EXAMPLES = (
     "      --train train.jsonl --batch-size 64 --precision auto --output s3://bucket/run",
     "trainer submit --cpu-only --dry-run",
 )
-_COMMANDS = ("train", "evaluate", "predict", "embed", "export", "doctor", "sweep")
+_COMMANDS = ("train", "prepare", "evaluate", "predict", "embed", "export", "doctor", "sweep")
 
 
 def run(argv: Sequence[str]) -> int:
@@ -36,6 +36,7 @@ def run(argv: Sequence[str]) -> int:
     if isinstance(work, Grid):
         return sweep.submit(chosen, work)
     planned = plan.make(chosen, work)
+    disk.request([planned])
     model_format.warn([planned])
     if chosen.job.dry_run:
         for upload in planned.uploads:

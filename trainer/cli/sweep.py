@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from trainer import console, launcher
 from trainer.cli import flags
-from trainer.cluster import model_format
+from trainer.cluster import disk, model_format
 from trainer.cluster.settings import SubmitSettings
 from trainer.errors import FlagError, TrainerError
 from trainer.sweep import grid, plans
@@ -59,6 +59,7 @@ def submit(chosen: SubmitSettings, planned: grid.Grid) -> int:
     """Train each run as a cluster job, and wait for them all."""
     record = Record(planned)
     made = {each.name: plans.make(chosen, record, each) for each in planned.runs}
+    disk.request(made.values())
     model_format.warn(made.values())
     if chosen.job.dry_run:
         console.result("---\n".join(p.to_yaml() for p in made.values()).rstrip("\n"))
@@ -69,7 +70,9 @@ def submit(chosen: SubmitSettings, planned: grid.Grid) -> int:
 
     cluster = api.Cluster(chosen.cluster)
     left = _resume(record)
-    made |= {each.name: plans.make(chosen, record, each) for each in left if each.defaults}
+    again = {each.name: plans.make(chosen, record, each) for each in left if each.defaults}
+    disk.request(again.values())
+    made |= again
     jobs.run_all(cluster, record, [jobs.Job(each, made[each.name]) for each in left])
     return _conclude(record)
 

@@ -39,9 +39,10 @@ def run(argv: Sequence[str]) -> None:
 
 def execute(given: dict[str, Any]) -> str:
     """Train with the settings that were given, and return the path of the run folder."""
-    chosen = _build(given)
     from trainer.cli import preflight
+    from trainer.training.prepared_settings import adopted
 
+    chosen = _build(adopted(given))
     preflight.training(chosen)
     ranks, where = start(chosen.machine, training=True, demo=chosen.data.train is None)
     from trainer.training.run import train

@@ -51,7 +51,13 @@ class Command:
     @property
     def has_results(self) -> bool:
         """Whether it writes to `--output`. The other commands only print."""
-        return self.name in ("train", "predict", "embed", "export")
+        return self.name in ("train", "prepare", "predict", "embed", "export")
+
+    @property
+    def writes_parts(self) -> bool:
+        """Whether its ranks each write files to a folder, and so can go on after a stop."""
+        is_folder = (self.given.get("output") or "").endswith("/")
+        return self.name == "prepare" or (self.name in ("predict", "embed") and is_folder)
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,8 @@ class Plan:
     uploads: list[uploads.Upload]
     warnings: list[str]
     models: dict[str, str]  # By flag, those that are given and are not on a volume.
+    command: Command
+    data: dict[str, str]  # By flag, the other inputs that are not on a volume.
     isolated: bool = True  # Whether it comes with a NetworkPolicy.
 
     def to_yaml(self) -> str:
@@ -68,10 +76,11 @@ class Plan:
 
 
 def make(chosen: SubmitSettings, command: Command) -> Plan:
-    if command.name == "train" and command.given.get("overwrite"):
+    if (command.name == "train" or command.writes_parts) and command.given.get("overwrite"):
+        what = "the run" if command.name == "train" else "the finished parts"
         raise UsageError(
-            "--overwrite would discard the run again at each retry. Remove it, and give a new "
-            "--output or delete the old run."
+            f"--overwrite would discard {what} again at each retry. Remove it, and give a new "
+            "--output or delete the old one."
         )
     _check_size(chosen.resources, command)
     changes = patch.read(chosen.job.patch) if chosen.job.patch else {}
@@ -115,23 +124,30 @@ def make(chosen: SubmitSettings, command: Command) -> Plan:
         warnings += advice.on_credentials(job)
     if command.name == "train" and chosen.resources.gpus_per_worker:
         warnings += advice.on_batch(command.resolved["batch_size"], chosen.resources.ranks)
+        size = chosen.resources.workers, chosen.resources.ranks
+        warnings += advice.on_network(job, *size, command.resolved)
     warnings += advice.on_image(chosen.job.image) if chosen.job.image else ()
     warnings += advice.on_efa(job)
     warnings += advice.on_trackers(job, command.resolved.get("report_to", ()))
-    models = {
-        flag(name): model
-        for name in _MODELS
-        if (model := command.given.get(name)) and not any(_below(model, m) for m in mounts)
+    data = {
+        item.flag: path
+        for name, item in command.declared.items()
+        if item.path and name not in ("output", "config") and (path := command.given.get(name))
+        if not any(_below(path, mount) for mount in mounts)
     }
-    return Plan(job, sent, warnings, models, chosen.access.network_policy)
+    models = {name: data.pop(name) for name in map(flag, _MODELS) if name in data}
+    return Plan(job, sent, warnings, models, command, data, chosen.access.network_policy)
 
 
 def _check_size(resources: Resources, command: Command) -> None:
-    if resources.min_workers and command.name != "train":
+    if resources.min_workers and not (command.name == "train" or command.writes_parts):
         raise UsageError(
-            f"--min-workers is for train: {command.name} has no checkpoint to resume from. "
-            "Remove it."
+            "--min-workers is for train, prepare, and predict or embed with a folder as --output: "
+            f"{command.name} would have nothing to resume from. Remove it, or end --output with a "
+            "slash."
         )
+    if command.name == "prepare" and resources.gpus_per_worker:
+        raise UsageError("prepare uses no GPU. Pass --cpu-only, with --ranks-per-worker N.")
     if command.name == "export" and (resources.ranks > 1 or resources.gpus_per_worker):
         raise UsageError("export runs as one process on the CPU. Pass --cpu-only, for one worker.")
 
@@ -185,7 +201,7 @@ def _upload_folder(chosen: SubmitSettings, command: Command) -> str | None:
     if not (output and _in_s3(output)):
         return None
     beside = command.name != "train" and command.has_results and paths.split(output)[1]
-    return storage.join(posixpath.dirname(output) if beside else output, "inputs")
+    return storage.join(posixpath.dirname(output.rstrip("/")) if beside else output, "inputs")
 
 
 def _local_inputs(command: Command, mounts: list[str]) -> list[tuple[Setting, str]]:

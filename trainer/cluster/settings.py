@@ -43,7 +43,7 @@ class Resources:
     cpu_only: bool = setting(False, "use no GPU, and hide any that the node has")
     workers: int = setting(1, "the number of worker pods", at_least=1, below=MOST_WORKERS)
     min_workers: int | None = setting(
-        None, "make the job elastic: it trains whenever at least N workers are ready", at_least=1
+        None, "make the job elastic: it runs whenever at least N workers are ready", at_least=1
     )
     ranks_per_worker: int | None = setting(
         None, "ranks in each worker, with --cpu-only (default: 1)", at_least=1
@@ -57,7 +57,9 @@ class Resources:
         None, "memory of each worker, such as 24Gi (default: 10Gi for each rank)", metavar="SIZE"
     )
     ephemeral_storage: str | None = setting(
-        None, "local disk of each worker, for downloads and the token cache", metavar="SIZE"
+        None,
+        "local disk of each worker, for downloads and the token cache (default: from the data)",
+        metavar="SIZE",
     )
     resource: tuple[str, ...] = setting(
         (), "another resource of each worker, such as rdma/hca=1; repeatable", metavar="NAME=AMOUNT"

@@ -37,10 +37,11 @@ def page(job: Object) -> str:
     left = f", {job['time_left']} left" if job["time_left"] else ""
     gpus = console.count(job["gpus"], "GPU") if job["gpus"] else "CPU only"
     training = f"training on {job['workers_training']}, " if _is_resizable(job) else ""
+    loss = "" if job["loss"] is None else f", loss {job['loss']}"
     facts = [
         ("name", job["name"]),
         ("state", state.State(job["state"], job["reason"])),
-        ("step", job["steps"] and f"{job['step']}/{job['steps']}, loss {job['loss']}{left}"),
+        ("step", job["steps"] and f"{job['step']}/{job['steps']}{loss}{left}"),
         ("size", f"{console.count(job['workers'], 'worker')}, {gpus}"),
         ("elastic", job["min_workers"] and f"{training}needs at least {job['min_workers']}"),
         ("age", console.duration(job["age_seconds"])),

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trainer import console, storage
-from trainer.data import sources
+from trainer.data import prepared
 from trainer.errors import UsageError
 from trainer.inference import saved
 from trainer.models import hub
@@ -69,7 +69,7 @@ def _model_files(source: str) -> tuple[Path, str, list[Path]]:
 
 def _data_files(source: str) -> tuple[Path, str, list[Path]]:
     """The folder that names are relative to, the name of `source` in it, and the files."""
-    files = [_absolute(file) for file in sources.names(source)]
+    files = [_absolute(file) for file in prepared.files(source)]
     path = _absolute(source)
     base = path.parent
     while not path.exists() and not base.exists() and re.search(r"[*?[]", str(base)):

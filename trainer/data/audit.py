@@ -6,7 +6,7 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -75,6 +75,13 @@ class Audit:
     skipped: dict[str, dict[str, Any]]  # `count`, and the first `rows`
     unit: str  # what `positives` counts
     details: AuditDetails
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Audit:
+        """The inverse of `asdict`."""
+        kinds = {"leaks": Leak, "repeats": Repeats, "lengths": Lengths}
+        parts = {k: {n: kind(**v) for n, v in stored[k].items()} for k, kind in kinds.items()}
+        return cls(**stored | parts | {"details": AuditDetails(**stored["details"])})
 
     def warnings(self) -> list[str]:
         labels = [*self._of_labels(), *self.details.warnings]
@@ -208,7 +215,10 @@ class Audit:
 
 
 def audit(corpus: Corpus) -> Audit:
-    splits, scored = corpus.splits, corpus.scored
+    splits, scored, trained_on = corpus.splits, corpus.scored, corpus.schema.trained_on
+    fitted = bool(trained_on and trained_on.fitted_length)
+    if stored := corpus.audited:
+        return replace(Audit.from_dict(stored), max_length=corpus.max_length, fitted_length=fitted)
     positives = {
         name: dict(zip(split.labels, split.label_counts.tolist(), strict=True))
         for name, split in splits.items()
@@ -230,7 +240,7 @@ def audit(corpus: Corpus) -> Audit:
         unknown_for_case=_unknown_for_case(corpus.train, corpus.vocabulary),
         numeric_labels=_are_measurements(corpus.labels),
         max_length=corpus.max_length,
-        fitted_length=bool(corpus.schema.trained_on and corpus.schema.trained_on.fitted_length),
+        fitted_length=fitted,
         lengths={name: _lengths(split, corpus.vocabulary) for name, split in splits.items()},
         skipped={
             name: {"count": split.findings.bad_count, "rows": split.findings.bad_rows(split.paths)}
@@ -242,20 +252,22 @@ def audit(corpus: Corpus) -> Audit:
 
 
 def _leak(split: Split, train: Split) -> Leak:
-    train_hashes, own_hashes = train.folded_hashes, split.folded_hashes
-    rows = np.flatnonzero(np.isin(own_hashes, train_hashes))
+    def shared(name: str) -> np.ndarray:
+        return np.flatnonzero(hashes.among(split.get(name), np.sort(train.get(name))))
+
+    exact, rows = len(shared("text_hash")), shared("folded_hash")
+    train_hashes, first = train.folded_hashes, rows[:_EXAMPLES]
     examples = [
-        _example(split, row)
-        | {"train": train.where(int(np.argmax(train_hashes == own_hashes[row])))}
-        for row in rows[:_EXAMPLES]
+        _example(split, row) | {"train": train.where(int(np.argmax(train_hashes == own)))}
+        for row, own in zip(first, split.get("folded_hash", first), strict=True)
     ]
-    return Leak(int(np.isin(split.text_hashes, train.text_hashes).sum()), len(rows), examples)
+    return Leak(exact, len(rows), examples)
 
 
 def _repeats(split: Split) -> Repeats:
-    texts = split.folded_hashes
-    order = np.argsort(texts, kind="stable")
-    again = np.flatnonzero(texts[order[1:]] == texts[order[:-1]])
+    texts = split.get("pair_hash" if "pair_hash" in split.arrays else "folded_hash")
+    order = np.argsort(texts, kind="stable").astype(np.int32)
+    again = np.flatnonzero(~hashes.changes(texts[order])) - 1
     earlier, later = order[again], order[again + 1]
     differ = split.signatures(earlier) != split.signatures(later)
     earlier, later = earlier[differ], later[differ]
@@ -275,7 +287,7 @@ def _lengths(split: Split, vocabulary: Vocabulary) -> Lengths:
     seen = counts.sum() - counts[np.union1d(single.special_ids, pair.special_ids)].sum()
     unknown_id = vocabulary.unknown_id
     unknown = 0.0 if unknown_id is None else float(counts[unknown_id] / max(seen, 1))
-    no_tokens = lengths == np.where(split.paired, len(pair), len(single))
+    no_tokens = np.where(split.paired, lengths == len(pair), lengths == len(single))
     cuts = split.get("pair_start")
     empty = int((no_tokens | split.paired & ((cuts == 0) | (cuts == split.counts("text")))).sum())
     return Lengths(median, p95, p99, longest, int(split.truncated.sum()), empty, unknown)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import copy
 import heapq
 import math
-from functools import lru_cache
+from collections.abc import Callable
 
 import numpy as np
+
+from trainer.data.order import blocks, ordered
 
 _MOST_PADDED = (
     16  # times the token cap, when a micro-batch is padded to its longest row, as LSTMs do
@@ -18,20 +20,28 @@ _TEAM = 8  # ranks
 class BatchPlan:
     """The rows of a step are a pure function of (seed, step).
 
-    Each epoch has each row once, or as often as `repeats` says.
+    Each epoch has each row once, or as often as `repeats` says, in so many `windows` of `order.py`.
+    On entering one, `prefetch` is given the [blocks, 2] runs of rows in it and in the next.
     """
 
     def __init__(
-        self, rows: int, batch_size: int, seed: int, repeats: np.ndarray | None = None
+        self,
+        rows: int,
+        batch_size: int,
+        seed: int,
+        repeats: np.ndarray | None = None,
+        windows: int = 1,
+        prefetch: Callable[[np.ndarray], None] | None = None,
     ) -> None:
         self._pool = None if repeats is None else np.repeat(np.arange(rows), repeats)
         self.rows_per_epoch = rows if self._pool is None else len(self._pool)
         self.steps_per_epoch = math.ceil(self.rows_per_epoch / batch_size)
         self._batch_size, self._seed = batch_size, seed
+        self._windows, self._prefetch, self._entered = windows, prefetch, -1
 
     def with_seed(self, seed: int) -> BatchPlan:
         other = copy.copy(self)
-        other._seed = seed
+        other._seed, other._prefetch = seed, None
         return other
 
     def epoch(self, step: int) -> int:
@@ -40,8 +50,17 @@ class BatchPlan:
 
     def rows(self, step: int) -> np.ndarray:
         first = (step - 1) % self.steps_per_epoch * self._batch_size
-        order = _order(self.rows_per_epoch, self._seed, self.epoch(step))
-        places = order[first : first + self._batch_size]
+        whole, epoch = (self.rows_per_epoch, self._windows, self._seed), self.epoch(step)
+        places, window = ordered(*whole, epoch, first, first + self._batch_size)
+        window = epoch * self._windows + window if self._windows > 1 else 0
+        if self._prefetch and window != self._entered:
+            self._entered, both = window, (divmod(window + n, self._windows) for n in (0, 1))
+            runs = np.concatenate([blocks(*whole, epoch)[at] for epoch, at in both])
+            last = self._pooled(np.maximum(runs[:, 1] - 1, 0))
+            self._prefetch(np.stack([self._pooled(runs[:, 0]), last + 1], axis=1))
+        return self._pooled(places)
+
+    def _pooled(self, places: np.ndarray) -> np.ndarray:
         return places if self._pool is None else self._pool[places]
 
 
@@ -110,9 +129,3 @@ def _to_and_fro(rows: int, owners: int) -> np.ndarray:
     """Who is dealt each of some sorted rows. It evens out both the tokens and the rows."""
     turns = np.arange(owners)
     return np.tile(np.append(turns, turns[::-1]), rows // (2 * owners) + 1)[:rows]
-
-
-@lru_cache(maxsize=1)
-def _order(rows: int, seed: int, epoch: int) -> np.ndarray:
-    # RandomState's streams are frozen, so a run resumes alike under a later NumPy.
-    return np.random.RandomState([seed, epoch]).permutation(rows)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from trainer import console
-from trainer.data import folds, holdout, sources, token_cache
+from trainer.data import folds, hashes, holdout, order, prepared, sources, token_cache
 from trainer.data import labels as label_names
 from trainer.data.remembered import PAIR_FLAGS, Input
 from trainer.data.schema import Schema
@@ -33,6 +35,12 @@ class Corpus:
     settings: DataSettings
     vocabulary: Vocabulary
     schema: Schema  # fitted to the training rows
+    audited: dict[str, Any] | None = None  # the `Audit` that a prepared folder has for these rows
+
+    @cached_property
+    def trained(self) -> Split:
+        """The rows that the steps draw from: those of `train`, unless the task packs them."""
+        return self.schema.trained(self.train, self.vocabulary, self.max_length)
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -66,38 +74,74 @@ def load(
     """`longest` is the most tokens that the model takes."""
     if data.train is None:
         raise UsageError("--train is required: the rows to learn from")
-    train_path, data = data.train, sources.with_splits(data)
-    max_length = data.max_length or min(schema.default_length, longest or schema.default_length)
-    data = replace(data, max_length=max_length)
-    if data.window_overlap is None:
-        data = replace(data, window_overlap=schema.default_overlap(max_length))
-    paths = {"train": train_path, "dev": data.dev, "test": data.test}
-    files = {name: sources.find(path, name) for name, path in paths.items() if path is not None}
-    schema, fingerprints = with_given_labels(data.labels, read, schema)
-    schema, of_options = schema.with_other_files(files["train"], read, vocabulary, max_length)
+    folder, data = prepared.Folder.at(data.train), with_lengths(data, schema, longest)
+    assert data.max_length is not None
+    extent = data.max_length, data.window_overlap
+    if folder:
+        data, files = _in_folder(folder, data, schema)
+        schema, fingerprints = _with_prepared_labels(folder, data.labels, read, schema)
+    else:
+        data, files = files_of(data)
+        schema, fingerprints = with_given_labels(data.labels, read, schema)
+    schema, of_options = schema.with_other_files(files["train"], read, vocabulary, extent[0])
     fingerprints |= of_options
     splits: dict[str, Split] = {}
     for name, found in files.items():
-        stored = token_cache.load(found, read, schema, vocabulary, max_length, data.window_overlap)
+        stored = token_cache.load(found, read, schema, vocabulary, *extent)
         fingerprints[name] = stored.fingerprint
         if name == "train" and len(stored):
-            known = {"numbered": data.labels is not None} | stored.findings.input
-            schema = replace(schema.fitted(stored, train_path), trained_on=Input.from_json(known))
+            schema = fitted(schema, stored, data)
         elif not (len(stored) and schema.has_labels(stored)):
             if name != "test":
                 fix = "Remove --dev, to hold out rows of --train" if name == "dev" else _CHECK
-                raise UsageError(f"no row of {paths[name]} has a label. {fix}.")
+                raise UsageError(f"no row of {getattr(data, name)} has a label. {fix}.")
             console.warn(f"no row of {data.test} has a label, so it is not scored. {_PREDICT}.")
             continue
-        splits[name] = schema.split(stored)
+        splits[name] = folder.viewed(stored, schema) if folder else schema.split(stored)
         _check_pairs_alike(splits["train"], splits[name])
+    whole, dev, test = splits["train"], splits.get("dev"), splits.get("test")
+    corpus = Corpus(whole, dev, test, whole.labels, fingerprints, data, vocabulary, schema)
+    if folder and (summary := folder.content.get("summary")):
+        # Large data keeps its dev under any seed, since choosing another reads all of it.
+        if order.windows_for(len(whole), len(whole.arrays["id"].values)) > 1:
+            seed = summary["seed"]
+        if summary["of"] == summarised(corpus, seed):
+            return _as_summarised(corpus, folder, summary)
+        console.say(f"{folder.path} was audited with another dev, test or labels: reading it all.")
     exact = data.dev_split == "exact"
     if data.folds and data.fold:
-        splits |= _fold_held_out(splits["train"], data.folds, data.fold, seed, exact)
-    elif data.dev is None and data.dev_fraction:
-        splits |= _held_out(splits["train"], data.dev_fraction, seed, exact)
-    train, dev, test = splits["train"], splits.get("dev"), splits.get("test")
-    return Corpus(train, dev, test, train.labels, fingerprints, data, vocabulary, schema)
+        return replace(corpus, **_fold_held_out(whole, data.folds, data.fold, seed, exact))
+    if data.dev is None and data.dev_fraction:
+        return replace(corpus, **_held_out(whole, data.dev_fraction, seed, exact))
+    return corpus
+
+
+def with_lengths(data: DataSettings, schema: Schema, longest: int | None) -> DataSettings:
+    max_length = data.max_length or min(schema.default_length, longest or schema.default_length)
+    overlap = data.window_overlap
+    overlap = schema.default_overlap(max_length) if overlap is None else overlap
+    return replace(data, max_length=max_length, window_overlap=overlap)
+
+
+def files_of(data: DataSettings) -> tuple[DataSettings, dict[str, list[Any]]]:
+    """The settings with the splits that a folder brings, and the sources of each split."""
+    data = sources.with_splits(data)
+    paths = {"train": data.train, "dev": data.dev, "test": data.test}
+    return data, {name: sources.find(path, name) for name, path in paths.items() if path}
+
+
+def fitted(schema: Schema, train: Split, data: DataSettings) -> Schema:
+    """The schema that reads dev and test."""
+    known = {"numbered": data.labels is not None} | train.findings.input
+    return replace(schema.fitted(train, str(data.train)), trained_on=Input.from_json(known))
+
+
+def summarised(corpus: Corpus, seed: int) -> list[Any]:
+    """All that decides which rows each split has and what the audit finds, as JSON."""
+    data = corpus.settings
+    how = [seed, data.dev_split, data.dev_fraction, data.folds, data.fold]
+    holds_out = data.dev is None and (data.dev_fraction or data.folds)
+    return [corpus.fingerprints, list(corpus.labels), how if holds_out else None]
 
 
 def load_labelled(
@@ -109,7 +153,14 @@ def load_labelled(
     window_overlap: int | None,
 ) -> Split:
     """Rows to score a finished model on. Labels that it lacks follow its own in `Split.labels`."""
-    files = sources.find(path, "test")
+    files: list[Any]
+    if folder := prepared.Folder.at(path):
+        _check_framing(folder, schema)
+        if not (named := [name for name in ("test", "dev", prepared.HELD_OUT) if name in folder]):
+            raise UsageError(f"{path} was prepared with no dev or test rows. Give a file to score.")
+        files = [prepared.Input(folder, named[0])]
+    else:
+        files = sources.find(path, "test")
     schema, _ = schema.with_other_files(files, read, vocabulary, max_length)
     stored = token_cache.load(files, read, schema, vocabulary, max_length, window_overlap)
     if not (len(stored) and schema.has_labels(stored)):
@@ -162,11 +213,62 @@ def with_given_labels(
     if path is None:
         return schema, {}
     schema.check_label_list(read)
+    names, fingerprint = given_labels(path, read)
+    return schema.with_label_list(names, path), {"labels": fingerprint}
+
+
+def given_labels(path: str, read: ReadSettings) -> tuple[tuple[str, ...], str]:
+    """The names in the `--labels` file, and its fingerprint."""
     files = sources.find(path)
     if len(files) > 1:
         raise UsageError(f"--labels takes one file, and {path} stands for {len(files):,}")
-    names = label_names.read_names(files[0], read.encoding)
-    return schema.with_label_list(names, path), {"labels": sources.fingerprint(files)}
+    return label_names.read_names(files[0], read.encoding), sources.fingerprint(files)
+
+
+def _in_folder(
+    folder: prepared.Folder, data: DataSettings, schema: Schema
+) -> tuple[DataSettings, dict[str, list[Any]]]:
+    """As `files_of`. The settings name the files that the folder was made from."""
+    _check_framing(folder, schema)
+    made, files = folder.content["paths"], {"train": [prepared.Input(folder, "train")]}
+    dev = data.dev or (None if data.folds else made["dev"])
+    data = replace(data, dev=dev, test=data.test or made["test"])
+    for name, path in {"dev": data.dev, "test": data.test}.items():
+        if name in folder and path in (made[name], folder.path):
+            files[name] = [prepared.Input(folder, name)]
+        elif path:
+            files[name] = sources.find(path, name)  # type: ignore[assignment]
+    return replace(data, labels=data.labels or made["labels"]), files
+
+
+def _check_framing(folder: prepared.Folder, schema: Schema) -> None:
+    if schema.framing != folder.content["framing"]:
+        raise folder.refusal(
+            f"for --model {folder.content['model']}, whose prompts or casing this run does not "
+            "share. Train a model that does"
+        )
+
+
+def _with_prepared_labels(
+    folder: prepared.Folder, path: str | None, read: ReadSettings, schema: Schema
+) -> tuple[Schema, dict[str, str]]:
+    if path is None:
+        return schema, {}
+    names = folder.content["labels"]
+    if path != folder.content["paths"]["labels"] and [*given_labels(path, read)[0]] != names:
+        raise folder.refusal(f"without the labels of {path}. Remove --labels")
+    return schema.with_label_list(tuple(names), path), {"labels": f"{hashes.exact(ascii(names)):x}"}
+
+
+def _as_summarised(corpus: Corpus, folder: prepared.Folder, summary: dict[str, Any]) -> Corpus:
+    splits = corpus.splits
+    if prepared.HELD_OUT in folder:
+        dev, is_left = folder.split(prepared.HELD_OUT), np.ones(len(corpus.train), bool)
+        is_left[dev.get("row")] = False
+        splits["train"] = corpus.train.subset(np.flatnonzero(is_left))
+        splits["dev"] = folder.viewed(dev, corpus.schema).subset(np.arange(len(dev)))
+    known: dict[str, Any] = {k: split.knowing(summary["facts"][k]) for k, split in splits.items()}
+    return replace(corpus, **known, audited=summary["audit"])
 
 
 def _check_pairs_alike(train: Split, other: Split) -> None:
@@ -180,7 +282,7 @@ def _check_pairs_alike(train: Split, other: Split) -> None:
         )
 
 
-def _held_out(whole: Split, fraction: float, seed: int, exact: bool) -> dict[str, Split]:
+def _held_out(whole: Split, fraction: float, seed: int, exact: bool) -> dict[str, Any]:
     dev = holdout.dev_rows(whole, fraction, seed, exact)
     if not dev.any():
         console.warn(
@@ -192,7 +294,7 @@ def _held_out(whole: Split, fraction: float, seed: int, exact: bool) -> dict[str
     return _divided(whole, dev)
 
 
-def _fold_held_out(whole: Split, count: int, fold: int, seed: int, exact: bool) -> dict[str, Split]:
+def _fold_held_out(whole: Split, count: int, fold: int, seed: int, exact: bool) -> dict[str, Any]:
     numbers = folds.assign(whole, count, seed, exact)
     sizes = np.unique(numbers, return_counts=True)[1]
     if len(sizes) < count:

@@ -28,3 +28,27 @@ def mixed(keys: np.ndarray) -> np.ndarray:
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
         keys = (keys ^ keys >> np.uint64(shift)) * np.uint64(factor)
     return keys
+
+
+def numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The index and the inverse that `np.unique` gives, in half of its memory."""
+    order = keys.argsort(kind="stable").astype(np.int32)
+    is_first, numbers = changes(keys[order]), np.empty(len(keys), np.int32)
+    numbers[order] = is_first.cumsum(dtype=np.int32) - 1
+    return order[is_first], numbers
+
+
+def distinct(keys: np.ndarray) -> np.ndarray:
+    """`np.unique` by sorting, which for millions of hashes is many times quicker."""
+    ordered = np.sort(keys)
+    return ordered[changes(ordered)]
+
+
+def among(keys: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    """`np.isin`, for hashes that are already sorted."""
+    return ordered.take(np.searchsorted(ordered, keys), mode="clip") == keys
+
+
+def changes(ordered: np.ndarray) -> np.ndarray:
+    """Whether each differs from the one before it."""
+    return np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from trainer.data import hashes, overlaps
+from trainer.data import hashes, overlaps, scratch
 from trainer.data.split import Split
 
 _UNDECIDED, _TRAIN, _DEV = 0, 1, 2
@@ -40,30 +40,33 @@ def units_of(split: Split, largest: float, exact: bool) -> np.ndarray:
     Overlaps that link more than `largest` rows, or much of a label, come from a template. New
     texts will follow it too, so both sides get their share of those.
     """
-    units = joined(split.groups, np.unique(split.folded_hashes, return_inverse=True)[1])
+    units = joined(split.groups, hashes.numbered(split.folded_hashes)[1])
     if exact:
         return units
-    rows = np.arange(len(split))
-    linked = joined(np.tile(units, 2), np.append(rows, overlaps.containers(split)))[rows]
+    linked = _connected(units, units[overlaps.containers(split)])
     is_template = np.bincount(linked) > largest
     for holders, positives in label_holders(split, linked, exact):
         is_template[holders] |= positives > max(_TEMPLATE[0], _TEMPLATE[1] * positives.sum())
-    numbers = np.where(is_template[linked], len(split) + units, linked)
-    return np.unique(numbers, return_inverse=True)[1]
+    return hashes.numbered(np.where(is_template[linked], len(split) + units, linked))[1]
 
 
 def joined(groups: np.ndarray, texts: np.ndarray) -> np.ndarray:
     """[rows] the connected components of rows that share a group or a text, numbered from 0."""
-    some_group = np.empty(texts.max() + 1, np.int64)
+    some_group = np.empty(texts.max() + 1, groups.dtype)
     some_group[texts] = groups
-    linked = some_group[texts] != groups
-    ends = np.stack([groups[linked], some_group[texts[linked]]])
-    root = np.arange(groups.max() + 1)
-    while (ends := root[ends])[0].tobytes() != ends[1].tobytes():
+    return _connected(groups, some_group[texts])
+
+
+def _connected(groups: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """As `joined`, where each row links its group to another."""
+    linked, root = groups != others, np.arange(groups.max() + 1, dtype=np.int32)
+    ends = np.stack([groups[linked], others[linked]])
+    while not np.array_equal(*(ends := root[ends])):
         np.minimum.at(root, ends.max(axis=0), ends.min(axis=0))
         while not np.array_equal(above := root[root], root):
             root = above
-    return (np.cumsum(root == np.arange(len(root))) - 1)[root[groups]]
+    is_root = root == np.arange(len(root), dtype=np.int32)
+    return (is_root.cumsum(dtype=np.int32) - 1)[root][groups]
 
 
 def _choose(split: Split, units: np.ndarray, wanted: int, seed: int, exact: bool) -> np.ndarray:
@@ -100,26 +103,31 @@ def shuffled(units: np.ndarray, text_hashes: np.ndarray, seed: int) -> np.ndarra
     """
     keys = np.full(units.max() + 1, hashes.exact(str(seed)), np.uint64)
     np.add.at(keys, units, text_hashes)
-    numbers = np.empty(len(keys), np.int64)
-    numbers[np.argsort(hashes.mixed(keys), kind="stable")] = np.arange(len(keys))
+    numbers = np.empty(len(keys), np.int32)
+    for part in np.array_split(keys, 16):
+        part[:] = hashes.mixed(part)
+    numbers[keys.argsort(kind="stable")] = np.arange(len(keys), dtype=np.int32)
     return numbers[units]
 
 
 def label_holders(split: Split, units: np.ndarray, exact: bool) -> list[Holders]:
     """For each label, the rarest first. Having no label counts as one more."""
-    bare = np.ones(len(split), bool)
-    pairs, filled = np.empty(split.label_counts.sum(), np.int64), 0  # label * rows + unit
+    bare, pairs = np.ones(len(split), bool), scratch.Growing(np.zeros(0, np.int64))
     for rows in split.portions():
         places, labels = split.positives(rows)
-        pairs[filled : filled + len(places)] = labels * np.int64(len(split)) + units[rows[places]]
-        filled += len(places)
+        pairs.append(labels * np.int64(len(split)) + units[rows[places]])
         bare[rows[places]] = False
-    pairs.sort()
-    by_label = np.split(pairs, np.cumsum(split.label_counts)[:-1])
-    by_label += [] if exact else [units[bare]]
-    found = (np.unique(holding % len(split), return_counts=True) for holding in by_label)
+    (ordered := pairs.finish()).sort()
+    by_label = np.split(ordered, np.cumsum(split.label_counts)[:-1])
+    by_label += [] if exact else [np.sort(units[bare])]
+    found = (_runs((holding % len(split)).astype(np.int32)) for holding in by_label)
     most = _RARE if exact else len(split)
     return sorted((its for its in found if 0 < len(its[0]) <= most), key=lambda its: len(its[0]))
+
+
+def _runs(ordered: np.ndarray) -> Holders:
+    firsts = np.flatnonzero(hashes.changes(ordered)).astype(np.int32)
+    return ordered[firsts], np.diff(firsts, append=np.int32(len(ordered)))
 
 
 def _spread(

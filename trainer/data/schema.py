@@ -127,7 +127,7 @@ class Schema:
 
     def longest(self, splits: Iterable[Split]) -> int:
         """The most tokens that any sequence would have, if none were cut."""
-        return max(int(split.full_lengths.max()) for split in splits)
+        return max(split.longest for split in splits)
 
     def default_overlap(self, max_length: int) -> int | None:
         """Stands in for `--window-overlap` where that is not given. None truncates long texts."""
@@ -138,6 +138,11 @@ class Schema:
     ) -> Tokenizer:
         return Tokenizer(vocabulary, max_length, window_overlap)
 
+    @property
+    def framing(self) -> Any:
+        """A JSON value for what else its tokens depend on, such as a model's prompts."""
+        return None
+
     def arrays(self, rows: Sequence[Row], tokenizer: Any) -> Arrays:
         """What the cache keeps of some rows, beside their texts and labels. See `Split`."""
         return of_tokens(tokenizer.measure_rows(rows), tokenizer.vocabulary)
@@ -145,6 +150,10 @@ class Schema:
     def split(self, stored: Split) -> Split:
         """The cached rows, with whatever depends on the model."""
         return stored
+
+    def trained(self, train: Split, vocabulary: Vocabulary, max_length: int) -> Split:
+        """The rows that the steps draw from."""
+        return train
 
     def has_labels(self, stored: Split) -> bool:
         """Whether there is anything to score these rows by."""

@@ -162,6 +162,13 @@ class DataSettings:
         choices=("overlap", "exact"),
         earlier_default="exact",
     )
+    shuffle: str = setting(
+        "blocks",
+        "how data of over 130 million tokens is shuffled: a sample of its blocks at a time, which "
+        "is all that a machine then needs, or all rows at once",
+        choices=("blocks", "rows"),
+        earlier_default="rows",
+    )
     folds: int | None = setting(
         None,
         "split --train into K folds for cross-validation, in place of --dev-fraction",

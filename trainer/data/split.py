@@ -5,6 +5,7 @@
 | target        | what `targets` returns, in place of the labels' multi-hot |
 | signature     | a number that is equal for rows with the same targets     |
 | content       | what `digest` covers in place of the signature            |
+| pair_hash     | by which a row is a duplicate, if not by `folded_hash`    |
 | prompt_length | `Tokens.prompt_lengths`                                   |
 """
 
@@ -20,12 +21,14 @@ import numpy as np
 
 from trainer.data import hashes
 from trainer.data import labels as label_names
+from trainer.data.pages import Paged
 from trainer.data.ragged import Arrays, Ragged, portions
 from trainer.data.rows import Findings
 from trainer.data.table import place
 from trainer.text.tokens import Tokens, Words
 
 T = TypeVar("T")
+_TEXT_AT_ONCE = 1 << 22  # bytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +42,7 @@ class Split:
     related: Mapping[str, Split] = field(default_factory=dict)  # such as passages to search
 
     def __len__(self) -> int:
-        return len(self.arrays["text"] if self.chosen is None else self.chosen)
+        return len(next(iter(self.arrays.values())) if self.chosen is None else self.chosen)
 
     # Other views
 
@@ -57,6 +60,19 @@ class Split:
         known, key = self.__dict__.setdefault("_derived", {}), (make, *arguments)
         return known[key] if key in known else known.setdefault(key, make(self, *arguments))
 
+    # What takes a pass over all rows. A prepared folder keeps it.
+
+    def facts(self) -> dict[str, Any]:
+        return {name: self._fact(name) for name in _FACTS}
+
+    def knowing(self, facts: Mapping[str, Any]) -> Split:
+        known = replace(self)
+        known.__dict__["_derived"] = {(make,): facts[name] for name, make in _FACTS.items()}
+        return known
+
+    def _fact(self, name: str) -> Any:
+        return self.derived(_FACTS[name])
+
     # Any array
 
     def stored_rows(self, rows: np.ndarray | None = None) -> np.ndarray:
@@ -68,8 +84,11 @@ class Split:
         return range(len(self))[row] if self.chosen is None else int(self.chosen[row])
 
     def get(self, name: str, rows: np.ndarray | None = None) -> Any:
-        whole = rows is None and self.chosen is None
-        return self.arrays[name] if whole else self.arrays[name][self.stored_rows(rows)]
+        array = self.arrays[name]
+        if rows is not None:
+            return array[self.stored_rows(rows)]
+        whole = array[:] if isinstance(array, Paged) else array
+        return whole if self.chosen is None else whole[self.chosen]
 
     def flat(self, name: str, rows: np.ndarray) -> np.ndarray:
         """`get`, with the rows of a ragged array end to end."""
@@ -82,6 +101,22 @@ class Split:
 
     def portions(self) -> Iterator[np.ndarray]:
         return portions(self.row_lengths, 500_000)
+
+    @property
+    def is_paged(self) -> bool:
+        return isinstance(self.arrays["id"].values, Paged)
+
+    def prefetch(self, start: int, stop: int) -> None:
+        """Bring to this machine what steps will read of a run of rows, if it is not here."""
+        if start >= min(stop, len(self)):
+            return
+        first, last = self.stored_row(start), self.stored_row(min(stop, len(self)) - 1)
+        for array in self.arrays.values():
+            values = array.values if isinstance(array, Ragged) else array
+            if isinstance(values, Paged) and values.is_sampled:
+                is_ragged = isinstance(array, Ragged)
+                ends = array.bounds[first : last + 2][[0, -1]] if is_ragged else (first, last + 1)
+                values.prefetch(*ends)
 
     # Tokens
 
@@ -103,7 +138,12 @@ class Split:
 
     @property
     def most_windows(self) -> int:
-        return int(self.get("windows").max())
+        return self._fact("most_windows")
+
+    @property
+    def longest(self) -> int:
+        """Of the `full_lengths`."""
+        return self._fact("longest")
 
     @property
     def full_lengths(self) -> np.ndarray:
@@ -122,10 +162,8 @@ class Split:
 
     def token_counts(self, vocab_size: int) -> np.ndarray:
         """[vocab_size] how often each token occurs."""
-        counts = np.zeros(vocab_size, np.int64)
-        for rows in self.portions():
-            counts += np.bincount(self.flat("id", rows), minlength=vocab_size)
-        return counts
+        counts = np.array(self._fact("token_counts"), np.int64)
+        return np.pad(counts, (0, vocab_size - len(counts)))
 
     def used_ids(self, vocab_size: int) -> np.ndarray:
         return np.flatnonzero(self.token_counts(vocab_size))
@@ -155,10 +193,8 @@ class Split:
     @cached_property
     def label_counts(self) -> np.ndarray:
         """[labels] the rows that have each."""
-        counts = np.zeros(len(self.labels), np.int64)
-        for rows in self.portions():
-            counts += np.bincount(self.positives(rows)[1], minlength=len(counts))
-        return counts
+        counts = np.array(self._fact("label_counts"), np.int64)
+        return np.pad(counts, (0, len(self.labels) - len(counts)))
 
     def targets(self, rows: np.ndarray) -> np.ndarray:
         """The task's own, or else [rows, labels] multi-hot."""
@@ -182,10 +218,7 @@ class Split:
 
     def digest(self) -> str:
         """A hash of the rows as they were read: their order, texts and targets. Runs store it."""
-        digest, own = hashlib.sha256(self.get("row_hash").tobytes()), "content" in self.arrays
-        for rows in self.portions():
-            digest.update((self.flat("content", rows) if own else self.signatures(rows)).tobytes())
-        return digest.hexdigest()
+        return self._fact("digest")
 
     @property
     def text_hashes(self) -> np.ndarray:
@@ -200,11 +233,10 @@ class Split:
     def groups(self) -> np.ndarray:
         """[rows] each row's document or group, numbered from 0 in order of appearance."""
         keys = self.get("group")
-        if (keys < 0).all():
-            return np.arange(len(self))
-        keys = np.where(keys < 0, -1 - np.arange(len(self)), keys)
-        _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-        return np.argsort(np.argsort(first))[inverse]
+        first, named = np.arange(len(self), dtype=np.int32), np.flatnonzero(keys >= 0)
+        firsts, numbers = hashes.numbered(keys[named])
+        first[named] = named[firsts][numbers]
+        return (first == np.arange(len(self), dtype=np.int32)).cumsum(dtype=np.int32)[first] - 1
 
     # Texts, and where they came from
 
@@ -215,10 +247,22 @@ class Split:
     def pair(self, row: int) -> str | None:
         return self._texts(row)[1]
 
+    def texts(self, rows: np.ndarray) -> Iterator[tuple[str, str | None]]:
+        """`text` and `pair` of rows in any order. Many are read at once, in their stored order."""
+        batches = self.counts("text")[rows].cumsum() // _TEXT_AT_ONCE
+        for some in np.split(rows, np.flatnonzero(np.diff(batches)) + 1):
+            ordered, places = np.unique(some, return_inverse=True)
+            arrays = {name: self.get(name, ordered) for name in ("text", "pair_start")}
+            yield from map(replace(self, arrays=arrays, chosen=None)._texts, places.tolist())
+
     def whole_texts(self, rows: np.ndarray | None = None) -> list[str]:
         """Each row's text, followed by its second one if it is a pair."""
         text, stored = self.arrays["text"], self.stored_rows(rows)
-        data, edges = text.values.data, (text.bounds[stored + at].tolist() for at in (0, 1))
+        starts, ends = text.bounds[stored], text.bounds[stored + 1]
+        first, last = starts.min(initial=len(text.values)), ends.max(initial=0)
+        if last - first > 4 * (ends - starts).sum() and isinstance(text.values, Paged):
+            return replace(self, arrays={"text": text[stored]}, chosen=None).whole_texts()
+        data, edges = text.values[first:last].data, ((x - first).tolist() for x in (starts, ends))
         return [str(data[start:end], "utf-8") for start, end in zip(*edges, strict=True)]
 
     def where(self, row: int) -> str:
@@ -235,3 +279,27 @@ class Split:
         stored = self.stored_row(row)
         data, cut = self.arrays["text"].row(stored).tobytes(), self.arrays["pair_start"][stored]
         return (data.decode(), None) if cut < 0 else (data[:cut].decode(), data[cut:].decode())
+
+
+def _counted(numbers: Iterator[np.ndarray]) -> list[int]:
+    counts = np.zeros(0, np.int64)
+    for some in numbers:
+        more = np.bincount(some, minlength=len(counts))
+        counts = more + np.pad(counts, (0, len(more) - len(counts)))
+    return counts.tolist()
+
+
+def _digest(split: Split) -> str:
+    digest, own = hashlib.sha256(split.get("row_hash").data), "content" in split.arrays
+    for rows in split.portions():
+        digest.update((split.flat("content", rows) if own else split.signatures(rows)).tobytes())
+    return digest.hexdigest()
+
+
+_FACTS: dict[str, Callable[[Split], Any]] = {
+    "digest": _digest,
+    "longest": lambda split: int(split.full_lengths.max()),
+    "most_windows": lambda split: int(split.get("windows").max()),
+    "token_counts": lambda split: _counted(split.flat("id", rows) for rows in split.portions()),
+    "label_counts": lambda split: _counted(split.positives(rows)[1] for rows in split.portions()),
+}

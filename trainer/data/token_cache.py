@@ -5,18 +5,22 @@ from __future__ import annotations
 import dataclasses
 import functools
 import hashlib
-import itertools
+import os
+import shutil
 import sys
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 import tokenizers
+from filelock import FileLock, Timeout
 
 from trainer import console
-from trainer.data import arrays, hashes, sources
+from trainer.cache import cache_folder
+from trainer.data import hashes, prepared, scratch, shards, sources
 from trainer.data.ragged import Arrays, Ragged
 from trainer.data.rows import Findings, Row, RowSchema, batches, read_rows
 from trainer.data.settings import ReadSettings
@@ -29,6 +33,8 @@ from trainer.text.vocabulary import Vocabulary
 _BATCH_ROWS = 4096
 _BATCH_CHARACTERS = 500_000
 _SLOW_BYTES = 20_000_000
+_UNUSED_SECONDS = 30 * 24 * 3600
+_SHARD = "rows" + shards.SUFFIX
 
 
 class CacheSchema(RowSchema, Protocol):
@@ -42,7 +48,7 @@ class CacheSchema(RowSchema, Protocol):
 
 
 def load(
-    files: Sequence[Source],
+    files: Sequence[Source | prepared.Input],
     read: ReadSettings,
     schema: CacheSchema,
     vocabulary: Vocabulary,
@@ -50,40 +56,36 @@ def load(
     window_overlap: int | None,
 ) -> Split:
     """The rows as the files have them, before `Schema.split` views them as a model does."""
-    fingerprint = sources.fingerprint(files)
-    paths, extent = tuple(source.name for source in files), (max_length, window_overlap)
-
-    def fill(appender: arrays.Appender) -> dict[str, Any]:
-        tokenizer, findings = schema.tokenizer(vocabulary, *extent), Findings()
-        if sum(source.local.stat().st_size for source in files) > _SLOW_BYTES:
-            console.say(f"Reading and tokenising {sources.describe(files)}, once…", any_rank=True)
-
-        def store(rows: list[Row]) -> None:
-            appender.append(_of_rows(rows) | schema.arrays(rows, tokenizer))
-
-        appender.append(_of_rows([]))
-        rows = batches(read_rows(files, read, schema, findings), _BATCH_ROWS, _BATCH_CHARACTERS)
-        with ThreadPoolExecutor(1) as pool:  # One batch is tokenised while the next is read.
-            started = (pool.submit(store, batch) for batch in rows)
-            for earlier, _ in itertools.pairwise(itertools.chain(started, [None])):
-                assert earlier is not None
-                earlier.result()
-        sources.check_unchanged(files, fingerprint)
-        return dataclasses.asdict(findings)
-
-    settings = (_code_version(type(schema)), fingerprint, read, schema, vocabulary, *extent)
-    found, metadata = arrays.cached(hashlib.sha256(ascii(settings).encode()).hexdigest()[:32], fill)
-    findings = Findings(**metadata)
-    split = Split(found, paths, findings, fingerprint)
+    if isinstance(files[0], prepared.Input):
+        split = files[0].rows(vocabulary, max_length, window_overlap)
+    else:
+        split = _cached(
+            cast(list[Source], files), read, schema, vocabulary, max_length, window_overlap
+        )
+    findings, paths = split.findings, split.paths
+    name = paths[0] + f" and {len(paths) - 1:,} more" * (len(paths) > 1)
     if not len(split) and not findings.unlabelled:
         skipped = findings.listing(paths)
         advice = f"All were skipped:{skipped}" if skipped else "Check how the file was saved."
-        raise UsageError(f"{sources.describe(files)} has no rows. {advice}")
+        raise UsageError(f"{name} has no rows. {advice}")
     findings.say_layouts(paths)
-    if len(split) and not len(found["text"].values):
-        raise UsageError(f"every text of {sources.describe(files)} is empty. Check --text-column.")
+    if len(split) and not len(split.arrays["text"].values):
+        raise UsageError(f"every text of {name} is empty. Check --text-column.")
     findings.say_warnings(paths)
     return split
+
+
+def tokenised(rows: Iterator[Row], schema: CacheSchema, tokenizer: Tokenizer) -> shards.Writer:
+    """All rows are read first, so that a bad one late in a file is reported without delay."""
+    writer = shards.Writer()
+    writer.append(_of_rows([]))
+    by_field = (
+        [*zip(*batch, strict=True)] for batch in batches(rows, _BATCH_ROWS, _BATCH_CHARACTERS)
+    )
+    for fields in scratch.drained(by_field):
+        batch = list(map(Row._make, zip(*fields, strict=True)))
+        writer.append(_of_rows(batch) | schema.arrays(batch, tokenizer))
+    return writer
 
 
 def of_tokens(measured: Measured, vocabulary: Vocabulary) -> Arrays:
@@ -118,6 +120,67 @@ def _of_rows(rows: Sequence[Row]) -> Arrays:
         "origin": np.array([(row.file, row.line, row.item) for row in rows], int).reshape(-1, 3),
         "label": Ragged.of_names([row.labels for row in rows]),
     }
+
+
+def _cached(
+    files: Sequence[Source],
+    read: ReadSettings,
+    schema: CacheSchema,
+    vocabulary: Vocabulary,
+    max_length: int,
+    window_overlap: int | None,
+) -> Split:
+    fingerprint, extent = sources.fingerprint(files), (max_length, window_overlap)
+
+    def write(path: Path) -> None:
+        tokenizer, findings = schema.tokenizer(vocabulary, *extent), Findings()
+        if sum(source.local.stat().st_size for source in files) > _SLOW_BYTES:
+            console.say(f"Reading and tokenising {sources.describe(files)}, once…", any_rank=True)
+        writer = tokenised(read_rows(files, read, schema, findings), schema, tokenizer)
+        sources.check_unchanged(files, fingerprint)
+        writer.store(str(path), dataclasses.asdict(findings))
+
+    settings = (_code_version(type(schema)), fingerprint, read, schema, vocabulary, *extent)
+    arrays, findings = _entry(hashlib.sha256(ascii(settings).encode()).hexdigest()[:32], write)
+    return Split(arrays, tuple(file.name for file in files), Findings(**findings), fingerprint)
+
+
+def _entry(key: str, write: Callable[[Path], None]) -> tuple[Arrays, Any]:
+    """A shard that one rank of a machine writes and all map. A killed one's lock is freed."""
+    home = cache_folder("tokens")
+    folder, partial = home / key, home / f"{key}.partial"
+
+    def opened() -> tuple[Arrays, Any]:
+        shard = shards.Shard(str(folder / _SHARD))
+        with suppress(OSError):
+            os.utime(folder)
+        return shard.mapped(), shard.metadata
+
+    with suppress(UsageError):  # It is absent or damaged.
+        return opened()
+    with scratch.filling(home), FileLock(home / f"{key}.lock"):
+        with suppress(UsageError):
+            return opened()
+        _drop_stale(home)
+        try:
+            for old in (folder, partial):
+                shutil.rmtree(old, ignore_errors=True)
+            partial.mkdir(mode=0o700)  # It holds the texts.
+            write(partial / _SHARD)
+            partial.rename(folder)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+        return opened()
+
+
+def _drop_stale(home: Path) -> None:
+    """Remove what killed builders left, and what nobody has opened for a month."""
+    for folder in home.iterdir():
+        with suppress(OSError, Timeout):
+            unused = time.time() - folder.stat().st_mtime > _UNUSED_SECONDS
+            if folder.is_dir() and (unused or folder.suffix == ".partial"):
+                with FileLock(home / f"{folder.stem}.lock", timeout=0):
+                    shutil.rmtree(folder)
 
 
 @functools.cache

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trainer.data.corpus import Corpus, Split
+from trainer.data.hashes import among, distinct
 
 _CHOSE = "chose_"
 
@@ -33,11 +34,11 @@ class SeenTexts:
         majority: np.ndarray | None = None,
     ) -> SeenTexts:
         """Those of a new run, added to those of the `parent` model that it starts from."""
-        trained, chose = np.unique(corpus.train.folded_hashes), {}
+        trained, chose = distinct(corpus.train.folded_hashes), {}
         if corpus.dev is not None:
-            chose = dict.fromkeys(dev_chooses, np.unique(corpus.dev.folded_hashes))
+            chose = dict.fromkeys(dev_chooses, distinct(corpus.dev.folded_hashes))
         if parent:
-            trained = np.union1d(trained, parent.trained)
+            trained = distinct(np.append(trained, parent.trained))
             if (dev := parent.chose.get("step")) is not None:  # Its thresholds play no part.
                 chose["step"] = np.union1d(dev, chose.get("step", dev))
         counts = corpus.train.label_counts.tolist()
@@ -45,11 +46,11 @@ class SeenTexts:
 
     def seen(self, split: Split) -> np.ndarray:
         """[rows] whether the model was trained on the row's text."""
-        return _among(split.folded_hashes, self.trained)
+        return among(split.folded_hashes, self.trained)
 
     def rows_by_choice(self, split: Split, rows: np.ndarray) -> dict[str, int]:
         """How many of the rows were used to choose the best step, or the thresholds, if any."""
-        counts = {k: int(_among(split.folded_hashes[rows], v).sum()) for k, v in self.chose.items()}
+        counts = {k: int(among(split.folded_hashes[rows], v).sum()) for k, v in self.chose.items()}
         return {choice: number for choice, number in counts.items() if number}
 
     def encode(self) -> bytes:
@@ -66,8 +67,3 @@ class SeenTexts:
         chose = {k.removeprefix(_CHOSE): v for k, v in arrays.items() if k.startswith(_CHOSE)}
         positives = dict(zip(labels, arrays["positives"].tolist(), strict=True))
         return cls(arrays["trained"], chose, positives, arrays.get("majority"))
-
-
-def _among(hashes: np.ndarray, ordered: np.ndarray) -> np.ndarray:
-    """`np.isin`, without sorting millions of training hashes again at each evaluation."""
-    return ordered.take(np.searchsorted(ordered, hashes), mode="clip") == hashes

@@ -45,7 +45,7 @@ class Batching:
 
     def shortest_row(self) -> Examples:
         """An example that fits every compiled shape."""
-        return self._job.examples(np.array([self._job.corpus.train.row_lengths.argmin()]), 0)
+        return self._job.examples(np.array([self._job.corpus.trained.row_lengths.argmin()]), 0)
 
     def _plan_shapes(self) -> TrainingShapes:
         """From the first steps, also on a resume, so that a step always has the same shape.

@@ -53,13 +53,13 @@ class Learning(Compute):
     @property
     def training_splits(self) -> dict[str, Split]:
         """The plan numbers their rows one after the other."""
-        return self.teacher.splits if self.teacher else {"train": self.corpus.train}
+        return self.teacher.splits if self.teacher else {"train": self.corpus.trained}
 
     def global_batch(self, rows: np.ndarray, epoch: int) -> GlobalBatch:
         seed = self.settings.optimiser.seed
         if self.teacher and isinstance(self.task, Student):
             return self.teacher.global_batch(self.task, rows, seed, epoch)
-        return self.task.global_batch(self.corpus.train, rows, seed, epoch)
+        return self.task.global_batch(self.corpus.trained, rows, seed, epoch)
 
     def examples(self, rows: np.ndarray, epoch: int) -> Examples:
         return self.global_batch(rows, epoch).whole()

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import threading
 from collections.abc import Collection, Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from trainer import console, demo
+from trainer.data import order
 from trainer.data.batches import BatchPlan
 from trainer.data.corpus import Corpus, Split
 from trainer.data.remembered import Input
 from trainer.distributed.ranks import Ranks
-from trainer.errors import UsageError
+from trainer.errors import TrainerError, UsageError
 from trainer.inference import saved
 from trainer.machine.device import Device
 from trainer.migrations.runs import offering_weights
@@ -32,6 +36,8 @@ from trainer.training.settings import TrainSettings
 from trainer.training.starting_point import StartingPoint
 from trainer.training.teacher import Teacher
 from trainer.training.words import WordRows
+
+_FETCHERS = 4  # threads of a rank
 
 
 def prepare(
@@ -70,11 +76,16 @@ def prepare(
     settings = changed(settings, head=card.head, **options)
     task = create(card, vocabulary, settings.task_options).for_training(corpus.train)
     metric = ranks.together(lambda: _best_metric(settings, task, corpus.dev))
-    trained = list(teacher.splits.values()) if teacher else [corpus.train]
+    trained = list(teacher.splits.values()) if teacher else [ranks.together(lambda: corpus.trained)]
     count, repeats = sum(map(len, trained)), task.training.repeats
     if repeats is not None:  # An unlabelled row comes once.
         repeats = np.pad(repeats, (0, count - len(repeats)), constant_values=1)
-    plan = BatchPlan(count, optimiser.batch_size, optimiser.seed, repeats)
+    all_tokens = sum(int(split.row_lengths.sum()) for split in trained)
+    windows = order.windows_for(count, all_tokens) if settings.data.shuffle == "blocks" else 1
+    prefetch = partial(_prefetch, trained[0], ranks) if corpus.train.is_paged else None
+    plan = BatchPlan(count, optimiser.batch_size, optimiser.seed, repeats, windows, prefetch)
+    if trained[0] is not corpus.train:
+        console.say(f"Packed the training rows into {console.count(count, 'sequence')}.")
     is_trained = keeps_head and _needs_nothing_new(settings, card, start.card)
     given = changed(given, task=settings.task)
     defaults = recipe.choose(
@@ -101,7 +112,7 @@ def prepare(
     read = [*trained, *evaluated(task, corpus)]
     words = WordRows(config.vocab_size, None if task.USES_ALL_WORDS else read)
     rows = min(optimiser.batch_size, count) / ranks.size
-    tokens = rows * sum(int(split.row_lengths.sum()) for split in trained) / count
+    tokens = rows * all_tokens / count
     compiling = xla.for_training(settings.machine, device, steps, tokens)
     tuned = tuning.for_training(settings.machine, device, compiling.on, tokens)
     chosen = tuple(
@@ -117,12 +128,22 @@ def as_trained(found: Pretrained, settings: TrainSettings) -> Pretrained:
     chosen = settings.model
     config = found.config.first_layers(chosen.layers).with_dropout(chosen.dropout)
     config.check_length(settings.data.max_length or 0)
-    if (chosen.freeze_layers or 0) > config.num_hidden_layers:
-        raise UsageError(
-            f"--freeze-layers {chosen.freeze_layers} is more than the model's "
-            f"{config.num_hidden_layers} layers"
-        )
+    config.check_frozen(chosen.freeze_layers)
     return dataclasses.replace(found, config=config)
+
+
+def _prefetch(split: Split, ranks: Ranks, runs: np.ndarray) -> None:
+    """The ranks of a machine share the runs of rows out, and fetch them in the background."""
+
+    def fetch(own: np.ndarray) -> None:
+        # The step that needs them reports a fault. A `RuntimeError` means that Python is ending.
+        with suppress(TrainerError, RuntimeError):
+            for start, stop in own.tolist():
+                split.prefetch(start, stop)
+
+    for thread in range(_FETCHERS):
+        own = runs[ranks.local_rank :: ranks.local_size][thread::_FETCHERS]
+        threading.Thread(target=fetch, args=(own,), daemon=True).start()
 
 
 def _best_metric(settings: TrainSettings, task: Task, dev: Split | None) -> str:

@@ -11,7 +11,8 @@ from trainer import console
 from trainer.data import corpus as corpora
 from trainer.data.corpus import Corpus
 from trainer.data.remembered import Input
-from trainer.data.settings import USUAL_LENGTH
+from trainer.data.schema import Schema
+from trainer.data.settings import USUAL_LENGTH, DataSettings
 from trainer.errors import UsageError, naming_model
 from trainer.inference import published, saved
 from trainer.models.embedding import Recipe
@@ -58,13 +59,10 @@ class StartingPoint:
             return replace(self, card=replace(self.card, task=task))
         return self
 
-    def load(
-        self, settings: TrainSettings, fixed: Collection[str] = (), length: int | None = None
-    ) -> Corpus:
-        """The rows, at the model's own length or one that fits them.
-
-        A run that resumes gives the `length` that it began with, and its `fixed` settings.
-        """
+    def reading(
+        self, settings: TrainSettings, fixed: Collection[str] = ()
+    ) -> tuple[Schema, DataSettings, int | None]:
+        """How to read the files; and the least `--max-length`, if that is fitted to the rows."""
         spec, data, card = settings.spec, settings.data, self.for_task(settings.task).card
         schema = spec.schema_class().for_training(spec.own_options(settings.task_options))
         schema, least = schema.starting_from(self._recipe), USUAL_LENGTH
@@ -78,12 +76,26 @@ class StartingPoint:
                 data = changed(data, **{name: kept[name] for name in unset})
         windows = data.window_overlap is not None or schema.default_overlap(least) is not None
         fits = data.max_length is None and not windows and (least > USUAL_LENGTH or schema.fits)
+        return (
+            (schema, replace(data, max_length=self.longest), least)
+            if fits
+            else (schema, data, None)
+        )
+
+    def load(
+        self, settings: TrainSettings, fixed: Collection[str] = (), length: int | None = None
+    ) -> Corpus:
+        """The rows, at the model's own length or one that fits them.
+
+        A run that resumes gives the `length` that it began with, and its `fixed` settings.
+        """
+        schema, data, least = self.reading(settings, fixed)
 
         def read(max_length: int | None) -> Corpus:
             cut, seed = replace(data, max_length=max_length), settings.optimiser.seed
             return corpora.load(cut, settings.read, schema, self.vocabulary, seed, self.longest)
 
-        if fits and length in (None, (corpus := _fitted(read(self.longest), least)).max_length):
+        if least and length in (None, (corpus := _fitted(read(self.longest), least)).max_length):
             return corpus
         return read(length or data.max_length)
 

@@ -18,6 +18,11 @@ class Options:
         "cut a text that is longer than --max-length into several rows, instead of truncating it",
         earlier_default=False,
     )
+    pack_documents: bool = setting(
+        True,
+        "lay the training texts end to end, so that every sequence has --max-length tokens",
+        earlier_default=False,
+    )
 
 
 SPEC = TaskSpec(

@@ -9,11 +9,14 @@ from typing import Any, Self
 import numpy as np
 
 from trainer.data.columns import OpenFile
+from trainer.data.ragged import Arrays
 from trainer.data.reader import Reader, Row
 from trainer.data.schema import Schema
 from trainer.data.settings import ReadSettings
 from trainer.data.sources import Source
+from trainer.data.split import Split
 from trainer.data.table import Record
+from trainer.tasks.mlm.packing import Packed
 from trainer.text.tokenizer import Tokenizer
 from trainer.text.vocabulary import Vocabulary
 from trainer.text.word_starts import WordStarts
@@ -53,19 +56,26 @@ class _PartReader(Reader):
         (row,) = super().rows(record)
         if row.pair is not None or len(parts := list(self.split(row.text))) < 2:
             return [row]
-        group = row.group or f"text {row.file} {row.line} {row.item}"  # Dev takes all or none.
-        return [row._replace(text=part, group=group) for part in parts]
+        place = row.file, self.file.piece, row.line, row.item
+        group = row.group or f"text {place}"  # Dev takes all parts or none.
+        goes_on = [True] * (len(parts) - 1) + [None]
+        return [
+            row._replace(text=a, extra=b, group=group) for a, b in zip(parts, goes_on, strict=True)
+        ]
 
 
 @dataclass(frozen=True)
 class Documents(Schema):
+    """A row's `extra` is true if its document goes on in the next row."""
+
     splits: bool = True
+    packs: bool = field(default=False, repr=False)
     # The cache's key has the vocabulary and the length already.
     splitter: Splitter | None = field(default=None, repr=False)
 
     @classmethod
     def for_training(cls, options: Any) -> Self:
-        return cls(splits=options.split_documents)
+        return cls(splits=options.split_documents, packs=options.pack_documents)
 
     def with_other_files(
         self, files: Sequence[Source], read: ReadSettings, vocabulary: Vocabulary, max_length: int
@@ -74,3 +84,13 @@ class Documents(Schema):
 
     def reader(self, file: OpenFile) -> Reader:
         return _PartReader(file, self.splitter) if self.splitter else Reader(file)
+
+    def arrays(self, rows: Sequence[Row], tokenizer: Any) -> Arrays:
+        goes_on = np.array([bool(row.extra) for row in rows])
+        return super().arrays(rows, tokenizer) | {"goes_on": goes_on}
+
+    def trained(self, train: Split, vocabulary: Vocabulary, max_length: int) -> Split:
+        """Pairs and windows keep their own sequences."""
+        if not self.packs or train.most_windows > 1 or train.pair(0) is not None:
+            return train
+        return Packed.of(train, vocabulary.single, max_length)

@@ -50,6 +50,12 @@ class _Embedded(Schema):
             )
         return PairTokenizer(vocabulary, max_length, self.recipe)
 
+    @property
+    def framing(self) -> Any:
+        return [self.recipe.prompt(name) for name in ("query", "document")] + [
+            self.recipe.lowercase
+        ]
+
     def arrays(self, rows: Sequence[Row], tokenizer: Any) -> Arrays:
         return arrays.of_rows(rows, tokenizer)
 

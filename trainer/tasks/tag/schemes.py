@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -41,7 +42,7 @@ _OUTSIDE = _Tag("O", _UNTYPED)  # What stands before and after each sentence.
 def detect(tags: Iterable[str], sentences: Iterable[Sequence[str]] = ()) -> str | None:
     """The scheme of a set of tags, or None if they do not mark spans.
 
-    BIO and IOB1 have the same tags. It is IOB1 if most spans of `sentences` begin with I.
+    BIO and IOB1 have the same tags. It is IOB1 if most early spans of `sentences` begin with I.
     """
     tags = set(tags)
     letters = {tag[:1] for tag in tags}
@@ -50,7 +51,8 @@ def detect(tags: Iterable[str], sentences: Iterable[Sequence[str]] = ()) -> str 
     scheme = next((name for name, known in _LETTERS.items() if letters <= known), None)
     if scheme != "BIO":
         return scheme
-    openers = Counter(each[span.start][0] for each in sentences for span in spans(each))
+    first_letters = (each[span.start][0] for each in sentences for span in spans(each))
+    openers = Counter(itertools.islice(first_letters, 20_000))
     return "IOB1" if openers["I"] > openers["B"] or "B" not in letters else "BIO"
 
 
