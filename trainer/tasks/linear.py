@@ -82,4 +82,4 @@ def _sample(train: Split) -> np.ndarray:
 
 
 def _texts(split: Split, rows: np.ndarray) -> Iterator[str]:
-    return (f"{split.text(n)[:_LONGEST]} | {(split.pair(n) or '')[:_LONGEST]}" for n in rows)
+    return (f"{text[:_LONGEST]} | {(pair or '')[:_LONGEST]}" for text, pair in split.texts(rows))
