@@ -19,6 +19,7 @@ INTERFACE = {
     "exporter",
     "head_match",
     "inference",
+    "mining",
     "row_blocks",
     "published",
     "registry",

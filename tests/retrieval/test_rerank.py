@@ -104,6 +104,15 @@ def test_pairs_with_a_label_are_the_same_rows(tmp_path, marks):
     assert rows(labelled(DEV, marks)) == rows(DEV) == expected
 
 
+def test_a_table_without_a_header(tmp_path):
+    rows, path = labelled(TRAIN), tmp_path / "rows.tsv"
+    path.write_text("".join("{query}\t{passage}\t{label}\n".format(**row) for row in rows))
+    data = DataSettings(str(path), dev_fraction=0)
+    split = corpus.load(data, ReadSettings(), Judgements(), wordpiece.from_pieces(), 0).train
+    found = [(split.text(n), split.pair(n), split.get("target")[n, 0]) for n in range(len(split))]
+    assert found == [tuple(row.values()) for row in rows]
+
+
 def test_a_held_out_dev_shares_no_query(tmp_path):
     found = loaded(tmp_path, labelled(made_up.pairs(0, 40, negatives=2)), 0.25)
     learned, held = ({s.text(n) for n in range(len(s))} for s in (found.train, found.dev))
@@ -201,6 +210,16 @@ def test_regress_and_rerank_keep_each_others_heads(run, folder, tmp_path, task):
     given += "--dev-fraction", 0, "--max-steps", 1, "--dropout", 0, "--batch-size", 36
     runs.here(*given, "--model", start, "--output", tmp_path / "run")
     close(runs.losses(tmp_path / "run"), runs.losses(run)[:1])
+
+
+@pytest.mark.long
+def test_a_new_head_is_scored_before_training_but_is_never_the_best(small_inputs, folder, tmp_path):
+    given = "--task", "rerank", "--train", folder / "train.jsonl", "--dev", folder / "dev.jsonl"
+    given += "--max-steps", 1, "--learning-rate", 1e-12, "--head-learning-rate", 1e-12
+    runs.here(*given, "--model", small_inputs / "bert", "--output", tmp_path)
+    summary = runs.summary(tmp_path)
+    assert summary["dev"]["untrained"]["ndcg_at_10"] == summary["dev"]["ndcg_at_10"]
+    assert summary["best_step"] == 1
 
 
 @pytest.mark.long

@@ -19,6 +19,7 @@ from trainer.distributed import rendezvous
 from trainer.machine.device import Device
 from trainer.machine.quiet import tf
 from trainer.tasks import registry
+from trainer.tasks.retrieval.nearest import block_graph
 from trainer.training.graph import TrainingGraph
 from trainer.training.preparation import prepare
 from trainer.training.settings import TrainSettings
@@ -181,3 +182,10 @@ def test_what_runs_between_the_programs_stays_on_the_gpu(small_inputs, gpus):
     # Horovod has GPU kernels only where it is built with CUDA.
     between = {op for op in needed_for(programs) if not op.type.startswith("Horovod")}
     assert not list(problems(between - set(programs)))
+
+
+@pytest.mark.parametrize("similarity", ["cosine", "dot", "euclidean", "manhattan"])
+def test_a_search_stays_on_the_gpu(similarity):
+    with tf.Graph().as_default():
+        _, found = block_graph(16, 10, similarity, 20.0)
+    assert not list(problems(needed_for(found)))

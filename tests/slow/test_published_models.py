@@ -9,6 +9,7 @@ import numpy as np
 import torch
 import transformers
 from sentence_transformers import CrossEncoder
+from sentence_transformers.cross_encoder.losses import BinaryCrossEntropyLoss
 
 from tests import runs
 from tests.published.models import predict
@@ -56,6 +57,17 @@ def test_a_cross_encoder(tmp_path):
     pairs = [(TEXTS[-1], passage) for passage in (*TEXTS[:-1], LONG)]
     records, _ = predict(name, [{"query": a, "passage": b} for a, b in pairs], tmp_path)
     agree(name, [record["label"] for record in records], CrossEncoder(name).predict(pairs))
+    assert [record["score"] for record in records] == [record["label"] for record in records]
+
+
+def test_a_reranker_trains_on_from_its_own_loss(tmp_path):
+    name, marks = "cross-encoder/ms-marco-MiniLM-L6-v2", torch.tensor([0, 1, 1, 0])
+    rows = [{"query": TEXTS[-1], "passage": TEXTS[1:3], "negatives": [TEXTS[0], TEXTS[3]]}]
+    given = "--train", runs.write_rows(tmp_path / "rows", rows), "--dev-fraction", 0, "--dropout", 0
+    said = runs.here("--model", name, *given, "--max-steps", 1, "--output", tmp_path / "run")
+    assert "Task: rerank" in said
+    loss = BinaryCrossEntropyLoss(CrossEncoder(name).eval())([TEXTS[-1:] * 4, TEXTS[:4]], marks)
+    agree(f"{name}, loss", runs.losses(tmp_path / "run"), [loss.item()])
 
 
 def test_a_classifier(tmp_path):

@@ -20,6 +20,7 @@ COMMANDS = {
     "evaluate": "score a model on labelled data",
     "predict": "write a prediction for each input row, as JSON Lines or a table",
     "embed": "write a sentence vector for each input row",
+    "mine": "add hard negatives to pairs of a query and a passage",
     "export": "write a model for serving: ONNX, SavedModel, frozen graph or Hugging Face",
     "prepare": "read, audit and tokenise data once, for any number of runs",
     "audit": "check data for leaks, rare labels and truncation",
@@ -32,7 +33,7 @@ COMMANDS = {
     "scale": "resize a submitted elastic job",
     "cancel": "stop a submitted job",
 }
-_COMPUTING = ("train", "evaluate", "predict", "embed")
+_COMPUTING = ("train", "evaluate", "predict", "embed", "mine")
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:

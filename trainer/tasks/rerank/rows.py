@@ -5,13 +5,22 @@ from __future__ import annotations
 from trainer.data.columns import is_binary
 from trainer.data.reader import Row
 from trainer.data.table import Column, Record
-from trainer.tasks.retrieval.rows import NEGATIVES, RELEVANCE, SearchReader
+from trainer.tasks.retrieval.rows import NEGATIVES, PASSAGE, QUERY, RELEVANCE, SearchReader
 
 
 class JudgementReader(SearchReader):
     """A row's `extra` is whether its passage answers."""
 
     FOR_GRADES = "To learn other numbers for pairs, use --task regress."
+
+    def name_texts(self) -> None:
+        """A table without a header may be a query, a passage and a mark."""
+        *texts, last = self.table.columns
+        is_marked = len(texts) == 2 and not last.title and is_binary(last.filled)
+        if is_marked and not (self.columns.find(QUERY) or self.columns.find(PASSAGE)):
+            self.columns.take(QUERY, texts[0])
+            self.columns.take(PASSAGE, texts[1])
+        super().name_texts()
 
     def doubt(self, column: Column) -> None:
         if self.columns[NEGATIVES] and not is_binary(column.filled):

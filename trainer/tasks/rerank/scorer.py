@@ -18,7 +18,7 @@ _QUERIES, _NDCG, _MRR, _SCORE = range(4)  # A row's output: its part of three su
 
 
 class RerankScorer(Scorer):
-    SCORES_UNTRAINED = True
+    SCORES_UNTRAINED = NEEDS_HEAD = True
 
     def collected(self, parts: Sequence[Chunks], split: Split, session: Session) -> np.ndarray:
         scores, pairs = super().collected(parts, split, session)[:, 0], split.derived(Candidates)
@@ -50,8 +50,8 @@ class RerankScorer(Scorer):
         signs = np.where(split.targets(rows)[:, 0], -1, 1)
         return {"loss": float(np.logaddexp(0, signs * outputs[:, _SCORE]).mean())}
 
-    def statistics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
-        return outputs[:, [_NDCG, _QUERIES]]
+    def statistics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray | None:
+        return None if self.why_undefined(self.names[0], split) else outputs[:, [_NDCG, _QUERIES]]
 
     def mistakes(self, outputs: np.ndarray, split: Split, most: int) -> list[Mistake]:
         """The queries whose best answer is farthest behind a wrong passage."""
