@@ -21,6 +21,7 @@ INTERFACE = {
     "inference",
     "mining",
     "row_blocks",
+    "predictions",
     "published",
     "registry",
     "scorer",
