@@ -10,7 +10,7 @@ from trainer.distributed.session import Session
 from trainer.machine.device import Device
 from trainer.machine.quiet import tf
 from trainer.tasks.retrieval import nearest
-from trainer.tasks.retrieval.search import Ranking
+from trainer.tasks.retrieval.nearest import Ranking
 
 SIMILARITIES = {
     "cosine": lambda a, b: 1 - cdist(a, b, "cosine"),

@@ -8,6 +8,7 @@ import numpy as np
 
 from trainer.distributed.session import Session
 from trainer.machine.quiet import tf
+from trainer.tasks.ranking import DEPTH
 
 CELLS_AT_ONCE, PASSAGES_AT_ONCE = 1 << 23, 4096
 _NO_PAIRS = np.zeros(0, np.int64), np.zeros(0, np.int64)
@@ -60,6 +61,36 @@ class Nearest:
         with np.errstate(invalid="ignore"):
             self.log_sums[block] = np.logaddexp(self.log_sums[block], log_sums)
         return of_cells
+
+
+class Ranking(Nearest):
+    """Where the answers of some queries rank among the passages that are added.
+
+    `asked` is ascending. A wrong passage that ties with an answer ranks above it, so a model that
+    gives all texts one vector scores nothing.
+    """
+
+    def __init__(
+        self,
+        queries: np.ndarray,
+        asked: np.ndarray,
+        answers: np.ndarray,
+        scale: float,
+        session: Session,
+        similarity: str = "cosine",
+    ) -> None:
+        super().__init__(queries, DEPTH, session, similarity, (asked, answers), scale)
+        self._asked, self._scale = asked, scale
+
+    def result(self) -> np.ndarray:
+        """[pairs, 5] the end of `Search.outputs`. Beyond DEPTH, a rank is a lower bound."""
+        asked, cosines, rivals = self._asked, self.excluded_scores, self.scores[self._asked]
+        wrong_above = DEPTH - (rivals < cosines[:, None]).sum(axis=1)  # So NaN never ranks well.
+        right_above = np.argsort(np.lexsort((-cosines, asked))) - asked.searchsorted(asked)
+        ranks = 1 + wrong_above + right_above
+        with np.errstate(invalid="ignore"):
+            losses = np.logaddexp(0, self.log_sums[asked] - self._scale * cosines.astype(float))
+        return np.column_stack([losses, ranks, cosines, rivals[:, 0], self.places[asked, 0]])
 
 
 def block_graph(

@@ -13,6 +13,7 @@ from trainer.distributed.session import Session
 from trainer.models.embedding import Recipe
 from trainer.tasks.regress.scorer import NumberScorer
 from trainer.tasks.retrieval import GRADED_METRICS, SEARCH_METRICS, arrays
+from trainer.tasks.retrieval.nearest import Ranking
 from trainer.tasks.retrieval.search import LOSS, Search, paired
 from trainer.tasks.row_blocks import assembled
 from trainer.tasks.scorer import Chunks, Mistake, Scorer
@@ -48,10 +49,16 @@ class SearchScorer(VectorScorer):
         return [split.derived(Search).queries, *split.derived(Search).passages]
 
     def collected(self, parts: Sequence[Chunks], split: Split, session: Session) -> np.ndarray:
-        search = split.derived(Search)
-        queries = assembled(parts[0], len(search.queries))
-        passages = (vectors for _, vectors in itertools.chain(*parts[1:]))
-        return search.run(queries, passages, self.widths, self.scale, session, self.similarity)
+        """Each rank searches for a shard of the queries."""
+        search, ranks = split.derived(Search), session.ranks
+        own, *pairs = search.shard(ranks.rank, ranks.size)
+        queries, how = assembled(parts[0], len(search.queries))[own], self.similarity
+        rankings = [Ranking(queries[:, :n], *pairs, self.scale, session, how) for n in self.widths]
+        for _, vectors in itertools.chain(*parts[1:]):
+            for ranking in rankings:
+                ranking.add(vectors)
+        results = ranks.gather([ranking.result() for ranking in rankings])
+        return search.outputs(*np.concatenate(results, axis=1))
 
     def metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
         return {"examples": len(rows)} | split.derived(Search).metrics(outputs, self.widths)

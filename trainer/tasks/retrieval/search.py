@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from trainer.console import count
 from trainer.data.split import Split
-from trainer.distributed.session import Session
 from trainer.tasks.ranking import DEPTH, by_answer
 from trainer.tasks.retrieval import SEARCH_METRICS, arrays
-from trainer.tasks.retrieval.nearest import Nearest
 from trainer.tasks.scorer import Mistake
 
 # A row's output is its share of its query, its part of each metric and of the nDCG at each smaller
@@ -38,28 +36,14 @@ class Search:
         cells, self._of_row = np.unique(of_row * len(own.keys) + own.answers, return_inverse=True)
         self._asked, self._answers = np.divmod(cells, len(own.keys))  # of each distinct pair
 
-    def run(
-        self,
-        queries: np.ndarray,
-        passages: Iterable[np.ndarray],
-        widths: Sequence[int],
-        scale: float,
-        session: Session,
-        similarity: str = "cosine",
-    ) -> np.ndarray:
-        """Each row's output, from the vectors. Each rank searches for a shard of the queries."""
-        ranks = session.ranks
-        first, end = (len(queries) * rank // ranks.size for rank in (ranks.rank, ranks.rank + 1))
-        mine = slice(*self._asked.searchsorted([first, end]))
-        pairs = self._asked[mine] - first, self._answers[mine]
-        rankings = [
-            Ranking(queries[first:end, :width], *pairs, scale, session, similarity)
-            for width in widths
-        ]
-        for vectors in passages:
-            for ranking in rankings:
-                ranking.add(vectors)
-        whole, *cut = np.concatenate(ranks.gather([each.result() for each in rankings]), axis=1)
+    def shard(self, rank: int, ranks: int) -> tuple[slice, np.ndarray, np.ndarray]:
+        """A rank's queries; and of each pair that they are in, its query there and its answer."""
+        first, end = (len(self.queries) * each // ranks for each in (rank, rank + 1))
+        pairs = slice(*self._asked.searchsorted([first, end]))
+        return slice(first, end), self._asked[pairs] - first, self._answers[pairs]
+
+    def outputs(self, whole: np.ndarray, *cut: np.ndarray) -> np.ndarray:
+        """Each row's, from the `Ranking.result` of all pairs at each width."""
         ndcgs = [by_answer(self._asked, each[:, _RANK])[:, 1] for each in cut]
         parts = np.column_stack([by_answer(self._asked, whole[:, _RANK]), *ndcgs])
         return np.hstack([parts / np.bincount(self._of_row)[:, None], whole])[self._of_row]
@@ -92,36 +76,6 @@ class Search:
         own = self.passages[0]
         part, row = (own, place) if place < len(own) else (self.passages[1], place - len(own))
         return part.whole_texts(np.array([row]))[0]
-
-
-class Ranking(Nearest):
-    """Where the answers of some queries rank among the passages that are added.
-
-    `asked` is ascending. A wrong passage that ties with an answer ranks above it, so a model that
-    gives all texts one vector scores nothing.
-    """
-
-    def __init__(
-        self,
-        queries: np.ndarray,
-        asked: np.ndarray,
-        answers: np.ndarray,
-        scale: float,
-        session: Session,
-        similarity: str = "cosine",
-    ) -> None:
-        super().__init__(queries, DEPTH, session, similarity, (asked, answers), scale)
-        self._asked, self._scale = asked, scale
-
-    def result(self) -> np.ndarray:
-        """[pairs, 5] the last five columns of an output. Beyond DEPTH, a rank is a lower bound."""
-        asked, cosines, rivals = self._asked, self.excluded_scores, self.scores[self._asked]
-        wrong_above = DEPTH - (rivals < cosines[:, None]).sum(axis=1)  # So NaN never ranks well.
-        right_above = np.argsort(np.lexsort((-cosines, asked))) - asked.searchsorted(asked)
-        ranks = 1 + wrong_above + right_above
-        with np.errstate(invalid="ignore"):
-            losses = np.logaddexp(0, self.log_sums[asked] - self._scale * cosines.astype(float))
-        return np.column_stack([losses, ranks, cosines, rivals[:, 0], self.places[asked, 0]])
 
 
 def paired(queries: np.ndarray, passages: np.ndarray, kind: str) -> np.ndarray:
