@@ -141,7 +141,7 @@ def test_what_reveals_private_data_is_private_and_the_model_is_not(flags, tmp_pa
     runs.here(*flags, "--train", train, "--output", (run := tmp_path / "run"))
     (tmp_path / "usual").touch()
     modes = {name: stat.S_IMODE((run / name).stat().st_mode) for name in runs.files(run)}
-    assert modes.pop("report.html") == modes.pop(saved.SEEN) == 0o600
+    assert modes.pop("report.html") == modes.pop(saved.SEEN) == modes.pop("outcomes.json") == 0o600
     assert set(modes.values()) == {stat.S_IMODE((tmp_path / "usual").stat().st_mode)}
     for name in modes:
         assert not any(row["text"].encode() in (run / name).read_bytes() for row in ROWS), name
