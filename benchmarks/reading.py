@@ -1,6 +1,6 @@
 """Rows a CPU-second that are read from each format, beside Arrow's own readers.
 
-    python benchmarks/reading.py [--rows 300000]
+    python benchmarks/reading.py [--rows 200000]
 
 Rows have an id, 5 to 15 words (one row in ten with a comma) and one of 77 labels. "Predict" reads
 pieces of 4 MB without labels, and "train" the whole file with them. "Arrow" only parses the file
@@ -23,7 +23,7 @@ import pyarrow.csv
 import pyarrow.json
 from pyarrow import parquet
 
-from trainer.data import sources
+from trainer.data import pieces, sources
 from trainer.data.rows import Findings, read_rows
 from trainer.data.settings import ReadSettings
 from trainer.tasks.schemas import OneLabel
@@ -33,7 +33,7 @@ ARROW = {"csv": pa.csv.read_csv, "jsonl": pa.json.read_json, "parquet": parquet.
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=300_000)
+    parser.add_argument("--rows", type=int, default=200_000)
     rows = parser.parse_args().rows
     print("| Format | Predict | Train | Arrow |\n" + "|---" * 4 + "|")
     with tempfile.TemporaryDirectory() as folder:
@@ -71,8 +71,6 @@ def rate(read: Callable[[str], int], path: str, rows: int) -> float:
 
 
 def predict(path: str) -> int:
-    from trainer.data import pieces
-
     with pieces.Reading(ReadSettings(), OneLabel().unlabelled(), keep_empty=True) as reading:
         cut = pieces.cut(sources.find(path), 4 << 20)
         return sum(1 for piece in cut for _ in reading.rows(piece, Findings()))

@@ -15,6 +15,7 @@ from pyarrow import feather, parquet
 from tests.data.reading import NONE, NUMBER, ONE, SET, delimited, json_lines, save
 from trainer import storage
 from trainer.data import pieces, sources
+from trainer.data.columns import OpenFile
 from trainer.data.rows import Findings, read_rows
 from trainer.data.settings import ReadSettings
 from trainer.errors import TrainerError, UsageError
@@ -161,6 +162,14 @@ def test_a_cut_that_cannot_be_proved_is_checked(tmp_path):
     with pytest.raises(UsageError, match="cannot be shared out"):
         in_pieces(path, SKIP, ONE, False, 800_000)
     assert check(save(tmp_path / "rows", f"text,label\n{plain}"), size=400_000) == 3
+
+
+def test_what_takes_the_whole_file_to_tell_is_told_once(tmp_path, monkeypatch):
+    rows = [{"text": line, "label": "-1" if n % 2 else "yes"} for n, line in enumerate(LINES)]
+    path, again, times = save(tmp_path / "rows", rows), OpenFile.again, []
+    monkeypatch.setattr(OpenFile, "again", lambda file: times.append(1) or again(file))
+    assert check(path) > 9
+    assert len(times) == 4  # for the whole, and on each rank
 
 
 def test_a_changed_file_is_noticed(tmp_path):

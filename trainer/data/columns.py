@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from trainer.data import labels, names
 from trainer.data.remembered import Input
@@ -12,6 +12,8 @@ from trainer.data.settings import ReadSettings
 from trainer.data.table import Column, Record, Table
 from trainer.errors import UsageError
 from trainer.settings import suggestion
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class OpenFile:
     input: dict[str, Any] = field(default_factory=dict)  # fields of `Input`, for a model to keep
     assumed_mark: str | None = None  # for decimals in 1.200, where this file does not show it
     doubts: dict[str, tuple[int, str]] = field(default_factory=dict)  # by flag: line, message
+    decided: dict[tuple[str, str], Any] = field(default_factory=dict)  # Its pieces share them.
     piece: int = 0  # the index of the piece that is being read; lines count from its start
     line: int = 0  # of the record that is being read
 
@@ -60,6 +63,12 @@ class OpenFile:
 
     def whole(self, column: Column) -> Iterator[Any]:
         return map(column.get, self.again())
+
+    def once(self, question: str, column: Column, answer: Callable[[], T]) -> T:
+        """What takes the whole file to tell. It is not read again for each piece."""
+        if (key := (question, column.as_flag)) not in self.decided:
+            self.decided[key] = answer()
+        return self.decided[key]
 
     def has(self, word: str) -> bool:
         """Whether it has this column of the training file."""

@@ -139,15 +139,18 @@ class LabelParser:
     @cached_property
     def _other_labels(self) -> frozenset[str]:
         """Some labels beside `NO_LABEL`. A sorted file may have none in its sample."""
+        if (column := self._column) is None:
+            return frozenset()
 
         def others() -> Iterator[str]:
-            for cell in self._file.whole(self._column) if self._column else ():
+            for cell in self._file.whole(column):
                 value = printed.unpacked(cell)
                 for member in value if isinstance(value, list) else [value]:
                     if isinstance(member, str | int) and tidy(member) not in ("", *NO_LABEL):
                         yield tidy(member)
 
-        return frozenset(itertools.islice(others(), 100 * SAMPLE))
+        some = itertools.islice(others(), 100 * SAMPLE)
+        return self._file.once("labels", column, lambda: frozenset(some))
 
     # One cell
 

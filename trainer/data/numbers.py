@@ -7,7 +7,6 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
-from functools import cached_property
 from typing import Any
 
 from trainer.data.columns import OpenFile
@@ -65,9 +64,10 @@ class NumberColumn:
             file.assumed_mark = mark
         return mark
 
-    @cached_property
+    @property
     def _all_marks(self) -> set[str]:
-        return self._sampled or _marks(self._file.whole(self._column))
+        file, column = self._file, self._column
+        return self._sampled or file.once("marks", column, lambda: _marks(file.whole(column)))
 
 
 def _marks(cells: Iterable[Any]) -> set[str]:

@@ -49,7 +49,8 @@ class Batch:
 
     def __init__(self, records: list[Record]) -> None:
         self.records = records
-        self.lines, self.values = ([record[at] for record in records] for at in (0, 1))
+        self.lines = [record.line for record in records]
+        self.values = [record.values for record in records]
         # Whether each is sound, and is no more than its place and its values.
         self.is_plain = {record[2:] for record in records} == {Record(0, None)[2:]}
 

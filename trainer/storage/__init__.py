@@ -16,7 +16,7 @@ from trainer.storage.disk import is_temporary
 from trainer.storage.errors import NotFound, Unavailable
 from trainer.storage.guard import Reads, check_not_read, check_output
 from trainer.storage.paths import is_remote, join
-from trainer.storage.pieces import Joined, Piece
+from trainer.storage.pieces import Piece, joined
 from trainer.storage.search import expand
 from trainer.storage.stores import store_for
 
@@ -65,7 +65,7 @@ def write_bytes(path: str, *data: Piece, quotes: Iterable[str] = ()) -> None:
 
     On a disk, it is no more readable than the files that it `quotes`.
     """
-    _write(io.BufferedReader(Joined(data)), path, quotes)
+    _write(io.BufferedReader(joined(data)), path, quotes)
 
 
 def upload(local: Path, path: str) -> None:
@@ -121,9 +121,9 @@ def entry(path: str) -> Entry:
 
 def streamed(found: Entry, block: int) -> BinaryIO:
     """That version as a file that can seek, fetched `block` bytes at a time and never stored."""
-    from trainer.storage.ranged import Ranged
+    from trainer.storage import ranged
 
-    return io.BufferedReader(Ranged(found, block), 1 << 16)
+    return io.BufferedReader(ranged.opened(found, block), 1 << 16)
 
 
 def opened(path: str) -> BinaryIO:

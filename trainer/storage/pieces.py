@@ -6,20 +6,17 @@ import bisect
 import io
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 Piece = bytes | memoryview
 
 
-class Joined(io.RawIOBase):
-    """Seekable, because an upload measures its source and may have to repeat a part."""
+class Seekable(io.RawIOBase):
+    """A file of `size` bytes. `piece_at` gives some of those that start at an offset."""
 
-    def __init__(self, pieces: Sequence[Piece]) -> None:
-        views = [memoryview(piece) for piece in pieces]
-        self._pieces = [view.cast("B") for view in views if view.nbytes]
-        self._starts = [0, *itertools.accumulate(map(len, self._pieces))]
-        self._at = 0
+    def __init__(self, size: int, piece_at: Callable[[int], memoryview]) -> None:
+        self._size, self._piece_at, self._at = size, piece_at, 0
 
     def readable(self) -> bool:
         return True
@@ -28,14 +25,23 @@ class Joined(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._at = offset + (0, self._at, self._starts[-1])[whence]
+        self._at = offset + (0, self._at, self._size)[whence]
         return self._at
 
     def readinto(self, buffer: Any) -> int:
-        if self._at >= self._starts[-1]:
-            return 0
-        number = bisect.bisect(self._starts, self._at) - 1
-        part = self._pieces[number][self._at - self._starts[number] :][: len(buffer)]
+        part = self._piece_at(self._at)[: len(buffer)] if self._at < self._size else b""
         buffer[: len(part)] = part
         self._at += len(part)
         return len(part)
+
+
+def joined(pieces: Sequence[Piece]) -> Seekable:
+    """It can seek, because an upload measures its source and may have to repeat a part."""
+    views = [view.cast("B") for piece in pieces if (view := memoryview(piece)).nbytes]
+    starts = [0, *itertools.accumulate(map(len, views))]
+
+    def piece_at(offset: int) -> memoryview:
+        number = bisect.bisect(starts, offset) - 1
+        return views[number][offset - starts[number] :]
+
+    return Seekable(starts[-1], piece_at)

@@ -6,7 +6,6 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 from trainer.data import labels, names
@@ -68,8 +67,8 @@ class _TargetReader(Reader):
 
         if len(self.columns[self.role]) > 1 or len(self.table.sample) < 2:
             return False
-        return all(map(is_mark, self.label.sample)) and all(
-            map(is_mark, self.file.whole(self.label))
+        return all(map(is_mark, self.label.sample)) and self.file.once(
+            "hidden", self.label, lambda: all(map(is_mark, self.file.whole(self.label)))
         )
 
 
@@ -163,9 +162,10 @@ class NumberReader(_TargetReader):
         value = self._value(record)
         if self._is_called_total(record):
             where = self.table.where(record.line)
-            if self._totals.get(where):
+            totals = self.file.once("totals", self.label, self._totals)
+            if totals.get(where):
                 raise Unlabelled(f"{where} is the total or the mean of the rows above it")
-            if where in self._totals:
+            if where in totals:
                 self.table.warn(f"{where} looks like a total. If it is one, remove it.")
         return (), value
 
@@ -176,7 +176,6 @@ class NumberReader(_TargetReader):
         cells = (self.text.cell(record), record.values[0]) if type(record.values) is list else ()
         return any(len(c) < 15 and _TOTALS.fullmatch(names.plain(c)) for c in map(str, cells))
 
-    @cached_property
     def _totals(self) -> dict[str, bool]:
         """Where a row is called a total, whether it is the sum or the mean of those above it."""
         found, total, count = {}, 0.0, 0

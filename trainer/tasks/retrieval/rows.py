@@ -175,7 +175,7 @@ class SearchReader(PairReader):
 
     def doubt(self, column: Column) -> None:
         """Deal with a column that no flag names, and that may mark each pair as right or wrong."""
-        if _varies(self.file.whole(column)):
+        if self.file.once("varies", column, lambda: _varies(self.file.whole(column))):
             only = f" To keep those that it marks, add --label-column {column.as_flag!r}."
             raise UsageError(
                 f"{self.file.name} has {column}, "
@@ -203,7 +203,8 @@ class SearchReader(PairReader):
             mark = None if self._all_answer else _first(value, _MARK_KEYS)
             return self._text(titled(value.get("title"), text)), mark is None or _answers(mark)
         if self._by_id and not names.is_blank(value):
-            if (text := self._texts_by_id.get(str(value).strip())) is None:
+            texts = self.file.once("passages", self.text, self._texts_by_id)
+            if (text := texts.get(str(value).strip())) is None:
                 raise BadRow(f"no passage of --corpus has the id {value!r:.40}")
             return text, True
         return self._text(value), True
@@ -211,7 +212,6 @@ class SearchReader(PairReader):
     def _text(self, cell: Any) -> str:
         return "" if names.is_blank(cell) else clean(self.written(cell))
 
-    @cached_property
     def _texts_by_id(self) -> dict[str, str]:
         """Only the passages that this file names are held in memory."""
         assert self._corpus
