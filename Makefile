@@ -10,7 +10,7 @@ PYTEST := $(PYTHON) -m pytest -n $(WORKERS) --dist loadfile --no-loadscope-reord
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
 .PHONY: help install demo dev dev-packages test-tools test test-long test-all checks lint wheel-check bench soak gpu-graph
-.PHONY: kernel-check gpu-check gpu-bundle gpu-test picture lock rehearse-elastic rehearse-slurm
+.PHONY: kernel-check gpu-check gpu-bundle gpu-test picture lock rehearse-elastic rehearse-slurm rehearse-image
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
@@ -57,6 +57,8 @@ ifndef ARGS
 	$(PYTHON) benchmarks/data_scale.py
 	$(PYTHON) benchmarks/scoring_cost.py
 	$(PYTHON) -m benchmarks.many_labels
+	$(PYTHON) -m benchmarks.host --json build/host.json
+	$(PYTHON) -m benchmarks.scaling build/host.json
 endif
 
 soak: dev ## Kill and resume runs 500 times, on disk and on S3
@@ -67,6 +69,9 @@ rehearse-elastic: dev ## Train while workers come and go, through real sshd; nee
 
 rehearse-slurm: dev ## Train under srun and sbatch, on a Slurm of its own; needs root
 	$(PYTHON) -m pytest -s tests/slow/test_slurm.py $(ARGS)
+
+rehearse-image: dev ## Build the images, and run jobs in them; needs root, buildah and debootstrap
+	$(PYTHON) -m pytest -s tests/slow/test_image.py $(ARGS)
 
 gpu-graph: dev ## Check that every op of a step has a GPU kernel
 	$(PYTHON) -m pytest -s tests/slow/test_gpu_graph.py
