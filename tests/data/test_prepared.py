@@ -211,6 +211,7 @@ def test_a_bad_row_and_a_damaged_shard_are_named(model, tmp_path, monkeypatch):
         "prepare", "--train", data, "--model", model, "--output", out / "new", status=2
     )
     assert "rows.csv, line 122" in said
+    assert not (out / "new" / "train").exists()
 
 
 def test_pages_give_what_the_array_has_from_a_cache_that_cannot_hold_it(tmp_path, monkeypatch):

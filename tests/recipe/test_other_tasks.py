@@ -98,6 +98,7 @@ def test_further_pretraining(texts, masking, small_flags, tmp_path):
     (task, split), run = masking, tmp_path / "run"
     flags = ("--task", "mlm", "--model", TINY, "--train", texts, "--dev", texts, "--dropout", 0)
     flags += ("--batch-size", 95, "--max-steps", 5, "--learning-rate", 2e-4, "--log-every", 1)
+    flags += ("--no-pack-documents",)
     assert "has no" not in runs.here(*flags, "--output", run), "the pretrained head is used"
 
     before = transformers.BertForMaskedLM.from_pretrained(TINY)

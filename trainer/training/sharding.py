@@ -6,8 +6,10 @@ import dataclasses
 import itertools
 import math
 import time
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -27,6 +29,7 @@ from trainer.training import heartbeat, identity, prepared_settings
 from trainer.training.settings import TrainSettings
 from trainer.training.starting_point import StartingPoint
 
+T = TypeVar("T")
 PIECE = 8 << 20  # bytes of input, at least
 _MOST_PIECES = 1024  # of large files: a run opens every shard as it starts
 _PORTIONS = 64  # in a shard of copied rows
@@ -54,7 +57,7 @@ class _Job:
         self._extent = self._data.max_length, self._data.window_overlap
         schema, of_labels = corpus.with_given_labels(data.labels, read, schema)
         others = self._files["train"], read, start.vocabulary, self._data.max_length
-        self._schema, of_options = schema.with_other_files(*others)
+        self._plain_schema, (self._schema, of_options) = schema, schema.with_other_files(*others)
         self._fingerprints = of_labels | of_options
         self._content: dict[str, Any] = {
             "settings": prepared_settings.recorded(settings),
@@ -77,14 +80,20 @@ class _Job:
         ending = f"-{identity.fingerprint(stamps)[:8]}{shards.SUFFIX}"
         named = {k: [f"{k}/{parts.name(n, ending)}" for n in range(len(v))] for k, v in cut.items()}
         names, overwrite = [*itertools.chain(*named.values())], self._settings.run.overwrite
-        begun = folder.begin(prepared.KIND, stamps, names, overwrite, {"data": self._quoted})
+        folder.begin(prepared.KIND, stamps, names, overwrite, {"data": self._quoted})
         if 0 < (done := len(names) - len(folder.missing)) < len(names):
             console.say(f"Going on: {done:,} of the {len(names):,} shards are there.")
         if folder.missing or not ranks.from_first(self._is_finished):
             ranks.on_first(self._clear)
-            self._missing, mine = ({names[n] for n in each} for each in (folder.missing, begun))
+            if not (done or self._settings.read.skip_bad_rows):
+                self._share("checked piece", cut["train"], self._check)
+            missing = {names[number] for number in folder.missing}
             for name, found in cut.items():
-                self._shard(name, dict(zip(named[name], found, strict=True)), mine, schema)
+                left = [each for each in zip(named[name], found, strict=True) if each[0] in missing]
+                self._share(f"{name} shard", left, partial(self._write, schema))
+                heartbeat.update(phase=heartbeat.FINISHING)
+                index = ranks.from_first(partial(self._index, named[name], found))
+                self._content["inputs"][name] = index
                 if name == "train" and len(cut) > 1:
                     schema = ranks.together(self._fitted)
             ranks.on_first(lambda: self._summarise(ending))
@@ -99,11 +108,9 @@ class _Job:
 
     def _identity(self, cut: dict[str, list[pieces.Piece]]) -> dict[str, Any]:
         made = self._content
-        files = {
-            name: pieces.fingerprint(found) for name, found in cut.items()
-        } | self._fingerprints
+        files = {name: pieces.fingerprint(found) for name, found in cut.items()}
         model = [made[name] for name in ("tokenizer", "framing", "max_length", "window_overlap")]
-        by_name = made["settings"] | files | {"model": model}
+        by_name = made["settings"] | files | self._fingerprints | {"model": model}
         return {flag(name): value for name, value in by_name.items()} | {"release": __version__}
 
     def _is_finished(self) -> bool:
@@ -116,35 +123,36 @@ class _Job:
         for name in (parts.SUCCESS, prepared.FILE, *files):
             storage.delete(self._folder.file(name))
 
-    def _shard(
-        self, name: str, cut: dict[str, pieces.Piece], mine: set[str], schema: Schema
+    def _share(
+        self, unit: str, items: list[T], work: Callable[[Sequence[T]], Iterator[int]]
     ) -> None:
-        """`cut` is by the name of each piece's shard."""
-        done, began = len(cut.keys() - self._missing), time.monotonic()
-        with progress(f"{name} shard", len(cut), done) as show:
+        """Each rank does the `work` on its share of the items, and yields 1 for each."""
+        began = time.monotonic()
+        with progress(unit, len(items)) as show:
 
-            def advance(more: float) -> None:
-                left = (time.monotonic() - began) / more * (len(cut) - done - more)
-                show(done + int(more), f"{console.duration(left)} left", False)
-                heartbeat.stepped(done + int(more), len(cut), math.nan, left)
+            def advance(done: float) -> None:
+                left = (time.monotonic() - began) / done * (len(items) - done)
+                show(int(done), f"{console.duration(left)} left", False)
+                heartbeat.stepped(int(done), len(items), math.nan, left)
 
-            parts.run(self._ranks, self._write(cut, mine, schema), advance)
-        heartbeat.update(phase=heartbeat.FINISHING)
-        index = self._ranks.from_first(lambda: self._index([*cut], [*cut.values()]))
-        self._content["inputs"][name] = index
+            parts.run(self._ranks, work(parts.share(items, self._ranks)), advance)
 
-    def _write(
-        self, named: dict[str, pieces.Piece], mine: set[str], schema: Schema
-    ) -> Iterator[int]:
+    def _check(self, own: Sequence[pieces.Piece]) -> Iterator[int]:
+        """Only read, which is quick. To mend a bad row later would void the finished shards."""
+        with pieces.Reading(self._settings.read, self._plain_schema) as reading:
+            for piece in own:
+                deque(reading.rows(piece, Findings()), maxlen=0)
+                yield 1
+
+    def _write(self, schema: Schema, own: Sequence[tuple[str, pieces.Piece]]) -> Iterator[int]:
         tokenizer = schema.tokenizer(self._start.vocabulary, *self._extent)
         with pieces.Reading(self._settings.read, schema) as reading:
-            for name, piece in named.items():
-                if name in mine:
-                    rows = reading.rows(piece, findings := Findings())
-                    writer = token_cache.tokenised(rows, schema, tokenizer)
-                    notes = dataclasses.asdict(findings)
-                    writer.store(self._folder.file(name), notes, [piece.source.name])
-                    yield 1
+            for name, piece in own:
+                rows = reading.rows(piece, findings := Findings())
+                writer = token_cache.tokenised(rows, schema, tokenizer)
+                notes = dataclasses.asdict(findings)
+                writer.store(self._folder.file(name), notes, [piece.source.name])
+                yield 1
 
     def _index(self, names: list[str], cut: list[pieces.Piece]) -> dict[str, Any]:
         files = [piece.source for piece in cut if not piece.index]

@@ -30,7 +30,8 @@ class Splitter:
         self._room = max_length - len(vocabulary.single)
 
     def __call__(self, text: str) -> Iterator[str]:
-        if 2 * len(text.encode()) <= self._room:  # A byte makes two tokens at most.
+        is_short = 2 * len(text.encode()) <= self._room  # A byte makes two tokens at most.
+        if is_short or len(self._tokenizer.pieces([text])[0]) <= self._room:
             yield text
             return
         ids, offsets, _ = self._tokenizer.located_pieces([text])
