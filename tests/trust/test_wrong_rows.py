@@ -4,15 +4,17 @@ import json
 import shutil
 
 import numpy as np
+import pandas
 import pytest
 from sklearn.metrics import confusion_matrix
 
-from tests import runs
+from tests import runs, support
 from tests.scores import made_up as scored
 from tests.trust import made_up
 from trainer.report import outcomes, page
 
 PLANTED = set(range(0, 300, 20))
+STEPS = {k: ("--max-steps", n, "--learning-rate", 1e-2) for k, n in (("old", 60), ("new", 15))}
 
 
 def planted():
@@ -81,9 +83,27 @@ def test_rows_are_matched_by_their_text_and_labels_and_not_by_their_place(tmp_pa
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("two runs")
     flags = made_up.inputs(folder, train=planted(), dev=made_up.rows(200, 1))
-    for name, steps in (("old", 60), ("new", 15)):
-        runs.here(*flags, "--max-steps", steps, "--learning-rate", 1e-2, "--output", folder / name)
+    for name, steps in STEPS.items():
+        runs.here(*flags, *steps, "--output", folder / name)
     return folder
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("kind", ["csv", "xlsx", "parquet", "jsonl"])
+def test_suspects_writes_any_table_with_the_files_own_rows(folder, kind, tmp_path):
+    rows = [{"text": "bluea", "label": None}, *planted()]
+    data = runs.write_rows(tmp_path / "in.jsonl", [r | {"id": f"n{n}"} for n, r in enumerate(rows)])
+    command = "suspects", "--model", folder / "old", "--data", data, "--skip-bad-rows", "--output"
+    path = tmp_path / f"out.{kind}"
+    assert "second opinion" in runs.here(*command, path)
+    read = {"csv": pandas.read_csv, "xlsx": pandas.read_excel, "parquet": pandas.read_parquet}
+    table = read[kind](path) if kind in read else pandas.DataFrame(runs.lines(path))
+    assert list(table) == ["row", "id", "text", "label", "suggested", "score"]
+    assert set(table.row[:15] - 2) == PLANTED
+    assert table.score.is_monotonic_decreasing
+    assert [rows[n - 1] for n in table.row] == table[["text", "label"]].to_dict("records")
+    assert list(table.id) == [f"n{n - 1}" for n in table.row]
+    assert "--overwrite" in runs.here(*command, path, status=2)
 
 
 @pytest.mark.long
@@ -113,3 +133,25 @@ def test_compare_lists_what_predict_shows_to_be_broken(folder, tmp_path, capsys)
     runs.here("compare", earlier, folder / "new", "--data", folder / "dev.jsonl", "--json")
     assert json.loads(capsys.readouterr().out)["changes"] == found
     assert "two runs" in runs.here("compare", earlier, "--data", folder / "dev.jsonl", status=2)
+
+
+@pytest.mark.long
+def test_two_ranks_calibrate_and_doubt_as_one_does(folder, tmp_path):
+    flags = (
+        "--model",
+        folder / "bert",
+        "--train",
+        folder / "train.jsonl",
+        "--dev",
+        folder / "dev.jsonl",
+    )
+    support.trainer(*flags, *STEPS["new"], "--output", tmp_path / "run", ranks=2)
+    one, two = (runs.summary(run)["dev"] for run in (folder / "new", tmp_path / "run"))
+    assert two["calibration"]["applied"] == pytest.approx(one["calibration"]["applied"], rel=1e-3)
+    command = "suspects", "--model", folder / "new", "--data", folder / "dev.jsonl", "--output"
+    runs.here(*command, tmp_path / "one.jsonl")
+    support.trainer(*command, tmp_path / "two.jsonl", ranks=2)
+    one, two = (
+        {r["row"]: r["score"] for r in runs.lines(tmp_path / f"{n}.jsonl")} for n in ("one", "two")
+    )
+    assert two == pytest.approx(one, abs=1e-5)

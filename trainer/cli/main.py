@@ -24,6 +24,7 @@ COMMANDS = {
     "export": "write a model for serving: ONNX, SavedModel, frozen graph or Hugging Face",
     "prepare": "read, audit and tokenise data once, for any number of runs",
     "audit": "check data for leaks, rare labels and truncation",
+    "suspects": "rank the rows whose label is probably wrong",
     "compare": "show the settings and scores of runs side by side",
     "doctor": "check that this machine can train",
     "install-horovod": "build Horovod for the installed TensorFlow",
@@ -33,7 +34,7 @@ COMMANDS = {
     "scale": "resize a submitted elastic job",
     "cancel": "stop a submitted job",
 }
-_COMPUTING = ("train", "evaluate", "predict", "embed", "mine")
+_COMPUTING = ("train", "evaluate", "predict", "embed", "mine", "suspects")
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:

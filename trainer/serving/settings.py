@@ -55,6 +55,16 @@ class EvaluateSettings(InferenceSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class SuspectsSettings(InferenceSettings):
+    output: str = setting(
+        REQUIRED,
+        "the file to write: a table if it ends in .csv, .tsv, .xlsx or .parquet, else JSON Lines",
+        metavar="FILE",
+    )
+    overwrite: bool = setting(False, "replace --output if it exists")
+
+
+@dataclass(frozen=True, kw_only=True)
 class WritingSettings(InferenceSettings):
     output: str = setting(REQUIRED, "the file to write", metavar="FILE")
     format: str | None = setting(
