@@ -112,10 +112,10 @@ def other_files(stored: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
                     yield f"it read every file in {path}, as --{name} {every} still does"
 
 
-def other_prompt(stored: dict[str, Any], own: Recipe | None, used: Any) -> Iterator[str]:
+def other_prompt(stored: dict[str, Any], own: Recipe | None, used: Recipe) -> Iterator[str]:
     """In format 1, the empty `document` prompt among a model's `own` erased that for passages."""
     is_chosen = stored.get("format_version") != 1 or stored["settings"].get("passage_prompt")
-    prompt = Recipe.from_json(used).prompts.get("document")
+    prompt = used.prompts.get("document")
     if prompt and own and not is_chosen and own.prompts.get("document") == "":
         yield f"its passages had no prompt, and now have the model's {prompt!r}"
 

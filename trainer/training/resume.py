@@ -21,7 +21,6 @@ from trainer.machine.device import Device
 from trainer.migrations import runs as old_runs
 from trainer.models import hub
 from trainer.models import weights as weight_files
-from trainer.models.embedding import Recipe
 from trainer.models.pretrained import Pretrained, describe
 from trainer.models.weights import Weights
 from trainer.settings import changed, flatten
@@ -189,7 +188,7 @@ def _check_rows(job: Job, folder: RunFolder, stored: Config, config: Config) -> 
     ]
     if (labels := stored["labels"]) != config["labels"]:
         causes.append(f"its labels were {listed(labels)} and are now {listed(config['labels'])}")
-    if used := job.task.card.details.get(Recipe.KEY):
+    if used := job.task.card.recipe:
         causes += old_runs.other_prompt(stored, saved.recipe_of(job.pretrained), used)
     if not (causes or stored["rows"]) and (checkpoint := _newest(folder, stored)):
         dev = checkpoint.state.best_dev, len(job.corpus.dev or ())

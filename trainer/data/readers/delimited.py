@@ -81,7 +81,7 @@ def _cut(
                 "quoted cell of several lines. Save it as JSON Lines or Parquet."
             )
 
-    patience = LONGEST_RECORD if quotes and '"' in text.head else _QUIET * quotes
+    patience = LONGEST_RECORD if quotes and text.head.count('"') else _QUIET * quotes
     return text.cut(parse, lambda lines: _to_record(prepared(lines), delimiter, quotes, patience))
 
 
