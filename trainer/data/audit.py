@@ -81,7 +81,8 @@ class Audit:
         """The inverse of `asdict`."""
         kinds = {"leaks": Leak, "repeats": Repeats, "lengths": Lengths}
         parts = {k: {n: kind(**v) for n, v in stored[k].items()} for k, kind in kinds.items()}
-        return cls(**stored | parts | {"details": AuditDetails(**stored["details"])})
+        fields: dict[str, Any] = stored | parts | {"details": AuditDetails(**stored["details"])}
+        return cls(**fields)
 
     def warnings(self) -> list[str]:
         labels = [*self._of_labels(), *self.details.warnings]

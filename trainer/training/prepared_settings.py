@@ -43,11 +43,16 @@ def adopted(given: dict[str, Any]) -> dict[str, Any]:
     merged = kept | {name: value for name, value in given.items() if value is not None}
     both = [build(TrainSettings, values) for values in (kept | {"train": path}, merged)]
     then, now = map(flatten, both)
-    spec, names = both[0].spec, [*flatten(both[0].read)]
-    # As in the token cache, a schema's `repr` has all that changes how a file is read.
-    for name in spec.option_names:
-        options = (build(spec.options, then | {name: x[name]}) for x in (then, now))
-        names += [name] * (len({repr(spec.schema_class().for_training(x)) for x in options}) > 1)
+    spec = both[0].spec
+
+    def schema(values: dict[str, Any]) -> str:
+        """As in the token cache, this has all that changes how a file is read."""
+        return repr(spec.schema_class().for_training(build(spec.options, values)))
+
+    options = [
+        name for name in spec.option_names if schema(then | {name: now[name]}) != schema(then)
+    ]
+    names = [*flatten(both[0].read), *options]
     if changed := [flag(name) for name in names if then[name] != now[name]]:
         raise folder.refusal(f"with another {', '.join(changed)}. Remove that")
     return merged
