@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from trainer.machine.quiet import tf
 
 _BLOCKS = "outside_programs"  # a collection of the graph
+_LOOPS = ("While", "StatelessWhile")
 
 
 @contextmanager
@@ -23,7 +24,37 @@ def outside() -> Iterator[None]:
 
 
 def blocks(graph: tf.Graph) -> list[list[tf.Operation]]:
-    return graph.get_collection(_BLOCKS)
+    """In the order in which they run. Each op of the `loops` is a block of its own."""
+    order = {op: number for number, op in enumerate(in_order(graph))}
+    found = [*filter(None, graph.get_collection(_BLOCKS)), *([op] for op in loops(graph))]
+    return sorted(found, key=lambda block: order[block[-1]])
+
+
+def loops(graph: tf.Graph) -> set[tf.Operation]:
+    """The loops that nobody marked, as in an installed task's head, and the ops on their lists.
+
+    XLA refuses the gradients of most of them.
+    """
+    found = set()
+    for op in graph.get_operations():
+        lists = [x for x in op.outputs if x.dtype == tf.variant]
+        if lists or op.type in _LOOPS:
+            found |= {op, *(reader for x in lists for reader in x.consumers())}
+    return found.difference(*graph.get_collection(_BLOCKS))
+
+
+def in_order(graph: tf.Graph) -> list[tf.Operation]:
+    """As they were made, but a loop follows the lists that its gradient has added to its inputs."""
+    found: dict[tf.Operation, None] = {}
+
+    def add(op: tf.Operation, with_inputs: bool) -> None:
+        for x in op.inputs if with_inputs and op not in found else ():
+            add(x.op, True)
+        found[op] = None
+
+    for op in graph.get_operations():
+        add(op, op.type in _LOOPS)
+    return list(found)
 
 
 def with_rows_of(model: tf.Tensor, x: tf.Tensor) -> tf.Tensor:

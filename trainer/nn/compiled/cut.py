@@ -39,13 +39,19 @@ class Cut:
         written = {variable.handle: self.origin(value) for variable, value in writes.items()}
         fetches = list(map(self.origin, fetches))
         wanted = [*fetches, *written.values()]
-        self._order = {op: n for n, op in enumerate(wanted[0].graph.get_operations())}
+        self._order = {op: n for n, op in enumerate(outside.in_order(wanted[0].graph))}
         needed = self._upstream(wanted, set())
         blocks = [[op for op in ops if op in needed] for ops in outside.blocks(wanted[0].graph)]
         self._outside = {op for block in blocks for op in block}
         self._fixed: set[tf.Operation] = set()  # They follow from the shapes. Each part has them.
-        for op in self._sorted(needed - self._outside):
-            if op.type in SIZES or all(x.op in self._fixed for x in self.operands(op)):
+        # What follows a loop that nobody marked may have any shape.
+        unsized = set(self._outside) if outside.loops(wanted[0].graph) else set()
+        for op in self._sorted(needed):
+            if unsized and any(x.op in unsized for x in self.operands(op)):
+                unsized.add(op)
+            elif op not in self._outside and (
+                op.type in SIZES or all(x.op in self._fixed for x in self.operands(op))
+            ):
                 self._fixed.add(op)
 
         self.parts, done = [], set(self._outside)
@@ -72,19 +78,20 @@ class Cut:
         taken = dict.fromkeys(fetches)
         for part in reversed(self.parts):
             taken |= dict.fromkeys(x for op in part.block for x in self.operands(op))
-            own = set(part.ops)
-            part.outputs = [x for x in taken if x.op in own]
-            waiting = [*part.writes.values(), *(x for op in own for x in self.operands(op))]
+            own, for_block = set(part.ops), (x for op in part.block for x in self.operands(op))
+            sizes = [x for x in dict.fromkeys(for_block) if x.op in self._fixed and x.op.inputs]
+            part.outputs = [*(x for x in taken if x.op in own), *sizes]
+            waiting = [*part.writes.values(), *sizes, *(x for op in own for x in self.operands(op))]
             while waiting:
                 if (op := waiting.pop().op) in self._fixed and op not in own:
                     own.add(op)
                     waiting += [] if op.type in SIZES else self.operands(op)
             part.ops = self._sorted(own)
-            read = [
+            read = [  # Other parts' shapes are known.
                 x
                 for op in part.ops
                 for x in self.operands(op)
-                if op.type not in SIZES or x.op.type in GIVEN  # Other parts' shapes are known.
+                if op.type not in SIZES or op not in self._fixed or x.op.type in GIVEN
             ]
             part.inputs = [
                 x for x in dict.fromkeys([*read, *part.writes.values()]) if x.op not in own

@@ -22,6 +22,7 @@ from trainer.nn.compiled.vectors import Vectors
 from trainer.nn.dropout import MASKS
 from trainer.nn.gradients import custom_gradient
 from trainer.nn.launch import Block, Result, Rows, launch, power_of_two
+from trainer.nn.outside import with_rows_of
 from trainer.nn.parameters import Parameter
 from trainer.nn.passes import IsTrained
 from trainer.nn.weight import Affine
@@ -88,7 +89,9 @@ class KernelEncoder(ProgramEncoder):
         return tf.cast(super().first_tokens(_computed(x)), tf.float32)
 
     def tokens(self) -> tf.Tensor:
-        return tf.cast(super().tokens(), tf.float32)
+        """After a loop in a head, the gradient's size is unknown, and the kernels need it."""
+        sized = custom_gradient(lambda x: (x, lambda dy: with_rows_of(x, dy)))
+        return sized(tf.cast(super().tokens(), tf.float32))
 
     def _attention(self) -> Attention:
         if not self.tuning.covers_attention(self.config):
