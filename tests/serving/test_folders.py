@@ -221,6 +221,22 @@ def test_reading_and_writing_go_on_while_the_model_runs(monkeypatch):
     assert "Wrote 60 predictions" in run("out/")
 
 
+@pytest.mark.parametrize("form", ["jsonl", "parquet"])
+def test_parts_without_rows_do_no_harm(form, tmp_path):
+    runs.write_rows(tmp_path / "in.jsonl", [{"id": 0, "text": "ann " * 500}, *ROWS[1:3]])
+    assert "1 of 3 rows are too long" in run("out/", "--format", form, "--max-length", 16)
+    assert len(parts(tmp_path / "out")) > 3
+    assert duckdb.sql(f"select id from 'out/*.{form}'").fetchall() == [(0,), (1,), (2,)]
+    assert form == "jsonl" or list(pandas.read_parquet("out")["id"]) == [0, 1, 2]
+
+
+def test_no_rows_give_an_empty_result(tmp_path):
+    (tmp_path / "in.jsonl").write_text("")
+    for output in ("out/", "out.npy"):
+        assert "Wrote 0 vectors" in run(output, command="embed")
+    assert len(pandas.read_parquet("out")) == len(np.load("out.npy")) == 0
+
+
 def test_compressed_and_tiny_files_make_parts_of_the_usual_size(tmp_path):
     (tmp_path / "in").mkdir()
     for number, row in enumerate(ROWS[:20]):

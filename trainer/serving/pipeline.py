@@ -62,10 +62,8 @@ def run(
                 console.say(f"{settings.output} has {done:,} of {len(inputs):,} parts already.")
             chunks = stream.chunks([inputs[number] for number in out.mine], forward.ROWS_AT_ONCE)
             size = sum(piece.size for number in out.missing for piece in inputs[number])
-            rows, showing = (
-                size // _BYTES_IN_A_ROW,
-                partial(part_progress, len(inputs), done, report),
-            )
+            rows = size // _BYTES_IN_A_ROW
+            showing = partial(part_progress, len(inputs), done, report)
         else:
             spool = stack.enter_context(closing(Spool(f"the rows of {settings.data}")))
             rows = _read_first(stream, inputs, spool, settings.data, work.form, ranks)
@@ -80,9 +78,8 @@ def run(
             closing(_steps(chunks, work, predictor, out)) as steps,
         ):
             total = parts.run(ranks, steps, lambda sums: show(*sums[: 1 + settings.in_parts]))
-        stream.found = {
-            key: own for each in ranks.gather(stream.found) for key, own in each.items()
-        }
+        for found in ranks.gather(stream.found):
+            stream.found |= found
         ranks.on_first(lambda: stream.say_warnings(inputs))
         out.finish()
     rows, _, truncated = total + np.zeros(3, int)
