@@ -135,7 +135,7 @@ class Block:
         return Nearest(queries, self._depths.pop(0), session, miner.similarity, answers)
 
     def end(self, nearest: Nearest) -> None:
-        for query, places in zip(self._open, nearest.places, strict=True):
+        for query, places in zip(self._open.tolist(), nearest.places, strict=True):
             usable = self._usable(self._rows.row(query), places[places >= 0])
             for at, place in zip(range(self._found.shape[1]), usable, strict=False):
                 self._found[query, at] = place
