@@ -134,6 +134,7 @@ def test_an_answer_is_never_a_negative_and_loses_ties(tmp_path):
         (made_up.pairs(0, 9), "every passage of .* answers its query.* `trainer mine`"),
         (labelled(TRAIN, (0, 0)), "no passage of .* answers"),
         (labelled(TRAIN, (0.5, 3.5)), "use --task regress"),
+        ([*labelled(TRAIN), labelled(TRAIN, ("", ""))[0]], "line 37: its label is blank"),
     ],
 )
 def test_rows_that_teach_no_order_are_refused(tmp_path, rows, message):

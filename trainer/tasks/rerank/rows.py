@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from trainer.data import names
 from trainer.data.columns import is_binary
 from trainer.data.reader import Row
-from trainer.data.table import Column, Record
+from trainer.data.table import BadRow, Column, Record
 from trainer.tasks.retrieval.rows import NEGATIVES, PASSAGE, QUERY, RELEVANCE, SearchReader
 
 
@@ -29,5 +30,7 @@ class JudgementReader(SearchReader):
 
     def rows(self, record: Record) -> list[Row]:
         query, right, wrong = self.judged(record)
+        if any(names.is_blank(column.cell(record)) for column in self.columns[RELEVANCE]):
+            raise BadRow("its label is blank, which is neither 0 nor 1")
         marked = dict.fromkeys(wrong, False) | dict.fromkeys(right, True)
         return [self.pair_row(record, query, text, marked[text]) for text in (*right, *wrong)]
