@@ -47,6 +47,15 @@ def test_a_new_rows_score_is_the_chance_that_its_label_is_wrong(tmp_path):
     ]
 
 
+def test_a_rare_label_is_not_doubted_for_being_rare(tmp_path):
+    rows = [(f"row {n}", ["rare"] if n < 2 else []) for n in range(100)]
+    task, corpus = scored.load(tmp_path, "multilabel", train=rows)
+    outputs = np.float32([[0.2], [0.002], [0.9], *[[0.01]] * 97])
+    found = task.scorer.suspects(outputs, corpus.train, trained_on=False)
+    assert [row["suggested"] for row in found[:4]] == [["rare"], [], ["rare"], []]
+    assert found[0]["score"] < 0.1 < 0.8 < found[1]["score"]
+
+
 def test_the_most_confused_pairs_of_many_labels_are_scikit_learns(tmp_path):
     random, names = np.random.default_rng(0), [f"label{n:02}" for n in range(40)]
     truth = [names[n % 40] for n in range(2000)]

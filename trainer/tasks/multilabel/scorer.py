@@ -125,10 +125,16 @@ class LabelSetScorer(LabelScorer):
         return probabilities[cells], truth[cells]
 
     def suspects(self, outputs: np.ndarray, split: Split, trained_on: bool) -> list[dict[str, Any]]:
-        """A row is as doubtful as its least likely label, or lack of one."""
+        """A row is as doubtful as its least likely label, or lack of one.
+
+        A rare label scores low even where it is right, and is seldom given by mistake. So a label
+        that a row has is judged by how far the text raises its odds above the usual.
+        """
         opinions = self.opinions(outputs, split, trained_on)
         truth, names = split.targets(np.arange(len(split))), np.array(split.labels, object)
-        doubts = 1 - belief(np.where(truth, opinions, 1 - opinions))
+        usual = np.clip(truth.mean(axis=0), 1 / (len(truth) + 2), 0.5)
+        raised = opinions / (opinions + (1 - opinions) * usual / (1 - usual))
+        doubts = 1 - belief(np.where(truth, raised, 1 - opinions))
         return [
             {"label": [*names[own]], "suggested": [*names[other]], "score": float(doubt)}
             for own, other, doubt in zip(truth, truth ^ (doubts > 0.5), doubts.max(1), strict=True)
