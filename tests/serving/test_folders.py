@@ -164,6 +164,7 @@ def test_nothing_else_is_mixed_in(tmp_path):
     assert runs.files(tmp_path / "out") == before
     run("out/", "--overwrite", "--format", "parquet")
     assert {path.suffix for path in parts(tmp_path / "out")} == {".parquet"}
+    assert "end it with a slash" in run("out", status=2)
     assert "holds other files" in run("./", "--overwrite", status=2)
 
 

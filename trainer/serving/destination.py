@@ -14,6 +14,7 @@ from trainer.data import sources
 from trainer.data.stream import Part
 from trainer.distributed import parts
 from trainer.distributed.ranks import Ranks
+from trainer.errors import UsageError
 from trainer.models import hub
 from trainer.serving import overlap
 from trainer.serving.settings import WritingSettings
@@ -24,8 +25,13 @@ if TYPE_CHECKING:
 
 
 def check(settings: WritingSettings) -> None:
-    if not settings.in_parts:
-        storage.check_output([settings.output], _reads(settings), overwrite=settings.overwrite)
+    if settings.in_parts:
+        return
+    if not storage.is_remote(path := settings.output) and storage.fetch(path).is_dir():
+        raise UsageError(
+            f"--output {path} is a folder. Name a file, or end it with a slash to write parts."
+        )
+    storage.check_output([path], _reads(settings), overwrite=settings.overwrite)
 
 
 def _reads(settings: WritingSettings) -> storage.Reads:

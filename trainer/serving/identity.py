@@ -53,7 +53,7 @@ def _content(file: Source) -> str:
 def _model(model: Saved, snapshot: Snapshot) -> str:
     pretrained, card = model.pretrained, model.card and model.card.to_json()
     weights = {
-        name: hashlib.sha256(np.ascontiguousarray(array).view(np.uint8)).hexdigest()
+        name: hashlib.sha256(np.ascontiguousarray(array).view(np.uint8).data).hexdigest()
         for name, array in snapshot.weights.items()
     }
     shape = pretrained.config.to_json(), pretrained.vocabulary.definition

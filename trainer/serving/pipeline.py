@@ -53,6 +53,7 @@ def run(
     stream = Stream(settings.read, work.schema, settings.keep_columns)
     inputs = ranks.from_first(lambda: stream.cut(settings.data))
     out: destination.File | destination.Folder
+    showing: Callable[..., Any]
     with ExitStack() as stack:
         if settings.in_parts:
             snapshot = ranks.on_first(lambda: saved.read_snapshot(work.model))
