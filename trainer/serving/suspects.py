@@ -41,9 +41,13 @@ def suspects(settings: SuspectsSettings, ranks: Ranks, device: Device) -> None:
     found: dict[int, Record] = {}
     with row_progress(len(split), predictor.compile_seconds) as advance:
         done = 0
+
+        def advance_part(rows: int) -> None:
+            advance(done + rows)
+
         for rows in np.array_split(order, math.ceil(len(split) / most)):
             part = split.subset(rows)
-            outputs = predictor.run_split(part, lambda more, done=done: advance(done + more))
+            outputs = predictor.run_split(part, advance_part)
             judged = ranks.on_first(partial(task.scorer.suspects, outputs, part, trained_on))
             found |= zip(rows.tolist(), judged or (), strict=False)
             done += len(rows)

@@ -158,8 +158,8 @@ class ClassScorer(LabelScorer):
             )
 
     def promise(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
-        answers = self._answers(outputs, split, rows)
-        return {"abstention": abstention.promise(*answers, self.options.target_precision)}
+        scores, right = self._answers(outputs, split, rows)
+        return {"abstention": abstention.promise(scores, right, self.options.target_precision)}
 
     def trust(
         self, outputs: np.ndarray, split: Split, rows: np.ndarray, fitted_here: bool
