@@ -6,6 +6,7 @@ train: data/cail2019/divorce/train.json
 dev-fraction: 0.03
 dev-split: exact
 split-documents: false
+pack-documents: false
 model: google-bert/bert-base-chinese
 max-length: 128
 batch-size: 32

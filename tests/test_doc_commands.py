@@ -132,11 +132,13 @@ def test_help_has_examples_that_are_accepted(command):
 
 
 def test_a_flag_takes_the_same_values_in_every_command():
+    """But for `export --format`, which names a kind of model, and not of table."""
     first = {}
     for command in COMMANDS:
         for item in parser(command).declared.values():
             takes = (item.kind, item.repeated, item.choices)
-            assert first.setdefault(item.flag, takes) == takes, (command, item.flag)
+            key = (item.flag, (command, item.flag) == ("export", "--format"))
+            assert first.setdefault(key, takes) == takes, (command, item.flag)
 
 
 @pytest.mark.parametrize(
