@@ -12,6 +12,7 @@ import torch
 import transformers
 from huggingface_hub import constants
 
+import trainer
 from tests import runs
 from tests.models import tiny
 from tests.models.hub_server import NAME
@@ -128,6 +129,18 @@ def test_predictions_and_an_export_equal_pefts(base, tmp_path):
 
 
 @pytest.mark.long
+def test_one_that_sentence_transformers_saved(base, tmp_path):
+    from sentence_transformers import SentenceTransformer
+
+    model = SentenceTransformer(str(base), device="cpu")
+    model.add_adapter(peft.LoraConfig(task_type="FEATURE_EXTRACTION", init_lora_weights=False))
+    model.save(str(tmp_path))
+    assert not (tmp_path / "model.safetensors").exists()
+    found = trainer.load(tmp_path, device="cpu").embed(PLAIN)
+    np.testing.assert_allclose(found, model.encode(PLAIN), atol=1e-5)
+
+
+@pytest.mark.long
 def test_one_pair_of_matrices_on_a_model_from_the_hub(tmp_path):
     """With a tokenizer, but no config.json and no head."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(TINY)
@@ -236,10 +249,20 @@ def test_refused(base, tmp_path, options, message):
         saved.read_snapshot(saved.read(str(tmp_path)))
 
 
-@pytest.mark.parametrize("sizes", [{"num_hidden_layers": 1}, {"hidden_size": 12}])
-def test_another_base_is_refused(base, tmp_path, sizes):
+def test_one_without_its_weights_is_refused(base, tmp_path):
+    adapt(tmp_path, base)
+    (tmp_path / "adapter_model.safetensors").unlink()
+    with pytest.raises(UsageError, match=r"has no adapter_model\.safetensors"):
+        describe(str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("model_type", "sizes"),
+    [("bert", {"num_hidden_layers": 1}), ("bert", {"hidden_size": 12}), ("roberta", {})],
+)
+def test_another_base_is_refused(base, tmp_path, model_type, sizes):
     adapt(tmp_path / "lora", base)
-    tiny.write(tmp_path / "other", "bert", **sizes)
+    tiny.write(tmp_path / "other", model_type, **sizes)
     change(tmp_path / "lora", base_model_name_or_path=str(tmp_path / "other"))
     with pytest.raises(UsageError, match=r"do not fit bert\.encoder\.layer\..* in .*other"):
         saved.read_snapshot(saved.read(str(tmp_path / "lora")))

@@ -72,14 +72,17 @@ class Adapter:
     ) -> dict[str, Any]:
         """The merged model's config.json, from the base's `document` and its `config`."""
         whole, factors = self._sorted(stored)
+        encoder = config.shapes()
         for module in factors:
-            if not (config.weight_name(name := f"{module}.weight") or name in config.TIED):
+            in_a_layer = any(map(str.isdecimal, module.split(".")))
+            if in_a_layer and config.weight_name(f"{module}.weight") not in encoder:
                 raise self._misfit(module)
         found, sizes = dict(document), {config.weight_name(k): len(v) for k, v in whole.items()}
         found["vocab_size"] = sizes.get(config.word_embeddings.name, config.vocab_size)
         layers = *config.OUTPUT_LAYERS, "classifier"
         outputs = next(filter(None, (sizes.get(f"{layer}.weight") for layer in layers)), None)
-        named = (self.options.get("auto_mapping") or {}).get("base_model_class")
+        mapping = self.options.get("auto_mapping")
+        named = mapping.get("base_model_class") if isinstance(mapping, dict) else None
         if kind := _CLASSES.get(str(self.options.get("task_type"))):
             named = getattr(config.CLASSES, kind)
         if named and (outputs or named == config.CLASSES.encoder):  # Or it has the base's head.

@@ -60,7 +60,7 @@ class Deberta(Bert):
     HAS_POSITIONS = HAS_TOKEN_TYPES = False
     HAS_SCORE_BIAS = True
     POOLER = None
-    RATE_SHARE = 0.4  # 2e-5 for the base size, as its authors use
+    RATE_SHARE = 0.4  # 2e-5 for the base size
 
     type_vocab_size: int = 1
     layer_norm_eps: float = 1e-7

@@ -99,6 +99,8 @@ def locate(name: str, pinned: str | None = None) -> Location:
     if any(path.name not in weight_files.OF_ADAPTER for path in stored):
         return found  # A merged model is often saved beside its adapter.
     adapter = found.adapter
+    if not stored:
+        raise UsageError(f"--model {name} has no {weight_files.OF_ADAPTER[0]}. Copy it again.")
     base, revision = adapter.base
     with naming_model(f"{adapter.where}: its base_model_name_or_path"):
         return replace(found, base=_located(base, of_base or revision))
