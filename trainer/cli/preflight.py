@@ -18,7 +18,7 @@ from trainer.models import hub
 from trainer.serving import destination
 from trainer.serving.settings import InferenceSettings, WritingSettings
 from trainer.tasks import registry
-from trainer.tasks.inference import by_rows, check_columns
+from trainer.tasks.inference import check_columns
 from trainer.training.settings import TrainSettings
 from trainer.training.tracker_client import CLIENTS
 
@@ -44,7 +44,8 @@ def training(settings: TrainSettings) -> None:
         if data.labels and not others[-1]:
             return  # The label names decide which columns are read.
         if len(tasks := settings.possible_tasks) > 1:  # The model has a say in which it is.
-            if train and registry.BUILT_IN.keys() >= set(tasks) and len(by_rows(tasks)) > 1:
+            by_rows = registry.by_rows(tasks)
+            if train and len(by_rows) > 1 and registry.BUILT_IN.keys() >= set(tasks):
                 with offering_weights(settings.run.output):
                     check_columns(train, data, read)
             return

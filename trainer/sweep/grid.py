@@ -14,6 +14,7 @@ from trainer import settings, storage
 from trainer.errors import UsageError
 from trainer.settings import flag
 from trainer.sweep.settings import USUAL_SEEDS, SweepOptions
+from trainer.tasks import registry
 from trainer.training.settings import TrainSettings
 
 MOST_RUNS = 1000
@@ -158,7 +159,8 @@ def _check(common: Mapping[str, Any], varied: Mapping[str, list[Any]]) -> None:
 
 def _common_task(runs: list[dict[str, Any]]) -> dict[str, str]:
     """The --task, where the varied settings could otherwise make the runs infer different ones."""
-    possible = {frozenset(settings.build(TrainSettings, run).possible_tasks) for run in runs}
+    allowed = (settings.build(TrainSettings, run).possible_tasks for run in runs)
+    possible = {frozenset(registry.by_rows(tasks)) for tasks in allowed}
     if len(possible) == 1:
         return {}
     if len(shared := frozenset.intersection(*possible)) != 1:

@@ -50,7 +50,7 @@ def infer(
     own = model and model.task
     if own == "rerank" and not (own in allowed and _suits_reranker(data, read, allowed)):
         own = "regress"  # which has the same head
-    allowed = [own] if own == "rerank" else by_rows(allowed)
+    allowed = [own] if own == "rerank" else registry.by_rows(allowed)
     own = own if own in allowed else None
     if len(allowed) == 1:
         return {"task": allowed[0]}, _TRAINED if own == "rerank" else "no other has these flags"
@@ -73,14 +73,9 @@ def infer(
     raise UsageError(f"the task of {data.train} is unclear, since {guess.why}. Add {flags}.")
 
 
-def by_rows(allowed: Sequence[str]) -> Sequence[str]:
-    """Those that rows alone may choose. A reranker's rows are also those of other tasks."""
-    return [name for name in allowed if name != "rerank"] or allowed
-
-
 def _suits_reranker(data: DataSettings, read: ReadSettings, allowed: Sequence[str]) -> bool:
     """Unless the flags leave only a search, some passage must be marked as wrong."""
-    if len(by_rows(allowed)) == 1 or _is_pipe(path := str(data.train)):
+    if len(registry.by_rows(allowed)) == 1 or _is_pipe(path := str(data.train)):
         return True
     with suppress(UsageError):
         found = rows.read_rows(sources.find(path, "train"), read, Judgements(), rows.Findings())

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import pkgutil
 import typing
+from collections.abc import Sequence
 from importlib import metadata
 from typing import Any
 
@@ -43,6 +44,11 @@ def installed() -> dict[str, TaskSpec]:
 
 def find(name: str) -> TaskSpec:
     return installed()[name]
+
+
+def by_rows(allowed: Sequence[str]) -> Sequence[str]:
+    """Those that rows alone may choose. A reranker's rows are also those of other tasks."""
+    return [name for name in allowed if name != "rerank"] or allowed
 
 
 def foreign_options(task: str) -> set[str]:
