@@ -93,19 +93,13 @@ class Miner:
         first, end = (self._keys.searchsorted(keys, side) for side in ("left", "right"))
         return Ragged.of(self._by_query[spans(first, end - first)], end - first)
 
-    def given_negatives(self, rows: np.ndarray) -> list[str]:
-        return arrays.texts(self.split, arrays.negatives(self.split, rows).values).whole_texts()
-
     def lines(self, places: Iterable[np.ndarray]) -> Iterator[dict[str, Any]]:
         """Each row with its own negatives, and then the passages at its `places`."""
-        split = self.split
         for row, found in enumerate(places):
-            mined = map(self.search.passage, found[found >= 0])
-            yield json.loads(split.arrays["kept"].row(row).tobytes()) | {
-                "query": split.text(row),
-                "passage": split.pair(row),
-                "negatives": [*self.given_negatives(np.array([row])), *mined],
-            }
+            query, passage, *negatives = arrays.as_written(self.split, row)
+            negatives += [self.search.passage(place) for place in found.tolist() if place >= 0]
+            kept = json.loads(self.split.arrays["kept"].row(row).tobytes())
+            yield kept | {"query": query, "passage": passage, "negatives": negatives}
 
 
 class Block:
@@ -143,9 +137,10 @@ class Block:
 
     def _usable(self, rows: np.ndarray, places: np.ndarray) -> Iterator[int]:
         """Not the query itself, a negative that it has already, or a near-copy of an answer."""
-        miner, split = self._miner, self._miner.split
-        known = {*map(hashes.fold, [split.text(rows[0]), *miner.given_negatives(rows)])}
-        answers = [miner.copies.telling(str(split.pair(row))) for row in rows]
+        miner = self._miner
+        given = [arrays.as_written(miner.split, row) for row in rows.tolist()]
+        known = {hashes.fold(text) for query, _, *others in given for text in (query, *others)}
+        answers = [miner.copies.telling(passage) for _, passage, *_ in given]
         for place in places.tolist():
             text = miner.search.passage(place)
             if not (hashes.fold(text) in known or miner.copies.is_copy(text, answers)):

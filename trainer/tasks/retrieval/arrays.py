@@ -72,6 +72,16 @@ def texts(split: Split, numbers: np.ndarray) -> Split:
     return split.related["texts"].subset(numbers)
 
 
+def text(texts: Split, number: int) -> str:
+    return texts.arrays["text"].row(texts.stored_row(number)).tobytes().decode()
+
+
+def as_written(split: Split, row: int) -> list[str]:
+    """A row's query, its passage and its negatives."""
+    bounds, stored = split.arrays["key"].bounds, split.stored_row(row)
+    return [text(split.related["texts"], n) for n in range(bounds[stored], bounds[stored + 1])]
+
+
 def keys(split: Split, numbers: np.ndarray) -> np.ndarray:
     return split.arrays["key"].values[numbers]
 
