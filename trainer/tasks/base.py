@@ -138,7 +138,7 @@ class Task(ABC):
         Where `tokens` come with words, it has one for each word, and `Forward` makes rows of them.
         """
 
-    def predictions(self, outputs: np.ndarray, rows: Sequence[Row]) -> list[dict[str, Any]]:
+    def predictions(self, outputs: np.ndarray, rows: Sequence[Row]) -> Sequence[dict[str, Any]]:
         """The lines that `predict` writes. Not called unless the spec `predicts`."""
         raise NotImplementedError
 
