@@ -82,6 +82,7 @@ CASES: dict[str, tuple[str, Callable[[MadeUp, int], dict[str, Any]]]] = {
 def measure(task: str, train: Path, sizes: list[int]) -> dict[int, dict[str, float]]:
     """By the number of ranks: the median round's milliseconds, and the word rows exchanged."""
     flags: dict[str, Any] = {"model": steps.TINY, "dev_fraction": 0, "max_length": 128}
+    flags |= {"pack_documents": False} if task == "mlm" else {}  # so that its rows are alike
     first = steps.job_for_gpu(
         gpus=2, task=task, train=str(train), max_steps=_STEPS * _ROUNDS, **flags
     )
@@ -119,6 +120,7 @@ def main() -> None:
             figures[name] = found = measure(task, train, given.ranks)
             print(f"| {name} |", *(f"{each['ms']:.2f} |" for each in found.values()), flush=True)
     if given.json:
+        given.json.parent.mkdir(parents=True, exist_ok=True)
         given.json.write_text(json.dumps(figures, indent=2))
 
 
