@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import trainer
 
@@ -26,11 +24,12 @@ __all__ = {trainer.__all__}
 
 
 def render() -> str:
-    return "\n".join([_OPENING, *map(_function, (trainer.train, trainer.evaluate, trainer.export))])
+    return "\n".join([_OPENING, *map(_function, ("train", "evaluate", "export"))])
 
 
-def _function(function: Callable[..., Any]) -> str:
-    signature, lines = inspect.signature(function), [f"def {function.__name__}("]
+def _function(name: str) -> str:
+    function = getattr(trainer, name)
+    signature, lines = inspect.signature(function), [f"def {name}("]
     for each in signature.parameters.values():
         if each.kind is each.KEYWORD_ONLY and "    *," not in lines:
             lines.append("    *,")

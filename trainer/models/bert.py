@@ -54,7 +54,7 @@ class Bert(Architecture):
     }
     PREFIX = "bert"
     MODULES: ClassVar[tuple[str, ...]] = ("embeddings", "encoder")
-    RENAMES = (
+    RENAMES: ClassVar[tuple[tuple[str, str], ...]] = (
         (r"LayerNorm\.gamma$", "LayerNorm.weight"),
         (r"LayerNorm\.beta$", "LayerNorm.bias"),
         # Google's names

@@ -5,6 +5,7 @@ They have no template yet, and only the special tokens that the file lists.
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -47,8 +48,7 @@ def albert(path: Path, config: Mapping[str, Any]) -> tokenizers.Tokenizer:
 
 def _read(path: Path) -> tuple[tokenizers.Tokenizer, list[Any]]:
     """Its pieces, and its own normaliser if it has one."""
-    from sentencepiece import sentencepiece_model_pb2 as formats
-
+    formats = importlib.import_module("sentencepiece.sentencepiece_model_pb2")
     model = formats.ModelProto.FromString(path.read_bytes())
     if model.trainer_spec.model_type != formats.TrainerSpec.UNIGRAM:
         raise UsageError(
