@@ -12,7 +12,7 @@ from trainer.data.batches import shard
 from trainer.distributed import rendezvous
 from trainer.machine.device import Device
 from trainer.tasks import registry
-from trainer.tasks.base import BatchLossTask
+from trainer.tasks.base import BatchLossTask, Task
 from trainer.training import batch_words
 from trainer.training.batching import Batching
 from trainer.training.preparation import prepare
@@ -41,6 +41,11 @@ def test_shards_make_up_the_global_batch(job, ranks):
             np.testing.assert_equal(part.targets, expected.targets)
             seen += part.slots.tolist()
     assert sorted(seen) == list(range(len(whole.tokens)))
+
+
+def test_a_task_that_knows_no_short_cut_gets_the_same_count(job):
+    given = job.training_splits["train"], job.plan.rows(1), 7, 2
+    assert Task.count(job.task, *given) == job.task.global_batch(*given).terms > 0
 
 
 @pytest.mark.parametrize("kind", ["small batch", "large batch", "large batch of large data"])
