@@ -75,7 +75,7 @@ class Search:
     def passage(self, place: int) -> str:
         own = self.passages[0]
         part, row = (own, place) if place < len(own) else (self.passages[1], place - len(own))
-        return part.whole_texts(np.array([row]))[0]
+        return arrays.text(part, row)
 
 
 def paired(queries: np.ndarray, passages: np.ndarray, kind: str) -> np.ndarray:
