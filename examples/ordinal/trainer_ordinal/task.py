@@ -29,6 +29,9 @@ class Ordinal(Task):
         targets = np.where(above, 1 - smoothing, smoothing).astype(np.float32)
         return Examples(split.take(rows), {"above": targets}, count=targets.size)
 
+    def count(self, split: Split, rows: np.ndarray, seed: int, epoch: int) -> int:
+        return len(rows) * (len(self.levels) - 1)
+
     def loss(self, encoder: Encoder, targets: Mapping[str, tf.Tensor]) -> tf.Tensor:
         logits = self.logits(encoder, len(self.levels) - 1)
         return tf.nn.sigmoid_cross_entropy_with_logits(targets["above"], logits)
