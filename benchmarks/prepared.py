@@ -60,13 +60,8 @@ def main() -> None:
         measure("prepare, killed", folder, command, ranks, lambda _: _shards(out) >= third)
         measure("prepare, going on", folder, command, ranks, lambda _: False)
         command = ["--train", out, "--model", MODEL, "--output", str(folder / "run"), "--no-xla"]
-        measure(
-            "train, to step 1",
-            folder,
-            [*command, "--log-every", "1"],
-            None,
-            lambda x: "step 1/" in x,
-        )
+        command += ["--kernels", "plain", "--log-every", "1"]  # So nothing is compiled.
+        measure("train, to step 1", folder, command, None, lambda log: "step 1/" in log)
 
 
 def write_rows(path: Path, rows: int, words: int) -> None:
