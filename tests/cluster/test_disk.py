@@ -6,6 +6,7 @@ import pytest
 
 from tests.cluster.support import container, value_after
 from tests.data.test_prepared import RELEASED
+from tests.support import TINY
 from trainer import storage
 from trainer.cluster import disk, uploads
 
@@ -53,3 +54,11 @@ def test_prepare_is_an_elastic_cpu_job(render_job, cluster_command, flags, more,
     assert value_after("-np", job) == "8"
     assert value_after("--train", job).startswith("s3://b/data/inputs/")
     assert words in cluster_command(f"submit --dry-run {flags} {command} {more}", 2).err
+
+
+@pytest.mark.parametrize("name", ["mine", "suspects"])
+def test_other_commands_that_write_a_file_are_jobs_too(render_job, name):
+    flags = f"--model {TINY} --data {RELEASED}/rows.jsonl --output s3://b/found/rows.jsonl"
+    job = render_job(f"--cpu-only -- {name} {flags}")
+    assert value_after("--data", job).startswith("s3://b/found/inputs/")
+    assert requested(job)[0] == "5Gi"

@@ -323,8 +323,12 @@ def test_a_bad_patch(cluster_command, patch, text, message):
     assert message in refusal.err
 
 
-def test_the_script_is_the_same_command_and_loads_nothing_heavy(cluster_command, tmp_path):
-    flags = f"--gpus-per-worker 2 --dry-run -- {S3_RUN}"
+@pytest.mark.parametrize(("run", "needed"), [("--output s3://b/run", set()), (S3_RUN, {"boto3"})])
+def test_the_script_is_the_same_command_and_loads_nothing_heavy(
+    cluster_command, tmp_path, run, needed
+):
+    """Only the size of data in S3 takes boto3."""
+    flags = f"--gpus-per-worker 2 --dry-run -- {run}"
     script = support.ROOT / "jobs" / "submit.py"
     done = subprocess.run(
         [sys.executable, "-X", "importtime", script, *flags.split()],
@@ -336,4 +340,4 @@ def test_the_script_is_the_same_command_and_loads_nothing_heavy(cluster_command,
     assert done.stdout == cluster_command(f"submit {flags}").out
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "yaml" in imported
-    assert not imported & {"tensorflow", "horovod", "kubernetes", "boto3"}
+    assert imported & {"tensorflow", "horovod", "kubernetes", "boto3"} == needed

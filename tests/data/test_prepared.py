@@ -205,6 +205,10 @@ def test_a_bad_row_and_a_damaged_shard_are_named(model, tmp_path, monkeypatch):
     monkeypatch.setenv("TRAINER_CACHE", str(tmp_path / "empty"))
     with pytest.raises(UsageError, match=f"{shard} is damaged"):
         described(loaded("--train", out, "--model", model))
+    shutil.copy(min(shard.parent.iterdir()), shard)
+    monkeypatch.setenv("TRAINER_CACHE", str(tmp_path / "empty too"))
+    with pytest.raises(UsageError, match=f"{shard} is not the shard"):
+        loaded("--train", out, "--model", model)
     with open(data, "a") as file:
         file.write("a,b,c\n")
     said = runs.here(

@@ -18,8 +18,8 @@ from trainer.training.settings import TrainSettings
 ABOUT = """Start a trainer command on a Kubernetes cluster, as an MPIJob.
 
 What follows `--` is the command and its flags: train (the default), prepare, evaluate, predict,
-embed, export or doctor. With nothing there, the job is the built-in demo. With sweep, each of its
-runs becomes a job, and the command waits for them all."""
+embed, suspects, mine, export or doctor. With nothing there, the job is the built-in demo. With
+sweep, each of its runs becomes a job, and the command waits for them all."""
 EXAMPLES = (
     "trainer submit --gpus-per-worker 1 --wait -- doctor",
     "trainer submit --gpus-per-worker 4 --workers 2 --env-from-secret aws -- \\\n"
@@ -28,7 +28,18 @@ EXAMPLES = (
     "      --train train.jsonl --batch-size 64 --precision auto --output s3://bucket/run",
     "trainer submit --cpu-only --dry-run",
 )
-_COMMANDS = ("train", "prepare", "evaluate", "predict", "embed", "export", "doctor", "sweep")
+_COMMANDS = (
+    "train",
+    "prepare",
+    "evaluate",
+    "predict",
+    "embed",
+    "suspects",
+    "mine",
+    "export",
+    "doctor",
+    "sweep",
+)
 
 
 def run(argv: Sequence[str]) -> int:

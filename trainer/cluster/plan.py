@@ -51,7 +51,7 @@ class Command:
     @property
     def has_results(self) -> bool:
         """Whether it writes to `--output`. The other commands only print."""
-        return self.name in ("train", "prepare", "predict", "embed", "export")
+        return self.name not in ("evaluate", "doctor")
 
     @property
     def writes_parts(self) -> bool:

@@ -68,7 +68,8 @@ class Writer:
 class Shard:
     """A file of which only the header has been read."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, sha256: str | None = None) -> None:
+        """`sha256` is that of the content which is expected there."""
         self.path, start = path, _read(path, 0, _USUAL_HEADER)
         self._start = 8 + int.from_bytes(start[:8], "little")
         if len(start) == _USUAL_HEADER < self._start < 1 << 30:
@@ -80,6 +81,8 @@ class Shard:
             self.metadata = notes["metadata"]
         except (ValueError, KeyError, AttributeError):
             raise self._damaged() from None
+        if sha256 not in (None, self.sha256):
+            raise self._damaged("is not the shard that this folder was made with")
 
     @property
     def forms(self) -> dict[str, tuple[str, list[int]]]:
@@ -108,9 +111,9 @@ class Shard:
             found[name] = data[start:stop].view(dtype).reshape(shape)
         return _with_ragged(found, self.names)
 
-    def _damaged(self) -> UsageError:
+    def _damaged(self, fault: str = "is damaged or cut short") -> UsageError:
         return UsageError(
-            f"{self.path} is damaged or cut short. Copy it again, or delete it and run the same "
+            f"{self.path} {fault}. Copy it again, or delete it and run the same "
             "`trainer prepare` command again."
         )
 
@@ -138,9 +141,10 @@ def index(
         ]
         arrays[name] = {"dtype": dtype, "shape": shape[1:], "counts": counts}
     lines = [*lines_before] or [0] * len(shards)
-    content = ascii([[shard.sha256 for shard in shards], lines, spellings])
+    content = ascii([each_hash := [shard.sha256 for shard in shards], lines, spellings])
     return {
         "sha256": hashlib.sha256(content.encode()).hexdigest(),
+        "shard_sha256": each_hash,
         "arrays": arrays,
         "names": {name: list(own) for name, own in names.items()},
         "lines_before": lines,
@@ -150,7 +154,7 @@ def index(
 
 def joined(paths: Sequence[str], whole: Mapping[str, Any]) -> Arrays:
     """The arrays of all the shards, end to end. `whole` is their `index`."""
-    shard = functools.cache(lambda number: Shard(paths[number]))
+    shard = functools.cache(lambda number: Shard(paths[number], whole["shard_sha256"][number]))
     starts = {name: np.cumsum([0, *its["counts"]]) for name, its in whole["arrays"].items()}
     places = {k: {name: at for at, name in enumerate(v)} for k, v in whole["names"].items()}
 
