@@ -65,7 +65,7 @@ class Job:
         self.hosts.write_text("127.0.0.1 localhost\n" + "".join(lines))
 
     def worker(self, index, in_dns=True):
-        pod = Pod(self, "Worker", self.worker_names[index], {"K_MPI_JOB_ROLE": "worker"})
+        pod = self.pod("Worker", self.worker_names[index], {"K_MPI_JOB_ROLE": "worker"})
         eventually(pod.is_ready, "the readiness probe")
         self.addresses[self.worker_names[index]] = pod.address
         if in_dns:
@@ -83,16 +83,19 @@ class Job:
             "NVIDIA_VISIBLE_DEVICES": "",
             "NVIDIA_DRIVER_CAPABILITIES": "",
         }
-        return Pod(self, "Launcher", f"{self.name}-launcher", added)
+        return self.pod("Launcher", f"{self.name}-launcher", added)
+
+    def pod(self, role, hostname, added):
+        return Pod(self, role, hostname, _IMAGE_ENVIRONMENT, added)
 
 
 class Pod:
-    def __init__(self, job, role, hostname, added):
+    def __init__(self, job, role, hostname, of_image, added):
         self.job, self.role = job, role
         self.spec = job.spec["mpiReplicaSpecs"][role]["template"]["spec"]
         self.container = self.spec["containers"][0]
         self.user = self.spec["securityContext"]["runAsUser"]
-        self.environment = dict(_IMAGE_ENVIRONMENT)
+        self.environment = dict(of_image)
         for source in self.container.get("envFrom", []):
             self.environment |= job.secrets[source["secretRef"]["name"]]
         self.environment |= {v["name"]: _expand(v["value"]) for v in self.container.get("env", [])}
