@@ -12,6 +12,7 @@ from benchmarks.gpu import comparisons
 from benchmarks.gpu import step as steps
 from tests import runs
 from tests.gpu import interpreter
+from tests.gpu.test_kernels import model
 from tests.tagging import made_up
 from tests.tagging import test_crf as crfs
 from trainer.distributed import rendezvous, start
@@ -90,6 +91,16 @@ def test_the_check_on_the_card_passes_right_kernels(launches, length):
     found = errors(Tuning("fp16", xla=True, triton=90), Needs(True, (2, 5), False), length)
     assert 0 < max(found.values()) < kernel_check.TOLERANCE / 10
     assert len(found) == (17 if length else 2)
+
+
+@pytest.mark.parametrize("model_type", ["albert", "deberta-v2"])
+def test_the_check_passes_shared_layers_and_distances(launches, model_type):
+    config, _ = model(model_type)
+    comparison = Comparison(
+        config, Tuning("fp16", xla=True, triton=90), Needs(True, None, False), 24
+    )
+    found = comparison.errors(Session(comparison.graph, CPU, rendezvous.join()))
+    assert 0 < max(found.values()) < kernel_check.TOLERANCE / 10
 
 
 @pytest.mark.parametrize(
