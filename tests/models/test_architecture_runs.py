@@ -122,7 +122,9 @@ def test_onnx_stores_a_shared_layer_once(folder, tmp_path, int8):
     tiny.write(tmp_path / "tuned", "albert", "sequence_classifier")
     export(tmp_path / "tuned", "onnx", tmp_path / "onnx", *int8)
     graph = onnx.load(tmp_path / "onnx" / "model.onnx").graph
-    assert [list(each.dims) for each in graph.initializer].count([24, 40]) == 1
+    inner = [(tuple(x.dims), x.data_type) for x in graph.initializer if sorted(x.dims) == [24, 40]]
+    first = onnx.TensorProto.INT8 if int8 else onnx.TensorProto.FLOAT
+    assert sorted(inner) == [((24, 40), first), ((40, 24), onnx.TensorProto.FLOAT)]
     assert [node.op_type for node in graph.node].count("Gelu") == 3
 
 

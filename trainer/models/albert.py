@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from trainer.errors import UsageError
@@ -67,4 +67,6 @@ class Albert(Bert):
 
     def _layer(self, number: int) -> Layer[Affine]:
         """For --layer-decay and --freeze-layers, the shared weights count as the top layer's."""
-        return self._stored_layer(0, depth=self.num_hidden_layers)
+        layer = self._stored_layer(0, depth=self.num_hidden_layers)
+        matrix, bias = layer.output
+        return layer._replace(output=Affine(replace(matrix, fits_int8=False), bias))

@@ -36,6 +36,7 @@ class Weight:
     start: Start = Start.NORMAL
     depth: int | None = None  # 0 in the embeddings and n in the nth layer, for --freeze-layers
     is_output: bool = False  # of a head's last dense layer
+    fits_int8: bool = True  # False for a matrix whose inputs have outliers that 8 bits cannot span
     pretrained_as: str | None = None  # what to call it, if a pretrained model may bring it along
 
     @property

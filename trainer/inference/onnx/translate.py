@@ -47,7 +47,8 @@ def translate(
     g = Builder()
     values: dict[str, Value] = {tensor.name: name for name, tensor in inputs.items()}
     values |= {each.value.name: each.join(weights) for each in parameters}
-    quantised = {p.value.name for p in parameters if int8 and p.weights[0].group is Group.ENCODER}
+    encoder = (p for p in parameters if p.weights[0].group is Group.ENCODER)
+    quantised = {p.value.name for p in encoder if int8 and p.weights[0].fits_int8}
     try:
         found = _translated(g, list(outputs.values()), values, quantised)
     except Inexpressible as error:
