@@ -17,6 +17,7 @@ from trainer.cli import train
 from trainer.data import order, pages, prepared, shards
 from trainer.data.audit import audit
 from trainer.errors import UsageError
+from trainer.models.embedding import Recipe
 from trainer.models.pretrained import describe
 from trainer.tasks import registry
 from trainer.text.tokenizer import Tokenizer
@@ -194,6 +195,12 @@ def test_what_would_give_other_tokens_is_refused(model, tmp_path):
     ):
         with pytest.raises(UsageError, match=words):
             loaded("--train", tmp_path / "out", "--model", model, *more)
+    chosen = train._build(adopted({"train": str(tmp_path / "out")}))
+    prompted = StartingPoint(
+        describe(str(model)).vocabulary, recipe=Recipe(prompts={"query": "q: "})
+    )
+    with pytest.raises(UsageError, match="whose prompts"):
+        prompted.load(chosen)
     assert loaded("--train", tmp_path / "out", *flags[-4:], "--similarity-scale", 5).audited
 
 
