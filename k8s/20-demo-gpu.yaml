@@ -1,6 +1,6 @@
 # The demo on one GPU.
 # The same as:
-#   trainer submit --namespace trainer --service-account trainer --image trainer:0.2.0-gpu \
+#   trainer submit --namespace trainer --service-account trainer --image trainer:0.3.0-gpu \
 #     --gpus-per-worker 1 --name demo -- --precision auto
 # Written by `make manifests`.
 apiVersion: kubeflow.org/v2beta1
@@ -32,7 +32,7 @@ spec:
         spec:
           containers:
           - name: launcher
-            image: trainer:0.2.0-gpu
+            image: trainer:0.3.0-gpu
             command: [python, -m, trainer.cluster.pod, launcher]
             args: [mpirun, -np, '1', --hostfile, /etc/mpi/hostfile, --bind-to, none, --map-by, slot,
               python, -m, trainer, train, --precision, auto, --device, gpu]
@@ -70,7 +70,7 @@ spec:
         spec:
           containers:
           - name: worker
-            image: trainer:0.2.0-gpu
+            image: trainer:0.3.0-gpu
             command: [python, -m, trainer.cluster.pod, worker]
             resources:
               requests:

@@ -7,7 +7,7 @@ to type checkers.
 
 import importlib
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Model", "TrainResult", "TrainerError", "evaluate", "export", "load", "train"]
 
 # Python binds a package's name here when it is first imported, which would hide the function.

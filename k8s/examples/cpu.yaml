@@ -1,6 +1,6 @@
 # The demo on two workers without GPUs.
 # The same as:
-#   trainer submit --namespace trainer --service-account trainer --image trainer:0.2.0-cpu \
+#   trainer submit --namespace trainer --service-account trainer --image trainer:0.3.0-cpu \
 #     --cpu-only --workers 2 --memory 4Gi --name demo-cpu
 # Written by `make manifests`.
 apiVersion: kubeflow.org/v2beta1
@@ -32,7 +32,7 @@ spec:
         spec:
           containers:
           - name: launcher
-            image: trainer:0.2.0-cpu
+            image: trainer:0.3.0-cpu
             command: [python, -m, trainer.cluster.pod, launcher]
             args: [mpirun, -np, '2', --hostfile, /etc/mpi/hostfile, --bind-to, none, --map-by, slot,
               python, -m, trainer, train, --device, cpu]
@@ -70,7 +70,7 @@ spec:
         spec:
           containers:
           - name: worker
-            image: trainer:0.2.0-cpu
+            image: trainer:0.3.0-cpu
             command: [python, -m, trainer.cluster.pod, worker]
             env:
             - name: NVIDIA_VISIBLE_DEVICES

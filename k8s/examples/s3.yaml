@@ -1,6 +1,6 @@
 # From S3 to S3 on four GPUs. Name your own bucket, and make the Secret `aws` first.
 # The same as:
-#   trainer submit --namespace trainer --service-account trainer --image trainer:0.2.0-gpu \
+#   trainer submit --namespace trainer --service-account trainer --image trainer:0.3.0-gpu \
 #     --gpus-per-worker 2 --workers 2 --env-from-secret aws -- --precision auto --train \
 #     s3://my-bucket/data/train.jsonl --dev s3://my-bucket/data/dev.jsonl --output \
 #     s3://my-bucket/runs/s3
@@ -36,7 +36,7 @@ spec:
         spec:
           containers:
           - name: launcher
-            image: trainer:0.2.0-gpu
+            image: trainer:0.3.0-gpu
             command: [python, -m, trainer.cluster.pod, launcher]
             args: [mpirun, -np, '4', --hostfile, /etc/mpi/hostfile, --bind-to, none, --map-by, slot,
               python, -m, trainer, train, --precision, auto, --train, 's3://my-bucket/data/train.jsonl',
@@ -76,7 +76,7 @@ spec:
         spec:
           containers:
           - name: worker
-            image: trainer:0.2.0-gpu
+            image: trainer:0.3.0-gpu
             command: [python, -m, trainer.cluster.pod, worker]
             envFrom:
             - secretRef:

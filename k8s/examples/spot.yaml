@@ -1,6 +1,6 @@
 # Elastic, on spot nodes that come and go. Name your own bucket, and make the Secret `aws`.
 # The same as:
-#   trainer submit --namespace trainer --service-account trainer --image trainer:0.2.0-gpu \
+#   trainer submit --namespace trainer --service-account trainer --image trainer:0.3.0-gpu \
 #     --gpus-per-worker 1 --workers 4 --min-workers 1 --spot --deadline 24h --env-from-secret aws \
 #     -- --precision auto --train s3://my-bucket/data/train.jsonl --dev \
 #     s3://my-bucket/data/dev.jsonl --output s3://my-bucket/runs/spot --checkpoint-minutes 2
@@ -39,7 +39,7 @@ spec:
         spec:
           containers:
           - name: launcher
-            image: trainer:0.2.0-gpu
+            image: trainer:0.3.0-gpu
             command: [python, -m, trainer.cluster.pod, elastic, '1']
             args: [mpirun, -np, '4', --hostfile, /etc/mpi/hostfile, --bind-to, none, --map-by, slot,
               python, -m, trainer, train, --precision, auto, --train, 's3://my-bucket/data/train.jsonl',
@@ -79,7 +79,7 @@ spec:
         spec:
           containers:
           - name: worker
-            image: trainer:0.2.0-gpu
+            image: trainer:0.3.0-gpu
             command: [python, -m, trainer.cluster.pod, worker]
             envFrom:
             - secretRef:
