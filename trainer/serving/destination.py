@@ -9,14 +9,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from trainer import storage
+from trainer import overlap, storage
 from trainer.data import sources
 from trainer.data.stream import Part
 from trainer.distributed import parts
 from trainer.distributed.ranks import Ranks
 from trainer.errors import UsageError
 from trainer.models import hub
-from trainer.serving import overlap
 from trainer.serving.settings import WritingSettings
 from trainer.serving.spool import Spool
 

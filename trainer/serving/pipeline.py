@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from trainer import console
+from trainer import console, overlap
 from trainer.data.rows import Row
 from trainer.data.schema import Schema
 from trainer.data.stream import Part, Stream
@@ -25,7 +25,7 @@ from trainer.inference import forward, saved, scoring
 from trainer.inference.predictor import Predictor
 from trainer.machine.device import Device
 from trainer.progress import Report, part_progress, row_progress
-from trainer.serving import destination, identity, overlap
+from trainer.serving import destination, identity
 from trainer.serving.output.base import Format
 from trainer.serving.output.block import Block, Line
 from trainer.serving.settings import WritingSettings

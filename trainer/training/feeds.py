@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +13,6 @@ from trainer.tasks.base import GlobalBatch
 from trainer.training.batching import Batching
 from trainer.training.graph import TrainingGraph
 from trainer.training.update import CompiledUpdate
-
-T = TypeVar("T")
 
 
 class MicroStep(NamedTuple):
@@ -56,19 +51,3 @@ def batch(batching: Batching, graph: TrainingGraph, step: int) -> Batch:
             feed, call = {}, (update.whole if batching.is_whole(parts) else plan).pack(feed)
         found.micro_steps.append(MicroStep(feed, call, len(part.tokens.ids), part.slots))
     return found
-
-
-def ahead(
-    prepare: Callable[[int], T], steps: Iterable[int], count: int
-) -> Generator[T, None, None]:
-    """`map(prepare, steps)`, with the next `count` results always under way."""
-    pool, waiting = ThreadPoolExecutor(1, "input"), deque[Future[T]]()
-    try:
-        for step in steps:
-            waiting.append(pool.submit(prepare, step))
-            if len(waiting) > count:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)

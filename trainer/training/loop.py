@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from trainer import console
+from trainer import console, overlap
 from trainer.distributed.session import Session
 from trainer.errors import TrainerError
 from trainer.machine.quiet import tf
@@ -47,7 +47,7 @@ class Loop:
         evaluator.start()
         steps = range(state.step + 1, job.steps + 1)
         prepare = partial(feeds.batch, self.batching, self.graph)
-        batches = feeds.ahead(prepare, steps, stepper.MOST_AT_ONCE)
+        batches = overlap.ahead(map(prepare, steps), stepper.MOST_AT_ONCE)
 
         with progress("step", job.steps, state.step) as show, closing(batches):
             while state.step < job.steps and not state.out_of_patience(job.settings.run.patience):

@@ -14,11 +14,14 @@ T = TypeVar("T")
 
 def ahead(items: Iterator[T], count: int) -> Generator[T, None, None]:
     """`items`, none of which is None, with the next `count` always under way."""
-    with ThreadPoolExecutor(1) as pool:
+    pool = ThreadPoolExecutor(1, "input")
+    try:
         waiting = deque(pool.submit(next, items, None) for _ in range(count))
         while (item := waiting.popleft().result()) is not None:
             waiting.append(pool.submit(next, items, None))
             yield item
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 @contextmanager
