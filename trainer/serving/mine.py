@@ -14,7 +14,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from trainer import console, storage
+from trainer import console
 from trainer.data import sources
 from trainer.data.split import Split
 from trainer.distributed.ranks import Ranks
@@ -102,10 +102,7 @@ def _checked_inputs(settings: MineSettings) -> list[str]:
     paths = {f"--{name}": flatten(settings)[name] for name in ("data", "corpus")}
     reads = {flag: sources.names(path) for flag, path in paths.items() if path}
     model = {"--model": hub.own_files(settings.model)}
-    storage.check_output([settings.output], reads | model, overwrite=settings.overwrite)
-    output.format_for(settings.output)
-    if storage.is_remote(settings.output):
-        storage.check_writable(settings.output.rpartition("/")[0])
+    output.check(settings.output, reads | model, overwrite=settings.overwrite)
     return list(itertools.chain(*reads.values()))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from trainer import console, storage
+from trainer import console
 from trainer.data import sources
 from trainer.data.rows import Findings, Row, read_rows
 from trainer.data.split import Split
@@ -63,9 +63,8 @@ def suspects(settings: SuspectsSettings, ranks: Ranks, device: Device) -> None:
 
 def _files(settings: SuspectsSettings) -> list[sources.Source]:
     """Those of --data. Raises if --output cannot be written."""
-    output.format_for(settings.output)
     reads = {"--data": sources.names(settings.data), "--model": hub.own_files(settings.model)}
-    storage.check_output([settings.output], reads, overwrite=settings.overwrite)
+    output.check(settings.output, reads, overwrite=settings.overwrite)
     return sources.find(settings.data, "test")
 
 
