@@ -148,6 +148,30 @@ def test_only_missing_parts_are_made_and_each_row_is_tokenised_once(tmp_path, mo
     assert "Wrote 0 predictions" in run("out/")
 
 
+def write_padded_rows(path):
+    """Two parts at the usual size."""
+    rows = [{"id": n, "text": " ".join(WORDS[n:]), "padding": "0" * 20_000} for n in range(6)]
+    return runs.write_rows(path, rows)
+
+
+def test_a_folder_that_a_release_began_is_finished(tmp_path, monkeypatch):
+    monkeypatch.setattr(stream, "FEWEST_BYTES", USUAL[stream, "FEWEST_BYTES"])
+    write_padded_rows(tmp_path / "in.jsonl")
+    begun = runs.files(shutil.copytree(STORED.parent / "output-folder-1", tmp_path / "out"))
+    assert "has 1 of 2 parts already" in run("out/", "--top-k", 1, "--text-column", "text")
+    assert runs.files(tmp_path / "out").items() > begun.items()
+    assert [json.loads(x)["id"] for x in joined(tmp_path / "out").splitlines()] == [*range(6)]
+
+
+@pytest.mark.parametrize("command", ["suspects", "mine --negatives 1"])
+def test_commands_that_write_one_file_refuse_a_folder_first(command, tmp_path):
+    runs.write_rows(tmp_path / "in.jsonl", [row | {"label": "long"} for row in ROWS])
+    flags = "--model", CLASSIFIER, "--data", "in.jsonl", "--output", "out/"
+    said = runs.here(*command.split(), *flags, status=2)
+    assert "--output out/ is a folder" in said
+    assert "Forward pass" not in said
+
+
 def test_nothing_else_is_mixed_in(tmp_path):
     run("out/")
     parts(tmp_path / "out")[-1].unlink()

@@ -13,9 +13,11 @@ from trainer.data.sources import Source
 from trainer.data.stream import Part, files_of
 from trainer.distributed import parts
 from trainer.distributed.ranks import Ranks
-from trainer.inference.saved import Saved, Snapshot
+from trainer.inference.saved import CARD, Saved, Snapshot
+from trainer.models import modules
 from trainer.serving.settings import WritingSettings
 from trainer.settings import declared, flatten
+from trainer.text.files import READ
 
 # Finished parts had no bad row, so after one is met, --skip-bad-rows can go on from them.
 _FREE = {"model", "data", "output", "overwrite", "batch_size", "skip_bad_rows"}
@@ -51,14 +53,21 @@ def _content(file: Source) -> str:
 
 
 def _model(model: Saved, snapshot: Snapshot) -> str:
-    pretrained, card = model.pretrained, model.card and model.card.to_json()
+    """From its files, and not from what is made of them, which a later release may change."""
+    location = model.pretrained.location
+    folders = [location.root / each.path for each in modules.listed(location.root)]
+    stored = [
+        hashlib.sha256(file.read_bytes()).hexdigest()
+        for folder in dict.fromkeys([location.root, location.folder, *folders])
+        for pattern in sorted({"config.json", "bert_config.json", CARD, *READ, *modules.FILES})
+        for file in sorted(folder.glob(pattern))
+    ]
     weights = {
         name: hashlib.sha256(np.ascontiguousarray(array).view(np.uint8).data).hexdigest()
         for name, array in snapshot.weights.items()
     }
-    shape = pretrained.config.to_json(), pretrained.vocabulary.definition
-    return _digest(weights, snapshot.tuned, card, shape, pretrained.recipe_or_error)
+    return _digest(stored, weights, snapshot.tuned)
 
 
 def _digest(*values: Any) -> str:
-    return hashlib.sha256(json.dumps(values, sort_keys=True, default=repr).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
