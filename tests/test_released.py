@@ -3,6 +3,7 @@
 The folders in `released/` are never rewritten: a new format version adds a folder. Each holds a
 finished run, its job file and inputs, and the predictions that its release made.
 From format 2, the checkpoints hold their dev outputs compressed, as a run with many labels does.
+The sixth has the arrays of --gradient-rank.
 """
 
 import json

@@ -1,0 +1,15 @@
+format-version: 1
+task: multilabel
+model: ./bert
+train: train.jsonl
+dev: dev.jsonl
+output: run
+batch-size: 5
+max-steps: 8
+learning-rate: 0.01
+log-every: 1
+checkpoint-every: 4
+prior-bias: false
+positive-weight: 5
+kernels: plain
+gradient-rank: 1
