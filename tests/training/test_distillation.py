@@ -126,6 +126,7 @@ def test_two_ranks_of_which_one_at_times_has_no_rows(flags, alone, tmp_path):
 def test_a_resumed_run_asks_the_teacher_only_if_it_must(
     flags, alone, tmp_path, monkeypatch, damaged
 ):
+    monkeypatch.setenv("TRAINER_CACHE", str(tmp_path / "cache"))
     run = shutil.copytree(alone, tmp_path / "run")
     runs.rewind(run, 4)
     if damaged:
@@ -139,6 +140,15 @@ def test_a_resumed_run_asks_the_teacher_only_if_it_must(
     assert ("teacher.npz is damaged" in said) == damaged
     assert runs.losses(run) == runs.losses(alone)
     assert runs.summary(run)["weights_sha256"] == runs.summary(alone)["weights_sha256"]
+
+
+def test_another_run_asks_the_teacher_only_if_it_would_answer_otherwise(flags, alone, tmp_path):
+    said = runs.here(*flags, "--learning-rate", 1e-3, "--output", tmp_path / "rate")
+    assert "Running the teacher" not in said
+    assert runs.losses(tmp_path / "rate")[0] == runs.losses(alone)[0]
+    assert (tmp_path / "rate" / "teacher.npz").exists()
+    said = runs.here(*flags, "--precision", "bf16", "--output", tmp_path / "precision")
+    assert "Running the teacher" in said
 
 
 def test_the_teacher_and_the_texts_are_part_of_the_run_wherever_they_lie(

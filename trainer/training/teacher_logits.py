@@ -1,15 +1,20 @@
-"""Asks the teacher about every row, once for a run. The run folder keeps its answers."""
+"""Asks the teacher about every row, once. The run folder keeps its answers.
+
+So does this machine's cache, for the other runs of a sweep that would compute the very same.
+"""
 
 from __future__ import annotations
 
 import hashlib
 import io
+import os
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 
 import numpy as np
 
-from trainer import console, storage
+from trainer import __version__, console, storage
+from trainer.cache import cache_folder
 from trainer.errors import TrainerError, UsageError, naming_model
 from trainer.inference.forward import chunk_size
 from trainer.inference.predictor import LOGITS, Predictor
@@ -18,16 +23,28 @@ from trainer.training.job import Compute
 from trainer.training.run_folder import TEACHER, RunFolder, Superseded
 from trainer.training.teacher import Teacher
 
+_CACHE, _MOST_CACHED = "teachers", 10  # With dev held out, each seed or fold has its own rows.
+
 
 def obtain(job: Compute, teacher: Teacher, folder: RunFolder | None) -> np.ndarray:
     """[rows, labels] on every rank. Only rank 0 has a `folder`."""
-    ranks = job.ranks
-    stored = ranks.together(lambda: _read(folder, teacher) if folder else None)
+    ranks, key = job.ranks, _key(teacher)
+    how = __version__, key, job.settings.machine, job.device, ranks.size
+    cached = f"{hashlib.sha256(ascii(how).encode()).hexdigest()[:32]}.npz"
+
+    def look() -> np.ndarray | None:
+        assert folder is not None
+        found = _read(folder.locate(TEACHER), key)
+        if found is None and (found := _read(str(cache_folder(_CACHE) / cached), key)) is not None:
+            _write(folder, key, found, cached)
+        return found
+
+    stored = ranks.on_first(look)
     if not ranks.from_first(lambda: stored is not None):
         logits = _compute(job, teacher)
-        ranks.together(lambda: _write(folder, teacher, logits) if folder else None)
+        ranks.together(lambda: _write(folder, key, logits, cached) if folder else None)
         return logits
-    console.say(f"Using the teacher's outputs that are stored in {TEACHER}.")
+    console.say("Using the teacher's outputs that were computed before.")
     shape = teacher.rows, len(teacher.corpus.labels)
     logits = np.empty(shape, np.float32) if stored is None else stored
     for rows in _chunks(job, teacher):  # One message could not hold them all.
@@ -73,22 +90,27 @@ def _chunks(job: Compute, teacher: Teacher) -> Iterator[range]:
     return (range(teacher.rows)[first : first + size] for first in range(0, teacher.rows, size))
 
 
-def _read(folder: RunFolder, teacher: Teacher) -> np.ndarray | None:
+def _read(path: str, key: str) -> np.ndarray | None:
     try:
-        data = folder.read(TEACHER)
+        data = storage.read_bytes(path)
     except storage.NotFound:
         return None
     try:
         with np.load(io.BytesIO(data), allow_pickle=False) as arrays:  # It has checksums.
-            return arrays["logits"] if str(arrays["key"]) == _key(teacher) else None
+            return arrays["logits"] if str(arrays["key"]) == key else None
     except Exception:  # NumPy and zipfile have many errors for a damaged file.
-        console.warn(f"{folder.locate(TEACHER)} is damaged, so it is computed again.")
+        console.warn(f"{path} is damaged, so it is made again.")
         return None
 
 
-def _write(folder: RunFolder, teacher: Teacher, logits: np.ndarray) -> None:
+def _write(folder: RunFolder, key: str, logits: np.ndarray, cached: str) -> None:
     file = io.BytesIO()
-    np.savez(file, logits=logits, key=_key(teacher))
+    np.savez(file, logits=logits, key=key)
+    with suppress(OSError, TrainerError):
+        (home := cache_folder(_CACHE)).chmod(0o700)
+        storage.write_bytes(str(home / cached), file.getvalue())
+        for old in sorted(home.glob("*.npz"), key=os.path.getmtime)[:-_MOST_CACHED]:
+            old.unlink()
     try:
         folder.write(TEACHER, file.getvalue())
     except Superseded:
