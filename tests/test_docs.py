@@ -86,3 +86,8 @@ def test_the_version_is_printed(capsys):
 @pytest.mark.parametrize("job", sorted(ROOT.glob("jobs/*.yaml")), ids=lambda job: job.name)
 def test_job_files_are_valid(job):
     assert train.resolve(["--config", str(job)]).data.train
+
+
+def test_the_images_that_the_docs_name_are_this_release():
+    tags = {tag for page in PAGES for tag in re.findall(r"/trainer:([\d.]+)-", page.read_text())}
+    assert tags == {__version__}
