@@ -49,7 +49,7 @@ def whole_step(dense: int, words: int, gpus: int, speed: float) -> float:
 
 
 def low_rank_step(sent: int, factored: int, gpus: int, speed: float) -> float:
-    """Two collectives in a row, which overlap nothing."""
+    """Two collectives in a row, which overlap nothing. The word rows go beside the first."""
     return STEP + PASSES * 4 * factored / MEMORY_SPEED + 2 * allreduce(sent / 2, gpus, speed)
 
 
@@ -60,18 +60,25 @@ def main() -> None:
     given, config = parser.parse_args(), pretrained.describe(MODEL).config
     host, rank = json.loads(given.host.read_text())["classify"], given.gradient_rank
     every, table = sum(weight.size for weight in config.weights()), config.word_embeddings
-    matrices = [weight for weight in config.weights() if is_factored(weight, rank)]
+    matrices = [
+        weight for weight in config.weights() if is_factored(weight, rank) and weight != table
+    ]
     factored = sum(weight.size for weight in matrices)
-    sent = every - factored + rank * sum(sum(weight.shape) for weight in matrices)
+    sent = every - table.size - factored + rank * sum(sum(weight.shape) for weight in matrices)
 
-    print(f"One GPU's step takes {1000 * STEP:.1f} ms. Rank {rank} sums {4e-6 * sent:.1f} MB.\n")
+    print(
+        f"One GPU's step takes {1000 * STEP:.1f} ms. Rank {rank} sums {4e-6 * sent:.1f} MB, and the word rows.\n"
+    )
     print(f"| GPUs and link | Host | MB | Step | Efficiency | With rank {rank} | Efficiency |")
     print("|---" * 7 + "|")
     for gpus, link, speed in LINKS:
         own = host[str(gpus)]
         dense, words = every - table.size, own["word_rows"] * table.shape[1]
         cells = [f"{gpus}, {link}", f"{own['ms']:.1f} ms", f"{4e-6 * (dense + words):.0f}"]
-        steps = whole_step(dense, words, gpus, speed), low_rank_step(sent, factored, gpus, speed)
+        steps = (
+            whole_step(dense, words, gpus, speed),
+            low_rank_step(sent + words, factored, gpus, speed),
+        )
         for seconds in (max(step, own["ms"] / 1000) for step in steps):
             cells += [f"{1000 * seconds:.1f} ms", f"{STEP / seconds:.0%}"]
         print("|", " | ".join(cells), "|")

@@ -24,32 +24,32 @@ Rows = Mapping[Parameter, tf.Tensor]
 class Exchange:
     """`mine` are in the order of the backward pass. Of a table in `rows`, only those are sent.
 
-    The table's gradient has only those rows in the plain graph, but all in a program.
+    The table's gradient has only those rows in the plain graph, but all in a program. The rows are
+    never factored: rare words have directions of their own, and losing those costs accuracy.
     """
 
     def __init__(self, job: Compute, mine: Gradients, rows: Rows, loss_scale: tf.Tensor) -> None:
         self._job, self._compress = job, job.settings.optimiser.compress_gradients
         self.times: list[tf.Tensor] = []  # pairs of the start and the end of a wait
         self.low_rank: LowRank | None = None
-        self.rows: Mapping[Parameter, tf.Tensor | None] = dict.fromkeys(rows)  # of `gradients`
-        self.gradients = mine
+        self.rows: Mapping[Parameter, tf.Tensor | None] = (  # of `gradients`; None means all
+            dict.fromkeys(rows) if job.tuning.xla else rows
+        )
+        self._unsent = {table: (mine[table], rows[table]) for table in rows if table in mine}
+        self._tables: dict[Parameter, tf.Tensor] = {}  # their sums
         self._errors: Sequence[tf.Tensor] = ()  # summed over the ranks
         self._fetched: list[np.ndarray] = []
+        dense = {parameter: x for parameter, x in mine.items() if parameter not in rows}
         if rank := job.settings.optimiser.gradient_rank:
-            whole = {
-                table: _spread(table, mine[table], used)
-                for table, used in rows.items()
-                if table in mine and not job.tuning.xla
-            }
-            self.low_rank = LowRank({**mine, **whole}, rank, loss_scale, self._summed)
-            self.gradients = self.low_rank.gradients
+            self.low_rank = LowRank(dense, rank, loss_scale, self._summed)
             errors = enumerate(each.variable.read_value() for each in self.low_rank.errors)
             self._errors = [job.ranks.summed(error, f"error_{number}") for number, error in errors]
-        elif not job.tuning.xla:
-            self.rows = rows
-            self.gradients = self._by_layer(mine, rows) if job.ranks.size > 1 else mine
-        elif job.ranks.size > 1:
-            self.gradients = self._by_program(mine, rows)
+            summed = self.low_rank.gradients
+        elif job.ranks.size == 1:
+            summed = mine
+        else:
+            summed = self._by_program(dense) if job.tuning.xla else self._by_layer(mine, rows)
+        self.gradients = {**mine, **summed, **self._tables}
 
     def values(self, norm: tf.Tensor) -> dict[tf.Variable, tf.Tensor]:
         """Of its variables, after a step whose gradient has that norm."""
@@ -76,39 +76,39 @@ class Exchange:
         self._time(list(mine.values()), list(found.values()))
         return found
 
-    def _by_program(self, mine: Gradients, rows: Rows) -> Gradients:
-        """A program ends with each bucket, as one tensor, so the next overlaps its exchange."""
-        ranks, found, waited = self._job.ranks, {}, []
-        dense = [parameter for parameter in mine if parameter not in rows]
-        sizes = np.array([parameter.value.shape.num_elements() for parameter in dense])
+    def _by_program(self, mine: Gradients) -> Gradients:
+        """A program ends with each bucket, so the next overlaps its exchange."""
+        sizes = np.array([parameter.value.shape.num_elements() for parameter in mine])
         count = min(_MOST_COMPILED_BUCKETS, 1 + sizes.sum() // _BUCKET_WEIGHTS)
         owners = (sizes.cumsum() - sizes) * count // sizes.sum()
+        found: dict[Parameter, tf.Tensor] = {}
         for number in np.unique(owners):
-            bucket = [p for p, owner in zip(dense, owners, strict=True) if owner == number]
-            given, is_last = [mine[parameter] for parameter in bucket], number == owners[-1]
-            flat = _joined(given)
-            with outside():
-                flat = tf.identity(flat)
-                (summed,) = ranks.allreduce([flat], f"gradients_{number}", self._compress)
-                for table in (table for table in rows if is_last and table in mine):
-                    used = tf.gather(mine[table], rows[table])
-                    waited = [*ranks.allreduce([used], "word_rows", self._compress)]
-                    found[table] = _spread(table, waited[0], rows[table])
-                if is_last:
-                    self._time([flat], [*waited, summed])
-            found |= zip(bucket, _parted(summed, given), strict=True)
-        return {parameter: found[parameter] for parameter in mine}
+            bucket = [p for p, owner in zip(mine, owners, strict=True) if owner == number]
+            given, name = [mine[parameter] for parameter in bucket], f"gradients_{number}"
+            found |= zip(bucket, self._summed(given, name, number != owners[-1]), strict=True)
+        return found
 
-    def _summed(self, tensors: Sequence[tf.Tensor], name: str) -> Sequence[tf.Tensor]:
-        """All in one collective."""
-        if self._job.ranks.size == 1:
+    def _summed(
+        self, tensors: Sequence[tf.Tensor], name: str, overlaps: bool = False
+    ) -> Sequence[tf.Tensor]:
+        """As one tensor. The word rows go beside the first that no longer `overlaps` the pass."""
+        ranks, xla = self._job.ranks, self._job.tuning.xla
+        if ranks.size == 1:
             return tensors
-        flat = _joined(tensors)
+        flat = tf.concat([tf.reshape(x, [-1]) for x in tensors], 0)
         with outside():
-            flat = tf.identity(flat)
-            (summed,) = self._job.ranks.allreduce([flat], name, compress=False)
-            self._time([flat], [summed])
-        return _parted(summed, tensors)
+            flat, words = tf.identity(flat), []
+            (summed,) = ranks.allreduce([flat], name, self._compress)
+            while self._unsent and not overlaps:
+                table, (gradient, rows) = self._unsent.popitem()
+                used = tf.gather(gradient, rows) if xla else gradient
+                words = [*ranks.allreduce([used], "word_rows", self._compress)]
+                whole = tf.math.unsorted_segment_sum(*words, rows, table.value.shape[0])
+                self._tables[table] = whole if xla else words[0]
+            if not overlaps:
+                self._time([flat], [*words, summed])
+        parts = tf.split(summed, [x.shape.num_elements() for x in tensors])
+        return [tf.reshape(part, x.shape) for part, x in zip(parts, tensors, strict=True)]
 
     def _time(self, given: Sequence[tf.Tensor], summed: Sequence[tf.Tensor]) -> None:
         for tensors in (given, summed):
@@ -129,19 +129,6 @@ def waited(times: Sequence[np.ndarray]) -> float:
     return sum(
         max(0.0, end[0] - start[0]) for start, end in zip(times[::2], times[1::2], strict=True)
     )
-
-
-def _spread(table: Parameter, gradient: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-    return tf.math.unsorted_segment_sum(gradient, rows, table.value.shape[0])
-
-
-def _joined(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
-    return tf.concat([tf.reshape(x, [-1]) for x in tensors], 0)
-
-
-def _parted(flat: tf.Tensor, like: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-    parts = tf.split(flat, [x.shape.num_elements() for x in like])
-    return [tf.reshape(part, x.shape) for part, x in zip(parts, like, strict=True)]
 
 
 def _buckets(gradients: Gradients, alone: Iterable[Parameter]) -> list[list[Parameter]]:
