@@ -66,9 +66,8 @@ def main() -> None:
     factored = sum(weight.size for weight in matrices)
     sent = every - table.size - factored + rank * sum(sum(weight.shape) for weight in matrices)
 
-    print(
-        f"One GPU's step takes {1000 * STEP:.1f} ms. Rank {rank} sums {4e-6 * sent:.1f} MB, and the word rows.\n"
-    )
+    size = f"{4e-6 * sent:.1f} MB, and the word rows"
+    print(f"One GPU's step takes {1000 * STEP:.1f} ms. Rank {rank} sums {size}.\n")
     print(f"| GPUs and link | Host | MB | Step | Efficiency | With rank {rank} | Efficiency |")
     print("|---" * 7 + "|")
     for gpus, link, speed in LINKS:
