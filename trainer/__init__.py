@@ -10,10 +10,6 @@ import importlib
 __version__ = "0.3.0"
 __all__ = ["Model", "TrainResult", "TrainerError", "evaluate", "export", "load", "train"]
 
-# Python binds a package's name here when it is first imported, which would hide the function.
-importlib.import_module("trainer.export")
-del globals()["export"]
-
 
 def __getattr__(name: str) -> object:
     if name not in __all__:

@@ -160,7 +160,7 @@ def test_the_server_checks_a_patch(namespace, cluster_command, tmp_path, spec, m
     ("flags", "warning"),
     [
         ("--gpus-per-worker 2", None),
-        ("--gpus-per-worker 1 --workers 3", None),
+        ("--gpus-per-worker 1 --workers 3 -- --gradient-rank 16", None),
         ("--gpus-per-worker 1 --workers 4", "fit only 3 of 4 workers"),
         ("--gpus-per-worker 4", "1 node with the taint team"),
         ("--gpus-per-worker 4 --toleration team", None),

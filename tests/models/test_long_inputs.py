@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.models import tiny
 from tests.models.harness import Built, random_tokens
-from trainer.export import graph
+from trainer.exporting import graph
 from trainer.machine.quiet import tf
 from trainer.nn import pooling, tiles
 from trainer.nn.batch import MicroBatch, Shape

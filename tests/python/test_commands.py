@@ -22,7 +22,7 @@ def test_the_keywords_are_the_settings():
 
 
 def test_the_package_of_the_exports_does_not_hide_the_function():
-    code = "import trainer.export.settings, trainer; assert callable(trainer.export)"
+    code = "import trainer.exporting.settings, trainer; assert callable(trainer.export)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

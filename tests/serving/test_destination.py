@@ -9,8 +9,8 @@ from tests import runs, support
 from tests.serving.models import export
 from trainer import storage
 from trainer.errors import TrainerError, UsageError
-from trainer.export.destination import Destination
-from trainer.export.settings import FILES, ExportSettings
+from trainer.exporting.destination import Destination
+from trainer.exporting.settings import FILES, ExportSettings
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ import pytest
 
 from tests import runs
 from tests.serving.models import MODELS, ROWS, commanded, export, scores
-from trainer.export import pb
-from trainer.export.settings import FILES
+from trainer.exporting import pb
+from trainer.exporting.settings import FILES
 from trainer.tasks.card import Card
 from trainer.tasks.multilabel.task import MultiLabel
 from trainer.tasks.signature import Signature

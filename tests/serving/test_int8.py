@@ -12,7 +12,7 @@ import tokenizers
 import trainer
 from tests import runs, support
 from tests.serving.models import LONG, PLAIN, export, scores
-from trainer.export import onnx
+from trainer.exporting import onnx
 from trainer.inference import int8
 from trainer.machine import hardware
 from trainer.tasks.signature import padded

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from tests.models import tiny
-from trainer.export import graph
+from trainer.exporting import graph
 from trainer.inference.onnx import runtime
 from trainer.inference.onnx.translate import translatable_graph, translate
 from trainer.machine.quiet import tf
@@ -91,7 +91,8 @@ def test_every_architecture(model_type):
     assert kinds["LayerNormalization"] > 2 * layers
     assert kinds["Gelu"] >= layers
     assert kinds["Erf"] == kinds["Reciprocal"] == 0
-    assert kinds["MatMulInteger"] >= 4 * layers
+    in_fp32 = model_type == "albert"  # One of its matrices would cost too much accuracy.
+    assert kinds["MatMulInteger"] >= (4 - in_fp32) * layers
 
 
 def test_loops_are_translated_in_a_process_that_has_trained(request):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.models.harness import random_tokens
-from trainer.export import graph
+from trainer.exporting import graph
 from trainer.machine.quiet import tf
 from trainer.models.bert import Bert
 from trainer.nn.batch import MicroBatch

@@ -9,7 +9,7 @@ from trainer import launcher
 from trainer.cli import flags
 from trainer.distributed.start import start
 from trainer.errors import FlagError
-from trainer.export.settings import ExportSettings
+from trainer.exporting.settings import ExportSettings
 from trainer.machine.settings import MachineSettings
 from trainer.settings import build
 
@@ -37,7 +37,7 @@ def execute(given: dict[str, Any]) -> None:
 def _write(settings: ExportSettings) -> None:
     if (launcher.launched_size() or 1) > 1:
         raise FlagError("export is work for one process. Run it without horovodrun or mpirun.")
-    from trainer.export.destination import Destination
+    from trainer.exporting.destination import Destination
     from trainer.inference import onnx, saved
     from trainer.inference.saved import with_length
 
@@ -47,6 +47,6 @@ def _write(settings: ExportSettings) -> None:
     model = with_length(model)
     destination = Destination(settings)
     ranks, cpu = start(MachineSettings(device="cpu"))
-    from trainer.export.run import export
+    from trainer.exporting.run import export
 
     export(settings, model, destination, ranks, cpu)

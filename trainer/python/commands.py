@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from trainer import api, console, formats, launcher, storage
 from trainer.data import in_memory
 from trainer.errors import TrainerError, UsageError
-from trainer.export.settings import ExportSettings
+from trainer.exporting.settings import ExportSettings
 from trainer.python import keywords
 from trainer.serving.settings import EvaluateSettings
 from trainer.training import supervisor

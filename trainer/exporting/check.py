@@ -9,7 +9,7 @@ import numpy as np
 import tokenizers
 
 from trainer.errors import TrainerError
-from trainer.export.base import Format
+from trainer.exporting.base import Format
 from trainer.inference import scoring
 
 TOLERANCE = 1e-4

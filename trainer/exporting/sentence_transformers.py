@@ -11,9 +11,9 @@ import safetensors.numpy
 
 from trainer import formats
 from trainer.errors import UsageError
-from trainer.export import huggingface
-from trainer.export.base import Format, Source
-from trainer.export.settings import MOST_DENSE_LAYERS
+from trainer.exporting import huggingface
+from trainer.exporting.base import Format, Source
+from trainer.exporting.settings import MOST_DENSE_LAYERS
 from trainer.inference.saved import Saved, read_snapshot
 from trainer.inference.vectors import RECIPE
 from trainer.models import modules

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from trainer.export import graph
-from trainer.export.base import Format
+from trainer.exporting import graph
+from trainer.exporting.base import Format
 from trainer.machine.quiet import tf
 from trainer.tasks.signature import Padded
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from trainer.export import graph
-from trainer.export.base import Format
-from trainer.export.settings import ONNX_DATA
+from trainer.exporting import graph
+from trainer.exporting.base import Format
+from trainer.exporting.settings import ONNX_DATA
 from trainer.inference.onnx import MOST_BYTES, runtime
 from trainer.inference.onnx.translate import translatable_graph, translate
 from trainer.tasks.signature import Padded

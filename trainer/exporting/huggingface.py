@@ -10,7 +10,7 @@ import numpy as np
 import safetensors.numpy
 
 from trainer import formats
-from trainer.export.base import Format, Source
+from trainer.exporting.base import Format, Source
 from trainer.inference.saved import Saved, read_snapshot
 from trainer.machine.quiet import tf
 from trainer.models.pretrained import describe

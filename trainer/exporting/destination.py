@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from trainer import formats, storage
-from trainer.export.settings import FILES, OPTIONAL, ExportSettings
+from trainer.exporting.settings import FILES, OPTIONAL, ExportSettings
 from trainer.models import hub
 
 MANIFEST = "export.json"

@@ -13,10 +13,10 @@ from typing import Any
 from trainer import __version__, console
 from trainer.distributed.ranks import Ranks
 from trainer.errors import TrainerError, UsageError
-from trainer.export.base import Format, Source
-from trainer.export.check import check
-from trainer.export.destination import Destination
-from trainer.export.settings import ExportSettings
+from trainer.exporting.base import Format, Source
+from trainer.exporting.check import check
+from trainer.exporting.destination import Destination
+from trainer.exporting.settings import ExportSettings
 from trainer.inference.saved import Trained, read_snapshot
 from trainer.machine.device import Device
 from trainer.machine.quiet import tf
@@ -37,7 +37,7 @@ def export(
     layout = settings.format.replace("-", "_")
     if layout in task.exporter.config:  # That library reads this model from a transformers folder.
         layout = "huggingface"
-    chosen: Format = importlib.import_module(f"trainer.export.{layout}").Export(source)
+    chosen: Format = importlib.import_module(f"trainer.exporting.{layout}").Export(source)
     losses = chosen.losses()
     if losses and not settings.lossy:
         raise UsageError("\n".join([*losses, "To export it anyway, add --lossy."]))
