@@ -26,6 +26,7 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -85,7 +86,8 @@ def rank(log: str, argv: list[str]) -> None:
 
     random, rows = np.random.default_rng(0), 0
     scores = random.dirichlet(np.full(LABELS, 0.3), ROWS_AT_ONCE)
-    drawn = np.float32(scores if argv[0] == "predict" else random.normal(size=(ROWS_AT_ONCE, 384)))
+    vectors = random.normal(size=(ROWS_AT_ONCE, 384))
+    drawn = (scores if argv[0] == "predict" else vectors).astype(np.float32)
 
     def outputs(self: Forward, session: Any, tokens: Any, *keep: Any) -> np.ndarray:
         nonlocal rows
@@ -93,7 +95,7 @@ def rank(log: str, argv: list[str]) -> None:
         Path(f"{log}/{os.getpid()}.rows").write_text(str(rows))
         return drawn[: len(tokens)].copy()
 
-    Forward.run_local = outputs
+    mock.patch.object(Forward, "run_local", outputs).start()
     began = time.process_time()
     try:
         main(argv)

@@ -20,6 +20,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import psutil
 from horovod.runner.common.util import hosts
@@ -40,7 +41,7 @@ def run(*words: object) -> None:
 
 
 @contextmanager
-def process(*words: object, **how: object) -> Iterator[subprocess.Popen]:
+def process(*words: object, **how: Any) -> Iterator[Any]:
     with subprocess.Popen(list(map(str, words)), **how) as started:
         try:
             yield started

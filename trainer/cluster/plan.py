@@ -130,10 +130,10 @@ def make(chosen: SubmitSettings, command: Command) -> Plan:
     warnings += advice.on_efa(job)
     warnings += advice.on_trackers(job, command.resolved.get("report_to", ()))
     data = {
-        item.flag: path
+        item.flag: named
         for name, item in command.declared.items()
-        if item.path and name not in ("output", "config") and (path := command.given.get(name))
-        if not any(_below(path, mount) for mount in mounts)
+        if item.path and name not in ("output", "config") and (named := command.given.get(name))
+        if not any(_below(named, mount) for mount in mounts)
     }
     models = {name: data.pop(name) for name in map(flag, _MODELS) if name in data}
     return Plan(job, sent, warnings, models, command, data, chosen.access.network_policy)

@@ -95,7 +95,8 @@ class Predictor:
 
     def predict(self, rows: Sequence[Row]) -> list[dict[str, Any]]:
         """On rank 0, the record that `trainer predict` writes for each row. The others get []."""
-        records, tokenizer, size = [], self.model.tokenizer(), chunk_size(self._ranks)
+        records: list[dict[str, Any]] = []
+        tokenizer, size = self.model.tokenizer(), chunk_size(self._ranks)
         for first in range(0, len(rows), size):
             chunk = tokenizer.as_read(rows[first : first + size])
             parts = list(self._run_rows(HEAD, tokenizer, chunk))

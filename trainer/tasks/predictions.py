@@ -47,7 +47,7 @@ class Predictions(Sequence[Record]):
 
     def __init__(self, columns: Mapping[str, Sequence[Any] | np.ndarray | Scores]) -> None:
         self.columns: dict[str, Any] = {
-            name: column.tolist() if getattr(column, "ndim", 0) == 1 else column
+            name: column.tolist() if isinstance(column, np.ndarray) and column.ndim == 1 else column
             for name, column in columns.items()
         }
 

@@ -40,6 +40,7 @@ class Exchange:
         self._errors: Sequence[tf.Tensor] = ()  # summed over the ranks
         self._fetched: list[np.ndarray] = []
         dense = {parameter: x for parameter, x in mine.items() if parameter not in rows}
+        summed: Gradients
         if rank := job.settings.optimiser.gradient_rank:
             self.low_rank = LowRank(dense, rank, loss_scale, self._summed)
             errors = enumerate(each.variable.read_value() for each in self.low_rank.errors)

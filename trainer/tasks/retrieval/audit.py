@@ -9,6 +9,7 @@ import numpy as np
 from trainer.console import count
 from trainer.data.schema import AuditDetails, count_figures
 from trainer.data.split import Split
+from trainer.tasks.ranking import DEPTH
 from trainer.tasks.retrieval import arrays, search
 
 _TITLES = {
@@ -56,10 +57,10 @@ def _warnings(name: str, split: Split, counts: Mapping[str, int]) -> Iterator[st
             f"--corpus lacks {lacking:,} of the {counts['passages']:,} answers of {name}, which "
             "are added to the search. Passages are matched by their text."
         )
-    if counts.get("searched", np.inf) <= search.DEPTH:
+    if counts.get("searched", np.inf) <= DEPTH:
         yield (
             f"{name}'s queries search only {count(counts['searched'], 'passage')}, so every "
-            f"answer is in the top {search.DEPTH}. Give more rows, or --corpus."
+            f"answer is in the top {DEPTH}. Give more rows, or --corpus."
         )
 
 

@@ -51,9 +51,10 @@ class SearchScorer(VectorScorer):
     def collected(self, parts: Sequence[Chunks], split: Split, session: Session) -> np.ndarray:
         """Each rank searches for a shard of the queries."""
         search, ranks = split.derived(Search), session.ranks
-        own, *pairs = search.shard(ranks.rank, ranks.size)
+        own, asked, answers = search.shard(ranks.rank, ranks.size)
         queries, how = assembled(parts[0], len(search.queries))[own], self.similarity
-        rankings = [Ranking(queries[:, :n], *pairs, self.scale, session, how) for n in self.widths]
+        given = asked, answers, self.scale, session, how
+        rankings = [Ranking(queries[:, :width], *given) for width in self.widths]
         for _, vectors in itertools.chain(*parts[1:]):
             for ranking in rankings:
                 ranking.add(vectors)
