@@ -12,6 +12,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -91,7 +92,8 @@ def processor_seconds() -> float:
 @functools.cache
 def _tool() -> Path:
     home = Path(tf.__file__).parent
-    tool = cache_folder("gpu-check") / f"cross_compile-{packages.tensorflow_release()}"
+    linked_to = f"{packages.tensorflow_release()}-{zlib.crc32(bytes(home)):x}"
+    tool = cache_folder("gpu-check") / f"cross_compile-{linked_to}"
     if not tool.exists() or tool.stat().st_mtime < _SOURCE.stat().st_mtime:
         flags = [*tf.sysconfig.get_compile_flags(), *tf.sysconfig.get_link_flags()]
         flags += [f"-I{home}/include/external/{x}" for x in ("highwayhash", "farmhash_archive/src")]
