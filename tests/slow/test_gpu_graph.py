@@ -178,7 +178,7 @@ def test_what_runs_between_the_programs_stays_on_the_gpu(small_inputs, gpus):
     values = {"model": str(small_inputs / "bert"), "train": str(small_inputs / "train.jsonl")}
     values |= {"optimizer": "lamb", "layer_decay": 0.9, "ema_decay": 0.9, "kernels": "plain"}
     programs = steps.programs(steps.Step.of(steps.job_for_gpu(gpus=gpus, **values)).calls(1))
-    assert len(programs) == (1 if gpus == 1 else 4)
+    assert len(programs) == (1 if gpus == 1 else 2)
     # Horovod has GPU kernels only where it is built with CUDA.
     between = {op for op in needed_for(programs) if not op.type.startswith("Horovod")}
     assert not list(problems(between - set(programs)))
