@@ -57,6 +57,7 @@ ifndef ARGS
 	$(PYTHON) benchmarks/data_scale.py
 	$(PYTHON) benchmarks/scoring_cost.py
 	$(PYTHON) -m benchmarks.many_labels
+	$(PYTHON) -m benchmarks.commands
 	$(PYTHON) -m benchmarks.host --json build/host.json
 	$(PYTHON) -m benchmarks.scaling build/host.json
 endif

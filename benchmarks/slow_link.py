@@ -52,7 +52,7 @@ def process(*words: object, **how: Any) -> Iterator[Any]:
 @contextmanager
 def two_hosts() -> Iterator[list[list[str]]]:
     """This namespace and another. It yields the words that start a command in each."""
-    sleeper = "unshare", "--net", "sh", "-c", "echo; exec sleep infinity"
+    sleeper = "unshare", "--net", "--uts", "sh", "-c", "echo; exec sleep infinity"
     with process(*sleeper, stdout=subprocess.PIPE) as other:
         other.stdout.readline()
         run(
@@ -69,9 +69,10 @@ def two_hosts() -> Iterator[list[list[str]]]:
             "netns",
             other.pid,
         )
-        ways = [[], ["nsenter", "--net", f"--target={other.pid}"]]
+        ways = [[], ["nsenter", "--net", "--uts", f"--target={other.pid}"]]
         for way, address in zip(ways, ADDRESSES, strict=True):
             run(*way, "ip", "address", "add", f"{address}/24", "dev", LINK)
+            run(*way, "hostname", address)  # Gloo also listens where this name leads.
             for device in (LINK, "lo"):
                 run(*way, "ip", "link", "set", device, "up")
         yield ways
@@ -118,12 +119,12 @@ def main() -> None:
     parser.add_argument("--megabits", type=int, nargs="+", default=[1000, 250])
     parser.add_argument("--gradient-rank", type=int, default=16)
     parser.add_argument("--steps", type=int, default=6)
-    parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     given, others = parser.parse_known_args()
-    if not given.inside:  # No hub can be reached from there.
+    if os.readlink("/proc/self/ns/uts") == os.readlink(f"/proc/{os.getppid()}/ns/uts"):
+        # Start again in namespaces of its own, from which no hub can be reached.
         model = f"--model={describe(given.model).location.with_weights()}"
-        again = sys.executable, "-m", "benchmarks.slow_link", *sys.argv[1:], model, "--inside"
-        return run("unshare", "--net", *again)
+        again = sys.executable, "-m", "benchmarks.slow_link", *sys.argv[1:], model
+        return run("unshare", "--net", "--uts", *again)
     flags = [f"--model={given.model}", f"--train={demo.FILES['train']}", "--dev-fraction=0"]
     flags += ["--max-steps=1000", "--threads=1", "--device=cpu", *others]
     lines = [["Mbit/s", "Exchange", "MB a step", "seconds a step"]]

@@ -8,7 +8,7 @@ from tests.slow.forked import Forked
 from trainer.machine.quiet import tf
 from trainer.nn.parameters import Parameters
 from trainer.nn.weight import Group, Weight
-from trainer.training import exchange_advice, low_rank, state
+from trainer.training import exchange_advice, low_rank, state, stepper
 from trainer.training.low_rank import LowRank
 
 RANK = 3
@@ -75,6 +75,13 @@ def test_the_advice_names_a_batch_size_that_would_help_or_none():
     assert "--batch-size 128 " in exchange_advice.remedy(0.5, 32, can_compress=True)
     assert "--batch-size" not in exchange_advice.remedy(1.0, 32, can_compress=True)
     assert "--gradient-rank 16" not in exchange_advice.remedy(0.5, 32, can_compress=False)
+
+
+@pytest.mark.parametrize(("waited", "warnings"), [(0.0, 0), (100.0, 1)])
+def test_a_run_that_mostly_waits_says_so_once(small_flags, tmp_path, monkeypatch, waited, warnings):
+    monkeypatch.setattr(stepper, "waited", lambda times: waited)
+    said = runs.here(*small_flags, "--max-steps", 12, "--output", tmp_path)
+    assert said.count("of this run. --gradient-rank 16 sends") == warnings
 
 
 def test_it_is_refused_beside_fp16_compression(small_flags):
