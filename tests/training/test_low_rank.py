@@ -12,6 +12,7 @@ from trainer.training import exchange_advice, low_rank, state, stepper
 from trainer.training.low_rank import LowRank
 
 RANK = 3
+CLOSE = 1e-4  # of losses that should differ only by rounding
 
 
 class Alone:
@@ -110,13 +111,13 @@ def on(ranks, run, *flags):
 
 def assert_close(run, other):
     assert len(runs.losses(run)) == 40
-    np.testing.assert_allclose(runs.losses(run), runs.losses(other), atol=1e-3, rtol=0)
+    np.testing.assert_allclose(runs.losses(run), runs.losses(other), atol=CLOSE, rtol=0)
 
 
 @pytest.mark.long
 def test_it_changes_the_run_and_one_rank_resumes_to_the_same_bits(flags, alone, tmp_path):
     runs.here(*flags[:-2], "--output", tmp_path)
-    assert np.abs(np.subtract(runs.losses(tmp_path), runs.losses(alone))).max() > 5e-3
+    assert np.abs(np.subtract(runs.losses(tmp_path), runs.losses(alone))).max() > 20 * CLOSE
     runs.here(*flags, "--overwrite", "--output", tmp_path)
     runs.rewind(tmp_path, 20)
     runs.here(*flags, "--output", tmp_path)
