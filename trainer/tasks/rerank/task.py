@@ -10,6 +10,7 @@ import numpy as np
 
 from trainer.tasks.base import Card, Encoder, Examples, Row, Split, Task, tf
 from trainer.tasks.exporter import Exporter
+from trainer.tasks.predictions import short
 from trainer.tasks.rerank.scorer import RerankScorer
 
 # Without this, a `CrossEncoder` applies a sigmoid, under which the highest scores tie.
@@ -38,7 +39,7 @@ class Rerank(Task):
     def predictions(self, outputs: np.ndarray, rows: Sequence[Row]) -> list[dict[str, Any]]:
         """Any published model with one output has that as its `label`."""
         names = ("score", "label") if self.card.input.get("published") else ("score",)
-        return [dict.fromkeys(names, float(str(score))) for score in outputs[:, 0]]
+        return [dict.fromkeys(names, score) for score in short(outputs[:, 0]).tolist()]
 
     @cached_property
     def scorer(self) -> RerankScorer:
