@@ -103,9 +103,10 @@ class Exchange:
             while self._unsent and not overlaps:
                 table, (gradient, rows) = self._unsent.popitem()
                 used = tf.gather(gradient, rows) if xla else gradient
-                words = [*ranks.allreduce([used], "word_rows", self._compress)]
-                whole = tf.math.unsorted_segment_sum(*words, rows, table.value.shape[0])
-                self._tables[table] = whole if xla else words[0]
+                (used,) = words = [*ranks.allreduce([used], "word_rows", self._compress)]
+                if xla:
+                    used = tf.math.unsorted_segment_sum(used, rows, table.value.shape[0])
+                self._tables[table] = used
             if not overlaps:
                 self._time([flat], [*words, summed])
         parts = tf.split(summed, [x.shape.num_elements() for x in tensors])

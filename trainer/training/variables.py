@@ -18,9 +18,8 @@ from trainer.training.first_weights import first_weights
 from trainer.training.graph import TrainingGraph
 from trainer.training.job import Job
 
-Arrays = dict[
-    str, Weights
-]  # "weights", "adam_m", "adam_v"; perhaps "average", "error" and "factor"
+# By set: "weights", "adam_m" and "adam_v"; perhaps "average", "error" and "factor"
+Arrays = dict[str, Weights]
 
 
 class Variables:
