@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import logging
 import math
@@ -70,7 +71,7 @@ class Model:
     ) -> list[dict[str, Any]]:
         """For each text, the record that `trainer predict` writes.
 
-        `texts` may be a DataFrame or a dataset, whose columns are chosen as those of a file are.
+        `texts` may be dicts, a DataFrame or a dataset, whose columns are chosen as a file's are.
         A tagger also takes a list of words, or a dict like a line of JSON Lines, for a text.
         """
         from trainer.serving import given
@@ -123,12 +124,14 @@ class Model:
 
 
 def _import_tensorflow() -> None:
-    """Import it as the commands do, then undo what that sets in the environment and in logging."""
+    """Import it as the commands do, then undo what that does to the whole process."""
     logger = logging.getLogger("tensorflow")
-    environment, level = dict(os.environ), logger.level
+    environment, level, frozen = dict(os.environ), logger.level, gc.get_freeze_count()
     try:
         importlib.import_module("trainer.machine.quiet")
     finally:
+        if not frozen:
+            gc.unfreeze()
         logger.setLevel(level)
         for name in os.environ.keys() - environment.keys():
             del os.environ[name]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 import tempfile
@@ -44,8 +45,22 @@ def replaced(name: str, stand_in: object) -> Iterator[None]:
             del sys.modules[name]
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """For objects that live as long as the process. Searching them for garbage, then and at the
+    exit, would take over a second."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        if was_on:
+            gc.enable()
+
+
 # The trainer has no use for Keras, which takes a third of the import. `tf.keras` still loads it.
-with muted(), replaced("keras", None):
+with muted(), _uncollected(), replaced("keras", None):
     import tensorflow as tf
 
 if not _VERBOSE:
