@@ -54,6 +54,7 @@ _LONG = """
     recipe/test_other_tasks serving/test_safe_defaults serving/test_tables doctor/test_command
     kernels/test_encoders training/test_inference serving/test_int8 qa/test_qa_runs
     tagging/test_tag_exports storage/test_s3_faults models/test_long_inputs storage/test_s3_access
+    python/test_fork_server
 """
 
 

@@ -111,13 +111,16 @@ def is_running(process):
         return False
 
 
-def test_an_interrupt_saves_on_two_ranks_and_the_same_call_resumes(arguments, tmp_path, capsys):
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_an_interrupt_saves_and_the_same_call_resumes(arguments, tmp_path, capsys, ranks):
     arguments |= {"max_steps": 150, "eval_every": 150, "output": str(tmp_path / "run")}
     status, said, family = stopped_while_training(
-        arguments | {"ranks": 2}, tmp_path, lambda caller, _: os.killpg(caller.pid, signal.SIGINT)
+        arguments | {"ranks": ranks},
+        tmp_path,
+        lambda caller, _: os.killpg(caller.pid, signal.SIGINT),
     )
     assert status == 7, said
-    assert "2 ranks" in said
+    assert f"{ranks} rank" in said
     assert "<stderr>" not in said
     assert not list(filter(is_running, family))
     assert not list((tmp_path / "scratch").glob("trainer-*"))
@@ -130,7 +133,7 @@ def test_an_interrupt_saves_on_two_ranks_and_the_same_call_resumes(arguments, tm
 
 def test_the_run_saves_and_ends_if_its_caller_is_killed(arguments, tmp_path):
     arguments |= {"max_steps": 10**6, "output": str(tmp_path / "run")}
-    *_, (child,) = stopped_while_training(arguments, tmp_path, lambda caller, _: caller.kill())
-    while is_running(child):
+    *_, family = stopped_while_training(arguments, tmp_path, lambda caller, _: caller.kill())
+    while any(map(is_running, family)):
         time.sleep(0.05)
     assert list(tmp_path.glob("run/checkpoints/*/manifest.json"))

@@ -18,7 +18,8 @@ from trainer.cli import main
 from trainer.errors import TrainerError
 from trainer.machine import huge_pages
 from trainer.storage import disk
-from trainer.training.supervisor import ERROR, LOCK, LOG, OUTPUT, REQUEST
+from trainer.training import fork_server
+from trainer.training.supervisor import ERROR, LOCK, LOG, OUTPUT, REQUEST, SERVE
 
 _ERROR_PREFIX = "error: "
 
@@ -50,8 +51,8 @@ def _stop_once_released(lock: Path) -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-def run(folder: Path) -> int:
-    huge_pages.restart_with_them()
+def run(name: str) -> int:
+    folder = Path(name)
     request = json.loads((folder / REQUEST).read_text())
     sys.stderr = _Messages(folder, request["bar"])
     disk.ALIASES.update({alias: Path(file) for alias, file in request["aliases"].items()})
@@ -67,4 +68,8 @@ def run(folder: Path) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(run(Path(sys.argv[1])))
+    huge_pages.restart_with_them()
+    if sys.argv[1] == SERVE:
+        fork_server.serve(int(sys.argv[2]), run)
+    else:
+        sys.exit(run(sys.argv[1]))

@@ -15,9 +15,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -26,10 +25,24 @@ import psutil
 from trainer import console, launcher
 from trainer.doctor.child import Outcome
 from trainer.errors import TrainerError, UsageError
+from trainer.training import fork_server
 
 REQUEST, LOCK, LOG, ERROR, OUTPUT = "request.json", "lock", "log", "error", "output"
+SERVE = "--serve"  # in place of the folder, for a fork server
 _STRAY = "stray"  # what the launcher prints, and Python before the child's side has started
 _POLL_SECONDS = 0.1
+_PYTHON = (sys.executable, "-P", "-m")  # horovodrun itself may not be on a notebook's PATH.
+_CHILD = (*_PYTHON, "trainer.cli.supervised")
+# What a fork server imports. None of it starts a device, or imports an installed task, whose code
+# may change between two calls.
+_IMPORTS = ("trainer.inference.predictor", "trainer.distributed.start", "trainer.report.scores")
+_TRAINING_IMPORTS = (
+    "sklearn.feature_extraction.text",
+    "sklearn.svm",
+    "jinja2",
+    "huggingface_hub.hf_api",
+)
+Status = Callable[[float], int | None]  # the exit status, if there is one within so many seconds
 
 
 def train(given: Mapping[str, Any], ranks: int = 1) -> str:
@@ -45,13 +58,13 @@ def run(
     `aliases` are files that the settings call by another name. An exception in this thread, such
     as KeyboardInterrupt, is raised once the run has saved; a second one ends the run at once.
     """
-    program = _command(ranks)
+    check_ranks(ranks)
     with tempfile.TemporaryDirectory(prefix="trainer-") as name:
         folder = Path(name)
         files = {alias: str(file) for alias, file in (aliases or {}).items()}
         request = {"command": command, "given": dict(given), "aliases": files, "bar": _can_redraw()}
         (folder / REQUEST).write_text(json.dumps(request))
-        status = _supervise([*program, name], folder)
+        status = _supervise(command, ranks, folder)
         if status == 0 and (folder / OUTPUT).exists():
             return json.loads((folder / OUTPUT).read_bytes())
         if message := _text(folder / ERROR):
@@ -74,13 +87,6 @@ def check_ranks(ranks: int) -> None:
         )
 
 
-def _command(ranks: int) -> list[str]:
-    check_ranks(ranks)
-    python = [sys.executable, "-P", "-m"]  # horovodrun itself may not be on a notebook's PATH.
-    launch = [*python, "horovod.runner.launch", "-np", str(ranks)] if ranks > 1 else []
-    return [*launch, *python, "trainer.cli.supervised"]
-
-
 def _environment() -> dict[str, str]:
     inherited = launcher.environment_for_child() if launcher.launched_size() else os.environ
     columns, lines = shutil.get_terminal_size((110, 24))  # for the bar
@@ -93,40 +99,57 @@ def _can_redraw() -> bool:
     return sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel.")
 
 
-def _supervise(command: list[str], folder: Path) -> int:
+def _supervise(command: str, ranks: int, folder: Path) -> int:
     with (
         (folder / LOCK).open("w") as lock,
-        (folder / _STRAY).open("w") as stray,
         (folder / LOG).open("w+", encoding="utf-8", errors="replace", newline="") as log,
     ):
         fcntl.flock(lock, fcntl.LOCK_EX)
-        process = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=stray,
-            stderr=stray,
-            env=_environment(),
-            start_new_session=True,  # Ctrl-C, or a notebook's interrupt, reaches only this process.
-        )
+        with _launched(ranks, folder) if ranks > 1 else _forked(command, folder) as status:
+            try:
+                return _follow(status, log)
+            except BaseException:
+                fcntl.flock(lock, fcntl.LOCK_UN)
+                _follow(status, log)
+                if message := _text(folder / ERROR):
+                    console.say(message, any_rank=True)
+                raise
+
+
+@contextmanager
+def _forked(command: str, folder: Path) -> Iterator[Status]:
+    imports = _IMPORTS + _TRAINING_IMPORTS * (command == "train")
+    with fork_server.borrowed([*_CHILD, SERVE], _environment(), folder / _STRAY) as server:
         try:
-            return _follow(process, log)
+            server.fork(str(folder), folder / _STRAY, imports)
+            yield server.status
         except BaseException:
-            fcntl.flock(lock, fcntl.LOCK_UN)
-            _follow(process, log)
-            if message := _text(folder / ERROR):
-                console.say(message, any_rank=True)
+            _kill(server.process)
+            server.close()
             raise
-        finally:
-            _kill(process)
 
 
-def _follow(process: subprocess.Popen, log: TextIO) -> int:
+@contextmanager
+def _launched(ranks: int, folder: Path) -> Iterator[Status]:
+    def status(seconds: float) -> int | None:
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(seconds)
+        return process.returncode
+
+    command = [*_PYTHON, "horovod.runner.launch", "-np", str(ranks), *_CHILD, str(folder)]
+    process = fork_server.detached(command, _environment(), folder / _STRAY)
+    try:
+        yield status
+    finally:
+        _kill(process)
+
+
+def _follow(status: Status, log: TextIO) -> int:
     while True:
-        status = process.poll()
+        found = status(_POLL_SECONDS)
         _show(log.read())
-        if status is not None:
-            return status
-        time.sleep(_POLL_SECONDS)
+        if found is not None:
+            return found
 
 
 def _show(text: str) -> None:
