@@ -8,6 +8,7 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -54,14 +55,13 @@ class Checkpoints:
         return None
 
     def write(self, checkpoint: Checkpoint) -> None:
-        step, files = checkpoint.state.step, {}
+        step, contents = checkpoint.state.step, dict(_files(checkpoint))
         self._folder.delete(_name(step, MANIFEST))
-        for name, pieces in _files(checkpoint):
-            self._folder.write(_name(step, name), *pieces)
-            digest = hashlib.sha256()
-            for piece in pieces:
-                digest.update(piece)
-            files[name] = {"bytes": sum(map(len, pieces)), "sha256": digest.hexdigest()}
+        with ThreadPoolExecutor(1) as pool:  # Hashing takes about as long as writing.
+            described = pool.map(_described, contents.values())
+            for name, pieces in contents.items():
+                self._folder.write(_name(step, name), *pieces)
+            files = dict(zip(contents, described, strict=True))
         manifest: dict[str, object] = {
             "fingerprints": self._fingerprints,
             "state": dataclasses.asdict(checkpoint.state),
@@ -130,6 +130,13 @@ class _Damaged(Exception):
 
 def _name(step: int, file: str) -> str:
     return f"checkpoints/step-{step:08}/{file}"
+
+
+def _described(pieces: list[Piece]) -> dict[str, object]:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece)
+    return {"bytes": sum(map(len, pieces)), "sha256": digest.hexdigest()}
 
 
 def _checksum(manifest: dict[str, object]) -> str:
