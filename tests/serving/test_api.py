@@ -18,12 +18,13 @@ from tests.serving.models import PAIRS, TEXTS, commanded, scores
 from trainer.inference import forward
 
 GUEST = """
-import json, logging, os, signal, sys, threading
+import gc, json, logging, os, signal, sys, threading
 
 def state():
     handlers = [signal.getsignal(number) for number in signal.valid_signals()]
     level = logging.getLogger("tensorflow").level
-    return dict(os.environ), handlers, threading.enumerate(), level, os.fstat(2).st_ino
+    collector = gc.isenabled(), gc.get_freeze_count()
+    return dict(os.environ), handlers, threading.enumerate(), level, os.fstat(2).st_ino, collector
 
 before = state()
 import trainer
@@ -122,8 +123,9 @@ FRAME = {"note": ["a second column"] * len(TEXTS), "text": [None, *TEXTS[1:]]}
         lambda: pyarrow.table(FRAME),
         lambda: datasets.Dataset.from_dict(FRAME),
         lambda: datasets.Dataset.from_dict(FRAME).to_iterable_dataset(),
+        lambda: iter(pyarrow.table(FRAME).to_pylist()),
     ],
-    ids=["DataFrame", "Series", "Arrow", "Dataset", "IterableDataset"],
+    ids=["DataFrame", "Series", "Arrow", "Dataset", "IterableDataset", "records"],
 )
 def test_a_table_gives_a_result_for_each_row(loaded, make):
     np.testing.assert_allclose(scores(loaded.predict(make())), scores(loaded.predict(TEXTS)))
@@ -147,6 +149,7 @@ class OtherFrame:
         [datasets.DatasetDict(train=datasets.Dataset.from_dict(FRAME))],
         [["a", "b"], pandas.DataFrame(FRAME)],
         [pandas.DataFrame(FRAME), PAIRS],
+        [[{"text": "a"}], ["b"]],
     ],
 )
 def test_the_names_of_columns_are_never_taken_for_texts(loaded, arguments):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +18,15 @@ _NAME = "<texts>"
 
 
 def rows(schema: Schema, texts: Any, pairs: Any) -> list[Row]:
-    if _is_table(texts):
+    firsts = texts if _is_table(texts) else _listed("texts", texts)
+    takes_records = dict in schema.GIVEN_TYPES
+    if _is_table(firsts) or (firsts and isinstance(firsts[0], Mapping) and not takes_records):
         if pairs is not None:
             raise TypeError("pairs goes with a list of texts. A table has both texts as columns.")
-        return _of_table(schema.unlabelled(), texts)
-    firsts = list(_checked("texts", texts, schema.GIVEN_TYPES))
-    pairs = [None] * len(firsts) if pairs is None else pairs
-    seconds = list(_checked("pairs", pairs, (str, type(None))))
+        return _of_table(schema.unlabelled(), firsts)
+    _check("texts", firsts, schema.GIVEN_TYPES)
+    seconds = [None] * len(firsts) if pairs is None else _listed("pairs", pairs)
+    _check("pairs", seconds, (str, type(None)))
     if len(seconds) != len(firsts):
         raise UsageError(f"texts has {len(firsts):,} items and pairs has {len(seconds):,}")
     return schema.given_rows(firsts, seconds)
@@ -48,12 +50,15 @@ def _of_table(schema: Schema, table: Any) -> list[Row]:
     return found
 
 
-def _checked(name: str, values: Iterable[Any], kinds: tuple[type, ...]) -> Iterator[Any]:
+def _listed(name: str, values: Iterable[Any]) -> list[Any]:
     if isinstance(values, str | bytes):
         raise TypeError(f"{name} takes a list of strings. For one text, write [text].")
     if _is_table(values) or isinstance(values, Mapping | Set):
         raise TypeError(f"{name} takes a list or one column, not a {type(values).__name__}")
+    return list(values)
+
+
+def _check(name: str, values: list[Any], kinds: tuple[type, ...]) -> None:
     for number, value in enumerate(values):
         if not isinstance(value, kinds):
             raise TypeError(f"{name}[{number}] is of type {type(value).__name__}, not a string")
-        yield value
