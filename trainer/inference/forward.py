@@ -29,6 +29,7 @@ from trainer.nn.inputs import Feed
 from trainer.nn.parameters import Parameters
 from trainer.nn.passes import Head
 from trainer.nn.tuning import Tuning
+from trainer.slices import slices
 from trainer.tasks.base import Task
 from trainer.tasks.row_blocks import assembled
 from trainer.tasks.scorer import Chunks
@@ -119,7 +120,7 @@ class Forward:
             def keep(outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
                 return task.scorer.compacted(scoring.finite(outputs), part, rows)
 
-            for rows in _chunks(part, session.ranks):
+            for rows in row_chunks(len(part), session.ranks):
                 yield rows, self.run_sharded(session, rows, take, keep)
                 done += len(rows)
                 advance(math.ceil(done * len(split) / sum(map(len, parts))))
@@ -137,7 +138,7 @@ class Forward:
         while before != shape.shape:
             before = shape.shape
             for split in splits:
-                for rows in _chunks(split, ranks):
+                for rows in row_chunks(len(split), ranks):
                     tokens = take(split, _shard(rows, ranks))
                     batch = MicroBatch(tokens.take(shape.cut(tokens)[0][0]), shape=shape.shape)
         return batch
@@ -180,9 +181,8 @@ def chunk_size(ranks: Ranks) -> int:
     return ROWS_AT_ONCE * ranks.size
 
 
-def _chunks(split: Split, ranks: Ranks) -> Iterator[np.ndarray]:
-    for first in range(0, len(split), chunk_size(ranks)):
-        yield np.arange(first, min(first + chunk_size(ranks), len(split)))
+def row_chunks(rows: int, ranks: Ranks) -> Iterator[np.ndarray]:
+    return (np.arange(some.start, some.stop) for some in slices(rows, chunk_size(ranks)))
 
 
 def _shard(rows: np.ndarray, ranks: Ranks) -> np.ndarray:

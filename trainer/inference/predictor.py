@@ -15,7 +15,7 @@ from trainer.data.rows import Row
 from trainer.distributed.ranks import Ranks
 from trainer.distributed.session import Session
 from trainer.inference import onnx, saved, scoring
-from trainer.inference.forward import Forward, chunk_size
+from trainer.inference.forward import Forward, chunk_size, row_chunks
 from trainer.inference.vectors import RECIPE, width
 from trainer.machine.device import Device
 from trainer.machine.quiet import tf
@@ -26,6 +26,7 @@ from trainer.nn.compiled import choice as xla
 from trainer.nn.encoder import Encoder
 from trainer.nn.parameters import Parameters
 from trainer.nn.pooling import POOLINGS
+from trainer.slices import slices
 from trainer.tasks import drift
 from trainer.tasks.base import Student, Task, create
 from trainer.tasks.row_blocks import packed
@@ -97,8 +98,8 @@ class Predictor:
         """On rank 0, the record that `trainer predict` writes for each row. The others get []."""
         records: list[dict[str, Any]] = []
         tokenizer, size = self.model.tokenizer(), chunk_size(self._ranks)
-        for first in range(0, len(rows), size):
-            chunk = tokenizer.as_read(rows[first : first + size])
+        for some in slices(len(rows), size):
+            chunk = tokenizer.as_read(rows[some])
             parts = list(self._run_rows(HEAD, tokenizer, chunk))
             if self._ranks.rank == 0:
                 records += self.task.predictions(np.concatenate(parts), chunk)
@@ -147,9 +148,7 @@ class Predictor:
         def take(shard: np.ndarray) -> Tokens:
             return tokenizer.encode_rows([rows[number] for number in shard])
 
-        size = chunk_size(self._ranks)
-        for first in range(0, len(rows), size):
-            numbers = np.arange(first, min(first + size, len(rows)))
+        for numbers in row_chunks(len(rows), self._ranks):
             outputs = self._forward[output].run_sharded(self._session, numbers, take)
             yield self._ranks.together(partial(scoring.finite, outputs))
 

@@ -1,4 +1,4 @@
-"""Where `predict` and `embed` put their rows: in one file, or in a folder of parts.
+"""Where a command puts its rows: in one file, or in a folder of parts.
 
 No TensorFlow, so that a wrong path is refused at once.
 """
@@ -16,25 +16,42 @@ from trainer.distributed import parts
 from trainer.distributed.ranks import Ranks
 from trainer.errors import UsageError
 from trainer.models import hub
-from trainer.serving.settings import WritingSettings
+from trainer.serving.mine_settings import MineSettings
+from trainer.serving.settings import SuspectsSettings, WritingSettings
 from trainer.serving.spool import Spool
+from trainer.settings import flatten
 
 if TYPE_CHECKING:
     from trainer.serving.output.base import Format
 
+Writing = WritingSettings | SuspectsSettings | MineSettings
 
-def check(settings: WritingSettings) -> None:
-    if settings.in_parts:
+
+def check(settings: Writing) -> None:
+    has_parts, path = isinstance(settings, WritingSettings), settings.output
+    if has_parts and path.endswith("/"):
         return
-    if not storage.is_remote(path := settings.output) and storage.fetch(path).is_dir():
-        raise UsageError(
-            f"--output {path} is a folder. Name a file, or end it with a slash to write parts."
-        )
+    if path.endswith("/") or (not storage.is_remote(path) and storage.fetch(path).is_dir()):
+        other = ", or end it with a slash to write parts" * has_parts
+        raise UsageError(f"--output {path} is a folder. Name a file{other}.")
     storage.check_output([path], _reads(settings), overwrite=settings.overwrite)
 
 
-def _reads(settings: WritingSettings) -> storage.Reads:
-    return {"--data": sources.names(settings.data), "--model": hub.own_files(settings.model)}
+def check_file(settings: Writing) -> list[str]:
+    """Raise now if the file could not be written. Returns the files that it will quote."""
+    check(settings)
+    if storage.is_remote(path := settings.output):
+        storage.check_writable(path.rpartition("/")[0])
+    return [name for names in _data(settings).values() for name in names]
+
+
+def _data(settings: Writing) -> dict[str, list[str]]:
+    given = flatten(settings)
+    return {f"--{key}": sources.names(given[key]) for key in ("data", "corpus") if given.get(key)}
+
+
+def _reads(settings: Writing) -> storage.Reads:
+    return {**_data(settings), "--model": hub.own_files(settings.model)}
 
 
 class File:
@@ -44,10 +61,7 @@ class File:
         self, settings: WritingSettings, form: Format, ranks: Ranks, stack: ExitStack
     ) -> None:
         def open_file() -> BinaryIO:
-            check(settings)
-            if storage.is_remote(path := settings.output):
-                storage.check_writable(path.rpartition("/")[0])
-            return stack.enter_context(storage.writing(path, sources.names(settings.data)))
+            return stack.enter_context(storage.writing(settings.output, check_file(settings)))
 
         self._settings, self._form, self._ranks, self._stack = settings, form, ranks, stack
         self._file = ranks.on_first(open_file)

@@ -15,7 +15,6 @@ from typing import TypeVar
 import numpy as np
 
 from trainer import console
-from trainer.data import sources
 from trainer.data.split import Split
 from trainer.distributed.ranks import Ranks
 from trainer.distributed.session import Session
@@ -23,13 +22,12 @@ from trainer.inference import saved, scoring, vectors
 from trainer.inference.predictor import Predictor
 from trainer.machine.device import Device
 from trainer.machine.quiet import tf
-from trainer.models import hub
 from trainer.models.embedding import Recipe
 from trainer.progress import row_progress
-from trainer.serving import output
+from trainer.serving import destination, output
 from trainer.serving.mine_settings import MineSettings
 from trainer.serving.spool import Spool
-from trainer.settings import flatten
+from trainer.slices import slices
 from trainer.tasks import mining
 from trainer.text.tokens import Tokens
 
@@ -38,7 +36,8 @@ BLOCKS_AT_ONCE = 16  # of queries, on each rank
 
 
 def mine(settings: MineSettings, ranks: Ranks, device: Device) -> None:
-    inputs = ranks.on_first(lambda: _checked_inputs(settings))
+    ranks.together(lambda: output.format_for(settings.output))
+    inputs = ranks.on_first(lambda: destination.check_file(settings))
     model = ranks.from_first(lambda: saved.with_length(saved.read(settings.model)))
     chosen = ranks.together(lambda: vectors.choose(model, None, settings.max_length, None))
     given = settings.data, settings.read, settings.task_options, model.recipe or Recipe()
@@ -97,14 +96,5 @@ def _search(blocks: list[mining.Block], spool: Spool, session: Session) -> None:
     ranks.together(lambda: [*map(mining.Block.end, blocks, searches)])
 
 
-def _checked_inputs(settings: MineSettings) -> list[str]:
-    """The files that the output will quote. Raises if it cannot be written."""
-    paths = {f"--{name}": flatten(settings)[name] for name in ("data", "corpus")}
-    reads = {flag: sources.names(path) for flag, path in paths.items() if path}
-    model = {"--model": hub.own_files(settings.model)}
-    output.check(settings.output, reads | model, overwrite=settings.overwrite)
-    return list(itertools.chain(*reads.values()))
-
-
 def _cut(blocks: list[T], size: int) -> Iterator[list[T]]:
-    return (blocks[first : first + size] for first in range(0, len(blocks), size))
+    return (blocks[some] for some in slices(len(blocks), size))

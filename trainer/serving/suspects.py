@@ -15,9 +15,8 @@ from trainer.data.rows import Findings, Row, read_rows
 from trainer.data.split import Split
 from trainer.distributed.ranks import Ranks
 from trainer.machine.device import Device
-from trainer.models import hub
 from trainer.progress import row_progress
-from trainer.serving import output
+from trainer.serving import destination, output
 from trainer.serving.evaluate import load, read_labeller
 from trainer.serving.settings import SuspectsSettings
 from trainer.tasks import row_blocks
@@ -26,7 +25,9 @@ Record = dict[str, Any]
 
 
 def suspects(settings: SuspectsSettings, ranks: Ranks, device: Device) -> None:
-    files = ranks.on_first(lambda: _files(settings)) or []
+    ranks.together(lambda: output.format_for(settings.output))
+    inputs = ranks.on_first(lambda: destination.check_file(settings)) or []
+    files = ranks.on_first(lambda: sources.find(settings.data, "test")) or []
     model = ranks.from_first(lambda: read_labeller(settings.model, "suspects"))
     predictor, task, split, seen_texts = load(model, settings, ranks, device)
     trained_on = ranks.from_first(lambda: not seen_texts or bool(seen_texts.seen(split).any()))
@@ -53,19 +54,12 @@ def suspects(settings: SuspectsSettings, ranks: Ranks, device: Device) -> None:
             done += len(rows)
     every = read_rows(files, settings.read, model.schema.unlabelled(), Findings(), keep_empty=True)
     records = _records(every, split, found)
-    ranks.on_first(lambda: output.write(settings.output, records, sources.names(settings.data)))
+    ranks.on_first(lambda: output.write(settings.output, records, inputs))
     others = sum(record["suggested"] != record["label"] for record in found.values())
     console.say(
         f"Wrote {console.count(len(split), 'row')} to {settings.output}, the most doubtful first. "
         f"Another label is suggested for {others:,}."
     )
-
-
-def _files(settings: SuspectsSettings) -> list[sources.Source]:
-    """Those of --data. Raises if --output cannot be written."""
-    reads = {"--data": sources.names(settings.data), "--model": hub.own_files(settings.model)}
-    output.check(settings.output, reads, overwrite=settings.overwrite)
-    return sources.find(settings.data, "test")
 
 
 def _records(every: Iterable[Row], split: Split, found: dict[int, Record]) -> Iterator[Record]:

@@ -22,6 +22,7 @@ from trainer.data.split import Split
 from trainer.distributed.session import Session
 from trainer.errors import UsageError
 from trainer.models.embedding import Recipe
+from trainer.slices import ranges
 from trainer.tasks.retrieval import HEAD, SPEC, arrays, check
 from trainer.tasks.retrieval.copies import Copies
 from trainer.tasks.retrieval.nearest import Nearest
@@ -82,11 +83,11 @@ class Miner:
 
     @property
     def passage_blocks(self) -> list[tuple[Split, range]]:
-        return [(part, rows) for part in self.search.passages for rows in _blocks(part)]
+        return [(part, rows) for part in self.search.passages for rows in ranges(len(part), BLOCK)]
 
     @property
     def row_blocks(self) -> list[range]:
-        return _blocks(self.split)
+        return ranges(len(self.split), BLOCK)
 
     def rows_of(self, keys: np.ndarray) -> Ragged:
         """All the rows of each of these queries."""
@@ -145,7 +146,3 @@ class Block:
             text = miner.search.passage(place)
             if not (hashes.fold(text) in known or miner.copies.is_copy(text, answers)):
                 yield place
-
-
-def _blocks(split: Split) -> list[range]:
-    return [range(len(split))[first : first + BLOCK] for first in range(0, len(split), BLOCK)]

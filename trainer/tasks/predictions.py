@@ -71,5 +71,8 @@ def short(values: np.ndarray) -> np.ndarray:
     """As float64, with no more digits than float32 holds: 0.1, and not 0.10000000149."""
     import pyarrow as pa
 
-    printed = pa.array(values.ravel(), pa.float32()).cast(pa.string())
-    return printed.cast(pa.float64()).to_numpy().reshape(values.shape)
+    # By buffers, since Arrow's own conversions import pandas.
+    data = pa.py_buffer(np.ascontiguousarray(values, np.float32))
+    printed = pa.Array.from_buffers(pa.float32(), values.size, [None, data]).cast(pa.string())
+    numbers = printed.cast(pa.float64()).buffers()[1]
+    return np.frombuffer(numbers, count=values.size).reshape(values.shape)

@@ -11,14 +11,15 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from trainer.slices import slices
+
 MOST_CELLS_IN_FP32 = 1 << 23  # A split with more outputs than this is kept compressed.
 _CELLS_AT_ONCE = 1 << 21
 _LOSS = np.dtype("<f4")
 
 
 def row_blocks(rows: int, columns: int) -> Iterator[slice]:
-    size = max(1, _CELLS_AT_ONCE // max(columns, 1))
-    return (slice(first, first + size) for first in range(0, rows, size))
+    return slices(rows, max(1, _CELLS_AT_ONCE // max(columns, 1)))
 
 
 def assembled(parts: Iterable[tuple[np.ndarray, np.ndarray]], rows: int) -> np.ndarray:

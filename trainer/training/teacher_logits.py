@@ -8,7 +8,6 @@ from __future__ import annotations
 import hashlib
 import io
 import os
-from collections.abc import Iterator
 from contextlib import closing, suppress
 
 import numpy as np
@@ -19,6 +18,7 @@ from trainer.errors import TrainerError, UsageError, naming_model
 from trainer.inference.forward import chunk_size
 from trainer.inference.predictor import LOGITS, Predictor
 from trainer.progress import row_progress
+from trainer.slices import ranges
 from trainer.training.job import Compute
 from trainer.training.run_folder import TEACHER, RunFolder, Superseded
 from trainer.training.teacher import Teacher
@@ -85,9 +85,8 @@ def _compute(job: Compute, teacher: Teacher) -> np.ndarray:
     return logits
 
 
-def _chunks(job: Compute, teacher: Teacher) -> Iterator[range]:
-    size = chunk_size(job.ranks)
-    return (range(teacher.rows)[first : first + size] for first in range(0, teacher.rows, size))
+def _chunks(job: Compute, teacher: Teacher) -> list[range]:
+    return ranges(teacher.rows, chunk_size(job.ranks))
 
 
 def _read(path: str, key: str) -> np.ndarray | None:

@@ -19,6 +19,7 @@ from contextlib import suppress
 from typing import Any
 
 from trainer import console, storage
+from trainer.slices import slices
 from trainer.tasks import registry
 from trainer.training import identity, restarts, tracker_client
 from trainer.training.run_folder import METRICS, RunFolder
@@ -131,8 +132,8 @@ class _Sender:
                 ended = self._ended.wait(_SEND_EVERY)
                 new = self._lines[sent:]
                 sent += len(new)
-                for first in range(0, len(new), _LINES_AT_ONCE):
-                    self._ask("log", points=list(map(_point, new[first : first + _LINES_AT_ONCE])))
+                for some in slices(len(new), _LINES_AT_ONCE):
+                    self._ask("log", points=list(map(_point, new[some])))
             if self._summary is None:
                 self._ask("stop")
             else:

@@ -8,7 +8,6 @@ from contextlib import closing
 from pathlib import PurePosixPath
 
 from trainer import storage
-from trainer.errors import UsageError
 from trainer.serving.output.base import Format, JsonLines
 from trainer.serving.output.block import Block, Line
 from trainer.serving.output.delimited import Csv, Tsv
@@ -31,17 +30,6 @@ def format_for(path: str, name: str | None = None) -> Format:
     found = FORMATS.get(name or PurePosixPath(path).suffix[1:].lower(), JsonLines)()
     found.require(f"--output {path}")
     return found
-
-
-def check(path: str, reads: storage.Reads, *, overwrite: bool) -> None:
-    """Raise now if `write` would."""
-    format_for(path)
-    is_remote = storage.is_remote(path)
-    if path.endswith("/") or (not is_remote and storage.fetch(path).is_dir()):
-        raise UsageError(f"--output {path} is a folder. Give the path of a file.")
-    storage.check_output([path], reads, overwrite=overwrite)
-    if is_remote:
-        storage.check_writable(path.rpartition("/")[0])
 
 
 def write(path: str, records: Iterable[Line], quotes: Iterable[str] = ()) -> None:

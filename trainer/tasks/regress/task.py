@@ -25,6 +25,7 @@ from trainer.tasks.base import (
 )
 from trainer.tasks.exporter import Exporter
 from trainer.tasks.head_match import HeadMatch
+from trainer.tasks.predictions import Predictions, short
 from trainer.tasks.published import REGRESSION
 from trainer.tasks.regress.published import ACTIVATIONS
 from trainer.tasks.regress.scorer import NumberScorer
@@ -80,8 +81,8 @@ class Regress(Task):
             return {"Sigmoid": tf.sigmoid, "Tanh": tf.tanh}[self._activation](found)
         return found * scaling.deviation + scaling.mean if scaling else found
 
-    def predictions(self, outputs: np.ndarray, rows: Sequence[Row]) -> list[dict[str, Any]]:
-        return [{"label": float(str(value))} for value in outputs[:, 0]]
+    def predictions(self, outputs: np.ndarray, rows: Sequence[Row]) -> Predictions:
+        return Predictions({"label": short(outputs[:, 0])})
 
     @cached_property
     def scorer(self) -> NumberScorer:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from trainer.distributed.session import Session
 from trainer.machine.quiet import tf
+from trainer.slices import slices
 from trainer.tasks.ranking import DEPTH
 
 CELLS_AT_ONCE, PASSAGES_AT_ONCE = 1 << 23, 4096
@@ -42,12 +41,12 @@ class Nearest:
 
     def add(self, vectors: np.ndarray) -> None:
         """Vectors that are wider than the queries are cut."""
-        for some in _blocks(len(vectors), PASSAGES_AT_ONCE):
+        for some in slices(len(vectors), PASSAGES_AT_ONCE):
             passages = np.ascontiguousarray(vectors[some, : self._queries.shape[1]])
             asked, places = self._excluded[0], self._excluded[1] - self._added
             here = np.flatnonzero((places >= 0) & (places < len(passages)))
             size = CELLS_AT_ONCE // (len(passages) * self._numbers_in_cell)
-            for block in _blocks(len(self._queries), max(size, 1)):
+            for block in slices(len(self._queries), max(size, 1)):
                 pairs = here[slice(*asked[here].searchsorted([block.start, block.stop]))]
                 cells = (asked[pairs] - block.start) * len(passages) + places[pairs]
                 self.excluded_scores[pairs] = self._search(block, passages, cells)
@@ -121,7 +120,3 @@ def _all_pairs(queries: tf.Tensor, passages: tf.Tensor, similarity: str) -> tf.T
     if similarity == "cosine":
         queries, passages = (tf.math.l2_normalize(x, 1, 1e-24) for x in (queries, passages))
     return tf.matmul(queries, passages, transpose_b=True)
-
-
-def _blocks(count: int, size: int) -> Iterator[slice]:
-    return (slice(first, first + size) for first in range(0, count, size))

@@ -24,6 +24,7 @@ from trainer.tasks.base import (
 )
 from trainer.tasks.drift import Drift, of_vectors
 from trainer.tasks.exporter import Exporter
+from trainer.tasks.predictions import Predictions, short
 from trainer.tasks.retrieval import arrays, losses
 from trainer.tasks.retrieval.schema import is_graded
 from trainer.tasks.retrieval.scorer import GradeScorer, SearchScorer, VectorScorer
@@ -98,8 +99,8 @@ class Retrieval(BatchLossTask):
         loss = losses.cosent if self.graded else losses.in_batch_negatives
         return losses.matryoshka(loss, outputs, targets, self.scorer.scale, self.scorer.widths)
 
-    def predictions(self, outputs: np.ndarray, rows: Sequence[Row]) -> list[dict[str, Any]]:
-        return [{"score": float(str(score))} for score in self.scorer.similarities(outputs)]
+    def predictions(self, outputs: np.ndarray, rows: Sequence[Row]) -> Predictions:
+        return Predictions({"score": short(self.scorer.similarities(outputs))})
 
     @cached_property
     def scorer(self) -> VectorScorer:
