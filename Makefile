@@ -58,6 +58,7 @@ ifndef ARGS
 	$(PYTHON) benchmarks/scoring_cost.py
 	$(PYTHON) -m benchmarks.many_labels
 	$(PYTHON) -m benchmarks.commands
+	$(PYTHON) -m benchmarks.cluster_commands
 	$(PYTHON) -m benchmarks.host --json build/host.json
 	$(PYTHON) -m benchmarks.scaling build/host.json
 endif

@@ -3,6 +3,7 @@
 Rows are drawn from the words of Python's own manual, to which nothing here was tuned. Each side
 runs in one child process with huge pages and warm imports, so start-up counts only in the steps
 named "cold". Training is one epoch, with an evaluation and a save. Dev has a tenth of the rows.
+Saving is a checkpoint of the weights and the optimiser.
 """
 
 from __future__ import annotations
@@ -79,7 +80,7 @@ def steps(case: Case) -> dict[str, Callable[[], Any]]:
     files: dict[str, Any] = {"task": case.task, "model": case.model}
     files |= {"train": rows, "dev": case / "dev.jsonl"}
     data = [f"--{name}={value}" for name, value in files.items()]
-    fit, use = [*data, "--epochs=1"], [f"--model={run}", f"--data={rows}"]
+    fit, use = [*data, "--epochs=1", "--overwrite"], [f"--model={run}", f"--data={rows}"]
     model = functools.cache(lambda: trainer.load(run))
     one = list(first_inputs(case).values())
 
@@ -106,7 +107,12 @@ def steps(case: Case) -> dict[str, Callable[[], Any]]:
         found["mine"] = lambda: command("mine", *use, "--negatives=3", to("mined.jsonl"))
     if case.task == "classify":
         grid = ["--vary=learning-rate=1e-4,3e-4", "--seeds=1"]
+        call = functools.partial(
+            trainer.train, **files, epochs=1, output=case / "call", overwrite=True
+        )
         found |= {
+            "cold trainer.train": call,
+            "trainer.train": call,
             "prepare": lambda: command("prepare", *data, to("prepared")),
             "embed": lambda: command("embed", *use, to("out.npy")),
             "suspects": lambda: command("suspects", *use, to("suspects.csv")),
@@ -116,7 +122,7 @@ def steps(case: Case) -> dict[str, Callable[[], Any]]:
             "one vector, ms": lambda: milliseconds(model().embed, *one),
             "trainer.evaluate": lambda: trainer.evaluate(run, rows),
             "trainer.export": lambda: trainer.export(run, format="onnx", output=case / "python"),
-            "cold trainer.train": lambda: trainer.train(**files, epochs=1, output=case / "cold"),
+            "cold train": lambda: cold("train", *fit, to("cold")),
             "cold predict": lambda: cold("predict", *use, to("cold.jsonl")),
             "cold --help": lambda: cold("--help"),
             "cold submit": lambda: cold("submit", "--cpu-only", "--dry-run"),
@@ -149,8 +155,7 @@ def time_side(given: argparse.Namespace) -> dict[str, float]:
     make = steps
     if given.side == "peer":
         make = importlib.import_module("benchmarks.commands_peer").steps
-    else:
-        importlib.import_module("trainer.training.run")  # Imports TensorFlow.
+    make(next(cases(given)))["train"]()  # for the imports
     times = {}
     for case in cases(given):
         for name, step in make(case).items():

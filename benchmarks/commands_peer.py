@@ -96,9 +96,11 @@ class Encoder:
         splits["processing_class"] = self.tokenizer
         return transformers.Trainer(self.model, arguments, collator(self.tokenizer), **splits)
 
-    def train(self) -> None:
-        self.trainer(train_dataset=self.dataset("train"), eval_dataset=self.dataset("dev")).train()
+    def train(self) -> Any:
+        job = self.trainer(train_dataset=self.dataset("train"), eval_dataset=self.dataset("dev"))
+        job.train()
         self.save("peer")
+        return job
 
     def save(self, name: str) -> None:
         for part in (self.model, self.tokenizer):
@@ -131,14 +133,16 @@ class Embedder:
         self.library: Any = import_module("sentence_transformers")
         self.case, self.model = case, self.library.SentenceTransformer(source)
 
-    def train(self) -> None:
+    def train(self) -> Any:
         loss = import_module(f"{_EMBEDDERS}.losses").MultipleNegativesRankingLoss(self.model)
         arguments = self.library.SentenceTransformerTrainingArguments(
             self.case / "peer", **_TRAINING
         )
         splits = read(self.case, "train"), read(self.case, "dev")
-        self.library.SentenceTransformerTrainer(self.model, arguments, *splits, loss).train()
+        job = self.library.SentenceTransformerTrainer(self.model, arguments, *splits, loss)
+        job.train()
         self.save("peer")
+        return job
 
     def save(self, name: str) -> None:
         self.model.save(self.case / name, create_model_card=False)
@@ -162,6 +166,8 @@ class Embedder:
 def steps(case: Case) -> dict[str, Callable[[], Any]]:
     kind: Any = Embedder if case.task == "retrieval" else Encoder
     fresh, trained = (functools.partial(kind, case, at) for at in (case.model, case / "peer"))
+    brief = {"create_model_card": False} if kind is Embedder else {}
+    jobs: list[Any] = []
     model, one = functools.cache(trained), first_inputs(case)
     embedder = functools.cache(lambda: Embedder(case, case / "peer").model)
 
@@ -169,15 +175,19 @@ def steps(case: Case) -> dict[str, Callable[[], Any]]:
         lines = map(json.dumps, trained().predict(read(case, "train").to_dict()))
         Path(case / "peer.jsonl").write_text("\n".join(lines))
 
+    def checkpoint() -> None:
+        jobs[-1].model.save_pretrained(case / "peer-saved", **brief)
+        torch.save(jobs[-1].optimizer.state_dict(), case / "peer-saved/optimizer.pt")
+
     def cold(name: str) -> None:
         words = [name, str(case.rows), case.model, str(case.scratch)]
         subprocess.run([sys.executable, "-m", "benchmarks.commands_peer", *words], check=True)
 
     found: dict[str, Callable[[], Any]] = {
-        "train": lambda: fresh().train(),
+        "train": lambda: jobs.append(fresh().train()),
         "evaluate": lambda: trained().evaluate(),
         "trainer.load": lambda: model().predict(one),
-        "saving": lambda: model().save("peer-saved"),
+        "saving": checkpoint,
     }
     if case.task == "mlm":
         return {name: step for name, step in found.items() if name != "trainer.load"}
@@ -196,7 +206,9 @@ def steps(case: Case) -> dict[str, Callable[[], Any]]:
             "one vector, ms": lambda: milliseconds(embedder().encode, one["text"]),
             "trainer.evaluate": found["evaluate"],
             "trainer.export": found["export onnx"],
+            "trainer.train": found["train"],
             "cold trainer.train": lambda: cold("train"),
+            "cold train": lambda: cold("train"),
             "cold predict": lambda: cold("predict"),
         }
     return found
