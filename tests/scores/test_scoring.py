@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import scipy.stats
 
 from tests.scores import made_up
 from trainer.inference import bootstrap, scoring
@@ -152,6 +153,16 @@ def test_the_interval_is_as_wide_as_the_number_of_documents_says(tmp_path, docum
     assert (found["metric"], found["documents"]) == ("accuracy", documents)
     assert found["low"] == pytest.approx(0.7 - margin, abs=0.15 * margin)
     assert found["high"] == pytest.approx(0.7 + margin, abs=0.15 * margin)
+
+
+@pytest.mark.parametrize("right", [0, 1, 39, 40])
+def test_few_mistakes_do_not_make_a_score_certain(tmp_path, right):
+    dev = [(f"row {n}", "yes") for n in range(40)]
+    found = scored(tmp_path, "classify", TRAIN, dev, ["yes"] * right + ["no"] * (40 - right))
+    low, high = scipy.stats.beta(right + 0.5, 40.5 - right).interval(0.95)
+    bounds = found["interval"]["low"], found["interval"]["high"]
+    assert bounds == pytest.approx((low, high), abs=0.012)
+    assert bounds[0] <= found["accuracy"] <= bounds[1]
 
 
 def test_rare_labels_do_not_lift_the_interval(tmp_path):

@@ -3,6 +3,9 @@
 This is the Bayesian bootstrap: each draw gives every document a random weight. Drawing documents
 with replacement would often lose all the rows of a rare label, which the CAIL measure then counts
 as 1.0, and so would lift the whole interval above the score.
+
+Weights alone cannot imagine a mistake that the rows lack, so a perfect score would seem certain.
+A score from 0 to 1 therefore gets Jeffreys' prior: half a document all right, and half all wrong.
 """
 
 from __future__ import annotations
@@ -41,11 +44,16 @@ def interval(
     scores = np.concatenate([scorer.headline(weights[block] @ statistics) for block in draws])
     if not np.isfinite(scores).all():
         return None
+    if scorer.IS_SHARE:
+        seen = len(names) * weights.mean(axis=1)
+        right, wrong = random.standard_gamma(0.5, (2, DRAWS))
+        scores = (seen * scores + right) / (seen + right + wrong)
     low, high = np.quantile(scores, [(1 - LEVEL) / 2, (1 + LEVEL) / 2]).tolist()
+    score = scorer.headline(statistics.sum(axis=0, keepdims=True)).item()
     return {
         "metric": scorer.names[0],
-        "low": round(low, 6),
-        "high": round(high, 6),
+        "low": round(min(low, score), 6),
+        "high": round(max(high, score), 6),
         "level": LEVEL,
         "documents": len(names),
     }

@@ -48,6 +48,7 @@ class Scorer(ABC):
     """`outputs` are always those of the `rows` of `split`, or of all of it."""
 
     UNIT: ClassVar[str] = "row"  # what the counts of `per_label` are of
+    IS_SHARE: ClassVar[bool] = True  # whether the headline runs from 0, all wrong, to 1
     SCORES_UNTRAINED: ClassVar[bool] = False  # whether a model that lacks the head can be scored
     NEEDS_HEAD: ClassVar[bool] = False  # whether that score is then chance, and cannot be the best
 

@@ -41,6 +41,8 @@ def _masked_tokens(batch: MicroBatch) -> _MaskedTokens:
 
 @dataclasses.dataclass(frozen=True)
 class _MaskScorer(Scorer):
+    IS_SHARE = False
+
     masked: Callable[[Tokens, np.ndarray, float], Tokens]
 
     def tokens(self, split: Split, rows: np.ndarray) -> Tokens:

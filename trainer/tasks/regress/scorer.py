@@ -11,6 +11,8 @@ from trainer.tasks.scorer import Baseline, Mistake, Scorer
 
 
 class NumberScorer(Scorer):
+    IS_SHARE = False
+
     def metrics(self, outputs: np.ndarray, split: Split, rows: np.ndarray) -> dict[str, Any]:
         ours, truth = outputs[:, 0].astype(float), split.targets(rows)[:, 0].astype(float)
         return {
