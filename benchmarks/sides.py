@@ -102,8 +102,9 @@ class Bench:
         subprocess.run([sys.executable, "-m", "trainer", *arguments], capture_output=True)
         return {"seconds": time.perf_counter() - began}
 
-    def matmul(self) -> dict[str, float]:
-        command = [sys.executable, "-m", "benchmarks.matmul", self.device]
+    def matmul(self, *peer_dtype: str) -> dict[str, float]:
+        python = self.peer_python if peer_dtype else sys.executable
+        command = [python, "-m", "benchmarks.matmul", self.device, *peer_dtype]
         done = subprocess.run(command, capture_output=True, text=True, check=False, env=HUGE_PAGES)
         _check(command, done.returncode, done.stderr)
         return {"rate": float(done.stdout)}

@@ -18,8 +18,10 @@ _LONG, _ROWS_OF_LONG = 512, 4
 
 def repeated(bench: Bench, base: Workload, tiny: Workload, steps: int, ranks: int) -> Trials:
     """The comparisons with the peer, and with our own plain graph, which every round repeats."""
-    trials: Trials = {"matmul": bench.matmul} | _sides(bench, "base", base, steps, plain=True)
+    trials: Trials = {"matmul": bench.matmul, "matmul peer": partial(bench.matmul, "float32")}
+    trials |= _sides(bench, "base", base, steps, plain=True)
     if bench.device == "gpu" or hardware.has_native_bf16():
+        trials["matmul peer, bf16"] = partial(bench.matmul, "bfloat16")
         trials |= _sides(bench, "bf16", base, steps, plain=True, precision="bf16")
     trials |= _sides(bench, "long", base.filled(_LONG, _ROWS_OF_LONG), steps)
     trials |= _sides(bench, "tiny", tiny, 50 * steps, plain=True)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,7 +10,7 @@ import psutil
 import pytest
 
 import trainer
-from tests import runs
+from tests import runs, support
 from trainer.training import supervisor
 
 
@@ -89,3 +90,25 @@ def test_a_call_imports_an_installed_task_anew(folder, tmp_path, monkeypatch, ca
             train=runs.ROWS[:67], model=folder / "run", max_steps=1, output=tmp_path / version
         )
         assert f"{version}\n" in capsys.readouterr().err
+
+
+DRIVER = (
+    '#include <stdio.h>\nint cuInit(int flags) { puts("started"); fflush(stdout); return 100; }'
+)
+SERVER = """
+import importlib
+from trainer.training import supervisor
+for name in supervisor._IMPORTS + supervisor._TRAINING_IMPORTS:
+    importlib.import_module(name)
+print("imported", flush=True)
+importlib.import_module("tensorflow").config.list_physical_devices()
+"""
+
+
+def test_the_server_does_not_start_cuda(tmp_path):
+    """No fork could use a GPU after that."""
+    compiler = [support.program("cc"), "-shared", "-fPIC", "-xc", "-"]
+    subprocess.run([*compiler, "-o", tmp_path / "libcuda.so.1"], input=DRIVER.encode(), check=True)
+    env = os.environ | {"LD_LIBRARY_PATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": "0"}
+    said = subprocess.check_output([sys.executable, "-c", SERVER], env=env, cwd=support.ROOT)
+    assert said.split()[:2] == [b"imported", b"started"]
