@@ -59,8 +59,8 @@ def of_sigmoid(probabilities: np.ndarray, truth: np.ndarray) -> Fit:
 
     def loss(values: np.ndarray) -> tuple[float, list[float]]:
         moved = logits * values[0] + values[1]
-        errors = _sigmoid(moved) - targets
-        total = (np.logaddexp(0, moved) - targets * moved).sum()
+        logs = _log_sigmoid(moved)
+        errors, total = np.exp(logs) - targets, (moved - logs - targets * moved).sum()
         return total, [(errors * logits).sum(), errors.sum()]
 
     return _fitted(loss, [_SCALES, (-np.inf, np.inf)], len(truth))
@@ -111,7 +111,12 @@ def _logits(probabilities: np.ndarray) -> np.ndarray:
 
 
 def _sigmoid(logits: np.ndarray) -> np.ndarray:
-    return np.exp(-np.logaddexp(0, -logits))
+    return np.exp(_log_sigmoid(logits))
+
+
+def _log_sigmoid(logits: np.ndarray) -> np.ndarray:
+    """Several times as fast as `logaddexp`, which NumPy does not vectorise."""
+    return np.minimum(logits, 0) - np.log1p(np.exp(-np.abs(logits)))
 
 
 def _softmax(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
