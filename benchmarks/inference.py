@@ -86,6 +86,7 @@ def _classifier(work: workload.Workload, folder: Path) -> Path:
     if not (folder / "model").exists():
         flags = ["--train", work.path, "--model", work.model, "--output", folder / "run"]
         flags += ["--max-steps=1", "--batch-size=2", "--dev-fraction=0", "--device=cpu"]
+        flags += ["--head=cls"]  # the one that transformers has
         _run("trainer", "--overwrite", *flags)
         (folder / "run/model").rename(folder / "model")
         shutil.rmtree(folder / "run")

@@ -51,6 +51,7 @@ class Bench:
             "model": work.model,
             "batch-size": work.batch_size,
             "max-length": work.max_length,
+            "max-unknown": 1,  # BERT-Tiny knows little Chinese, which does not change its speed.
             "max-steps": WARM_UP_STEPS + steps,
             "log-every": 1,
             "seed": SEED,
@@ -76,7 +77,6 @@ class Bench:
         ranks: int = 1,
         precision: str = "fp32",
         compiled: bool = False,
-        huge: bool = False,
     ) -> dict[str, float]:
         batches = work.grouped_batches(WARM_UP_STEPS, steps)
         (log := self.scratch / "peer-steps").unlink(missing_ok=True)
@@ -95,7 +95,7 @@ class Bench:
         torchrun = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
         torchrun += ["--master-addr=127.0.0.1", "--master-port=29517"]
         command = [self.peer_python, *torchrun * (ranks > 1), "-m", "benchmarks.peer", str(path)]
-        return self._clocked(command, log, work, batches, HUGE_PAGES if huge else None)
+        return self._clocked(command, log, work, batches)
 
     def quick(self, *arguments: str) -> dict[str, float]:
         began = time.perf_counter()
@@ -110,19 +110,14 @@ class Bench:
         return {"rate": float(done.stdout)}
 
     def _clocked(
-        self,
-        command: list[str],
-        log: Path,
-        work: Workload,
-        batches: list[np.ndarray],
-        env: dict[str, str] | None = None,
+        self, command: list[str], log: Path, work: Workload, batches: list[np.ndarray]
     ) -> dict[str, float]:
         """Note when the log gains the lines of certain steps."""
         began, marks, sent, peaks = time.perf_counter(), [], [], []
         errors = self.scratch / "errors.txt"
         with errors.open("w") as sink:
             child = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink, env=env
+                command, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink, env=HUGE_PAGES
             )
         for lines in (1, meter.WARM_UP_STEPS, WARM_UP_STEPS, len(batches) - 1, len(batches)):
             while _lines(log) < lines and not _has_ended(child.pid):

@@ -19,7 +19,7 @@ COMPARISONS = (
     ("distilroberta-base", "distilroberta", ("distilroberta",)),
     ("ModernBERT-base", "modernbert", ("modernbert",)),
 )
-_PEER_WAYS = ("", ", torch.compile", ", huge pages")
+_PEER_WAYS = ("", ", torch.compile")
 HEADS = ("rcnn", "rcnn-att")  # each timed against the default head
 
 
@@ -31,7 +31,7 @@ class Comparison(NamedTuple):
 
 
 def compared(results: Results) -> list[Comparison]:
-    """The peer counts at its best, which includes torch.compile and huge pages where they won."""
+    """The peer counts at its best, which includes torch.compile where that won."""
     rows = []
     for title, name, peers in COMPARISONS:
         ways = [f"{peer} peer{way}" for peer in peers for way in _PEER_WAYS]

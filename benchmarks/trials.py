@@ -20,7 +20,7 @@ def repeated(bench: Bench, base: Workload, tiny: Workload, steps: int, ranks: in
     """The comparisons with the peer, and with our own plain graph, which every round repeats."""
     trials: Trials = {"matmul": bench.matmul, "matmul peer": partial(bench.matmul, "float32")}
     trials |= _sides(bench, "base", base, steps, plain=True)
-    if bench.device == "gpu" or hardware.has_native_bf16():
+    if _has_bf16(bench):
         trials["matmul peer, bf16"] = partial(bench.matmul, "bfloat16")
         trials |= _sides(bench, "bf16", base, steps, plain=True, precision="bf16")
     trials |= _sides(bench, "long", base.filled(_LONG, _ROWS_OF_LONG), steps)
@@ -37,6 +37,10 @@ def architectures(bench: Bench, others: Mapping[str, Workload], steps: int) -> T
     for name, work in others.items():
         trials |= _sides(bench, name, work, 2 * steps)
     return trials
+
+
+def _has_bf16(bench: Bench) -> bool:
+    return bench.device == "gpu" or hardware.has_native_bf16()
 
 
 def _sides(
@@ -56,7 +60,6 @@ def options(bench: Bench, base: Workload, tiny: Workload, steps: int, ranks: int
         ),
         "base ours, --xla": partial(bench.ours, base, steps, flags=["--xla"]),
         "tiny ours, --xla": partial(bench.ours, tiny, 50 * steps, flags=["--xla"]),
-        "base peer, huge pages": partial(bench.peer, base, steps, huge=True),
     }
     for head in HEADS:
         trials[f"base ours, {head}"] = partial(bench.ours, base, steps, flags=[f"--head={head}"])
@@ -67,6 +70,9 @@ def options(bench: Bench, base: Workload, tiny: Workload, steps: int, ranks: int
             gloo = partial(bench.ours, work, count, ranks, launcher=["--gloo"])
             trials[f"{name} ranks ours, Gloo"] = gloo
     trials["base peer, torch.compile"] = partial(bench.peer, base, steps, compiled=True)
+    if _has_bf16(bench):
+        in_bf16 = partial(bench.peer, base, steps, precision="bf16", compiled=True)
+        trials["bf16 peer, torch.compile"] = in_bf16
     trials["tiny peer, torch.compile"] = partial(bench.peer, tiny, 50 * steps, compiled=True)
     return trials
 
