@@ -15,7 +15,8 @@ from trainer import demo, storage
 from trainer.cluster.pod import record
 from trainer.models import hub
 
-STEPS, CHECKPOINT_EVERY = 2000, 100
+# One worker may take a thousand steps while the launcher waits for others to settle.
+STEPS, CHECKPOINT_EVERY = 5000, 100
 pytestmark = pytest.mark.timeout(3600)
 
 
@@ -52,10 +53,12 @@ def test_three_workers_then_one_two_and_three(
         eventually(lambda: step() >= first + steps, "some steps", seconds=600)
 
     train_on(3, "start", steps=CHECKPOINT_EVERY)
-    stored = f"{bucket}/run/checkpoints/step-{CHECKPOINT_EVERY:08}/manifest.json"
-    eventually(lambda: storage.exists(stored), "the upload, which runs beside training")
 
-    before = step()
+    def step_with_its_checkpoint():
+        last = (now := step()) // CHECKPOINT_EVERY * CHECKPOINT_EVERY
+        return storage.exists(f"{bucket}/run/checkpoints/step-{last:08}/manifest.json") and now
+
+    before = eventually(step_with_its_checkpoint, "the upload, which runs beside training")
     for index in (0, 1):  # Rank 0's worker is one of them.
         workers.pop(index).vanish()
     train_on(1, "two vanish", before)
