@@ -27,31 +27,31 @@ if TYPE_CHECKING:
 Writing = WritingSettings | SuspectsSettings | MineSettings
 
 
-def check(settings: Writing) -> None:
-    has_parts, path = isinstance(settings, WritingSettings), settings.output
-    if has_parts and path.endswith("/"):
-        return
-    if path.endswith("/") or (not storage.is_remote(path) and storage.fetch(path).is_dir()):
-        other = ", or end it with a slash to write parts" * has_parts
-        raise UsageError(f"--output {path} is a folder. Name a file{other}.")
-    storage.check_output([path], _reads(settings), overwrite=settings.overwrite)
+def check(settings: WritingSettings) -> None:
+    if not settings.in_parts:
+        _check_path(settings, _reads(settings))
 
 
 def check_file(settings: Writing) -> list[str]:
     """Raise now if the file could not be written. Returns the files that it will quote."""
-    check(settings)
+    _check_path(settings, reads := _reads(settings))
     if storage.is_remote(path := settings.output):
         storage.check_writable(path.rpartition("/")[0])
-    return [name for names in _data(settings).values() for name in names]
+    return [name for flag in reads if flag != "--model" for name in reads[flag]]
 
 
-def _data(settings: Writing) -> dict[str, list[str]]:
-    given = flatten(settings)
-    return {f"--{key}": sources.names(given[key]) for key in ("data", "corpus") if given.get(key)}
+def _check_path(settings: Writing, reads: storage.Reads) -> None:
+    path = settings.output
+    if path.endswith("/") or (not storage.is_remote(path) and storage.fetch(path).is_dir()):
+        other = ", or end it with a slash to write parts" * isinstance(settings, WritingSettings)
+        raise UsageError(f"--output {path} is a folder. Name a file{other}.")
+    storage.check_output([path], reads, overwrite=settings.overwrite)
 
 
 def _reads(settings: Writing) -> storage.Reads:
-    return {**_data(settings), "--model": hub.own_files(settings.model)}
+    given = flatten(settings)
+    data = {f"--{key}": sources.names(given[key]) for key in ("data", "corpus") if given.get(key)}
+    return {**data, "--model": hub.own_files(settings.model)}
 
 
 class File:
